@@ -1,0 +1,228 @@
+//! The outer layer of a log: epoch markers and chunks, and finding the next one after damage.
+
+use crate::{DamageKind, EpochId, RunId, limits};
+use std::io::{self, Read};
+use zstd::zstd_safe::{self, DCtx};
+
+const CHUNK_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
+/// A zstd skippable frame's magic and length, then ours. Neither magic is valid UTF-8, so no
+/// recorded text can imitate one.
+pub(crate) const MARKER_MAGIC: &[u8; 16] = b"\x5B\x2A\x4D\x18\x1B\0\0\0\x89sprof\r\n";
+pub(crate) const MARKER_LEN: usize = 35;
+/// More than zstd's worst case for the largest chunk.
+pub(crate) const STORED_BYTES: usize = limits::CHUNK_BYTES + (limits::CHUNK_BYTES >> 6);
+const READ_BYTES: usize = 64 << 10;
+
+/// Opens an epoch. Its layout is the same in every format version.
+#[derive(Clone, Copy)]
+pub(crate) struct Marker {
+    pub version: u16,
+    pub epoch: EpochId,
+    pub derived: bool,
+    pub partial: bool,
+}
+
+fn fnv1a(bytes: &[u8]) -> [u8; 4] {
+    let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    bytes.iter().fold(0x811C_9DC5, step).to_le_bytes()
+}
+
+impl Marker {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend(MARKER_MAGIC);
+        out.extend(self.version.to_le_bytes());
+        out.extend(self.epoch.run.0.to_le_bytes());
+        out.extend(self.epoch.number.to_le_bytes());
+        out.push(u8::from(self.derived) | u8::from(self.partial) << 1);
+        out.extend(fnv1a(&out[start..]));
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let (body, check) = bytes.get(..MARKER_LEN)?.split_last_chunk()?;
+        let (version, rest) = body.strip_prefix(MARKER_MAGIC)?.split_first_chunk()?;
+        let (run, rest) = rest.split_first_chunk()?;
+        let (number, flags) = rest.split_first_chunk()?;
+        (fnv1a(body) == *check).then(|| Self {
+            version: u16::from_le_bytes(*version),
+            epoch: EpochId::new(RunId(u64::from_le_bytes(*run)), u32::from_le_bytes(*number)),
+            derived: flags[0] & 1 != 0,
+            partial: flags[0] & 2 != 0,
+        })
+    }
+}
+
+enum Extent {
+    Whole(usize),
+    /// The bytes are the start of a marker or chunk.
+    Short,
+    Invalid,
+}
+
+/// How long the marker or chunk at the start of `bytes` claims to be.
+fn extent(bytes: &[u8]) -> Extent {
+    let starts = |magic: &[u8]| bytes.iter().zip(magic).all(|(a, b)| a == b);
+    let len = if starts(MARKER_MAGIC) {
+        Some(MARKER_LEN)
+    } else if !starts(&CHUNK_MAGIC) || bytes.get(4).is_some_and(|flags| flags & 0b1111 != 0b0100) {
+        // Chunks have a checksum and no dictionary.
+        return Extent::Invalid;
+    } else {
+        chunk_len(bytes)
+    };
+    match len {
+        Some(len) if len > STORED_BYTES => Extent::Invalid,
+        Some(len) if len <= bytes.len() => Extent::Whole(len),
+        _ => Extent::Short,
+    }
+}
+
+/// Walks a zstd frame's block headers (RFC 8878, section 3.1.1). Unlike zstd's own walk, this
+/// tells a short frame from a bad one, and stops at our limits.
+fn chunk_len(bytes: &[u8]) -> Option<usize> {
+    const MAX_BLOCKS: usize = 4096;
+    let flags = *bytes.get(4)?;
+    let single_segment = usize::from(flags >> 5 & 1);
+    let mut at = 6 - single_segment + [single_segment, 2, 4, 8][usize::from(flags >> 6)];
+    for _ in 0..MAX_BLOCKS {
+        let &[a, b, c] = bytes.get(at..)?.first_chunk()?;
+        let header = u32::from_le_bytes([a, b, c, 0]) as usize;
+        let repeats_one_byte = header >> 1 & 3 == 1;
+        at += 3 + if repeats_one_byte { 1 } else { header >> 3 };
+        if header & 1 == 1 || at > STORED_BYTES {
+            return Some(at + 4);
+        }
+    }
+    Some(usize::MAX)
+}
+
+pub(crate) enum Piece {
+    Marker(Marker),
+    /// The payload is in [`Scanner::payload`].
+    Chunk {
+        offset: u64,
+        bytes: u64,
+    },
+    Skipped {
+        kind: DamageKind,
+        offset: u64,
+        bytes: u64,
+    },
+    /// The input has nothing more for now.
+    End,
+}
+
+/// Bytes being skipped in search of the next piece.
+struct Skip {
+    offset: u64,
+    /// How long the first thing skipped claimed to be, if it began like a piece.
+    claimed: Option<u64>,
+    /// Its first bytes.
+    head: Vec<u8>,
+}
+
+pub(crate) struct Scanner<R> {
+    input: R,
+    buffer: Vec<u8>,
+    at: usize,
+    /// The offset of `buffer[0]` in the input.
+    base: u64,
+    skip: Option<Skip>,
+    decompressor: DCtx<'static>,
+    /// Verified by its checksum.
+    pub payload: Vec<u8>,
+    /// Whether an unfinished piece at the end of the input may yet be finished.
+    pub following: bool,
+}
+
+impl<R: Read> Scanner<R> {
+    pub fn new(input: R) -> Self {
+        let (buffer, payload, decompressor) = (Vec::new(), Vec::new(), DCtx::create());
+        Self { input, buffer, at: 0, base: 0, skip: None, decompressor, payload, following: false }
+    }
+
+    pub fn next(&mut self) -> io::Result<Piece> {
+        loop {
+            let claimed = match extent(&self.buffer[self.at..]) {
+                Extent::Short if self.fill()? => continue,
+                Extent::Short if self.following => return Ok(Piece::End),
+                Extent::Short if self.at == self.buffer.len() => {
+                    return Ok(self.end_skip(true).unwrap_or(Piece::End));
+                }
+                Extent::Short => Some(u64::MAX),
+                Extent::Invalid => None,
+                Extent::Whole(len) => match self.open(len) {
+                    Some(piece) => {
+                        if let Some(skipped) = self.end_skip(matches!(piece, Piece::Marker(_))) {
+                            return Ok(skipped);
+                        }
+                        self.at += len;
+                        return Ok(piece);
+                    }
+                    None => Some(len as u64),
+                },
+            };
+            let (offset, rest) = (self.offset(), &self.buffer[self.at..]);
+            let head = &rest[..rest.len().min(MARKER_LEN)];
+            let skip = self.skip.get_or_insert_with(|| Skip { offset, claimed, head: head.into() });
+            // Reporting a long stretch in parts lets the caller give up on what is not a log.
+            let long = offset - skip.offset > 2 * STORED_BYTES as u64;
+            let next = memchr::memchr2(CHUNK_MAGIC[0], MARKER_MAGIC[0], &rest[1..]);
+            self.at += next.map_or(rest.len(), |next| next + 1);
+            if long && let Some(skipped) = self.end_skip(false) {
+                return Ok(skipped);
+            }
+        }
+    }
+
+    fn offset(&self) -> u64 {
+        self.base + self.at as u64
+    }
+
+    /// A piece cut short where its log ends, or where another log follows, is merely torn.
+    fn end_skip(&mut self, at_boundary: bool) -> Option<Piece> {
+        let Skip { offset, claimed, head } = self.skip.take()?;
+        let bytes = self.offset() - offset;
+        let unfinished = match head.get(..bytes as usize) {
+            Some(all) => matches!(extent(all), Extent::Short),
+            None => claimed.is_some_and(|claimed| claimed > bytes),
+        };
+        let kind = if at_boundary && unfinished { DamageKind::Torn } else { DamageKind::Corrupt };
+        Some(Piece::Skipped { kind, offset, bytes })
+    }
+
+    fn open(&mut self, len: usize) -> Option<Piece> {
+        let stored = &self.buffer[self.at..self.at + len];
+        if stored.starts_with(MARKER_MAGIC) {
+            return Marker::parse(stored).map(Piece::Marker);
+        }
+        let size = zstd_safe::get_frame_content_size(stored).ok()??;
+        if size > limits::CHUNK_BYTES as u64 {
+            return None;
+        }
+        self.payload.clear();
+        self.payload.reserve(size as usize);
+        self.decompressor.decompress(&mut self.payload, stored).ok()?;
+        Some(Piece::Chunk { offset: self.offset(), bytes: len as u64 })
+    }
+
+    /// Reads once, so that a pipe's chunks are delivered as they arrive.
+    fn fill(&mut self) -> io::Result<bool> {
+        // Moving the unread bytes only when they are few keeps a search through junk linear.
+        if self.at >= self.buffer.len() / 2 {
+            self.buffer.drain(..self.at);
+            self.base += self.at as u64;
+            self.at = 0;
+        }
+        let len = self.buffer.len();
+        self.buffer.resize(len + READ_BYTES, 0);
+        let read = loop {
+            match self.input.read(&mut self.buffer[len..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result,
+            }
+        };
+        self.buffer.truncate(len + *read.as_ref().unwrap_or(&0));
+        Ok(read? > 0)
+    }
+}

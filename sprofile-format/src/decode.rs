@@ -1,0 +1,264 @@
+//! Turns the chunks of one epoch into batches.
+
+use crate::records::{
+    Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
+    TickRow, Timed, US, from_deltas, tag, to_ns,
+};
+use crate::wire::{Columns, Malformed, Wire, take_bytes};
+use crate::{
+    ActivityId, ContextId, Derivation, Ending, EpochId, Event, Memory, Process, Sample, Snapshot,
+    StackId, Tables, ThreadId, ThreadUpdate, Tick, limits,
+};
+use std::collections::BTreeMap;
+
+/// What one chunk recorded, with all that its epoch has defined so far.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The epoch.
+    pub epoch: EpochId,
+    /// Whether this is the epoch's first batch: ids from earlier batches mean nothing now.
+    pub first: bool,
+    /// Set on the epoch's last batch, which every epoch has.
+    pub ending: Option<Ending>,
+    /// Who was recorded. If that was lost, the service is `[lost]`.
+    pub process: Process,
+    /// How the epoch was made, unless it is as recorded.
+    pub derivation: Option<Derivation>,
+    /// The definitions.
+    pub tables: Tables,
+    /// The time up to which the epoch has been recorded.
+    pub time_ns: u64,
+    /// The samples. A long wait comes as a short sample when it is first seen, and then as one
+    /// sample for all the rest when the wait or the epoch ends, so they are not in time order.
+    pub samples: Vec<Sample>,
+    /// The ticks, in order.
+    pub ticks: Vec<Tick>,
+    /// Everything else.
+    pub events: Vec<Event>,
+}
+
+#[derive(Default)]
+pub(crate) struct Decoder {
+    pub batch: Batch,
+    /// The chunk expected next.
+    pub sequence: u32,
+    /// Waits still open, as samples that lack their end.
+    idle: BTreeMap<ThreadId, Sample>,
+    memory: Option<Memory>,
+    pending: Pending,
+    sample_rows: Vec<SampleRow>,
+}
+
+/// Splits off a record's tag and body.
+pub(crate) fn take_record<'a>(input: &mut &'a [u8]) -> Result<(u32, &'a [u8]), Malformed> {
+    Ok((u32::take(input)?, take_bytes(input, limits::CHUNK_BYTES)?))
+}
+
+fn rows<T: Columns>(body: &mut &[u8], budget: &mut usize) -> Result<Vec<T>, Malformed> {
+    let mut rows = Vec::new();
+    T::take_rows(body, &mut rows, budget)?;
+    Ok(rows)
+}
+
+fn timed_rows<T: Columns + Timed>(
+    body: &mut &[u8],
+    budget: &mut usize,
+    chunk_ms: u64,
+) -> Result<Vec<T>, Malformed> {
+    let mut rows = rows(body, budget)?;
+    from_deltas(&mut rows, chunk_ms);
+    Ok(rows)
+}
+
+impl Decoder {
+    pub fn new(epoch: EpochId, process: Process) -> Self {
+        Self { batch: Batch { epoch, process, first: true, ..Batch::default() }, ..Self::default() }
+    }
+
+    /// Empties the batch once it has been delivered.
+    pub fn clear(&mut self) {
+        self.batch.first = false;
+        self.batch.samples.clear();
+        self.batch.ticks.clear();
+        self.batch.events.clear();
+    }
+
+    /// Adds a chunk's records to the batch. A malformed chunk adds at most definitions.
+    pub fn chunk(&mut self, header: Header, records: &[u8]) -> Result<(), Malformed> {
+        let kept = self.batch.samples.len();
+        if let Err(error) = self.records(header.time_ms, records) {
+            self.batch.samples.truncate(kept);
+            self.batch.ticks.clear();
+            self.batch.events.clear();
+            self.batch.ending = None;
+            self.forget();
+            return Err(error);
+        }
+        self.sequence = header.sequence.saturating_add(1);
+        self.batch.time_ns = header.time_ms.saturating_mul(MS);
+        if let Some(ending) = self.batch.ending {
+            self.close(ending);
+        }
+        Ok(())
+    }
+
+    /// Drops the state that a lost chunk may have changed.
+    pub fn forget(&mut self) {
+        self.report_idle();
+        self.idle.clear();
+        self.memory = None;
+        self.pending = Pending::default();
+    }
+
+    /// Adds the open waits, as far as they are known, to the batch. They stay open.
+    pub fn report_idle(&mut self) {
+        for open in self.idle.values_mut() {
+            if let Some(sample) = until(open, self.batch.time_ns) {
+                self.batch.samples.push(sample);
+                open.start_ns = sample.end_ns;
+                open.stuck_ns = open.stuck_ns.saturating_add(sample.wait_ns);
+            }
+        }
+    }
+
+    pub fn close(&mut self, ending: Ending) {
+        self.report_idle();
+        self.batch.ending = Some(ending);
+        if ending == Ending::Abrupt && self.pending != Pending::default() {
+            let mut sample = Sample {
+                end_ns: self.batch.time_ns,
+                stack: StackId::UNSAMPLED,
+                cpu_ns: self.pending.cpu_ms.saturating_mul(MS),
+                ready_ns: self.pending.ready_ms.saturating_mul(MS),
+                wait_ns: self.pending.wait_ms.saturating_mul(MS),
+                count: 0,
+                ..Sample::default()
+            };
+            // It sums over threads, so its wall time says nothing of when it began.
+            sample.start_ns = sample.end_ns.saturating_sub(self.batch.process.interval_ns);
+            self.batch.samples.push(sample);
+        }
+    }
+
+    fn records(&mut self, time_ms: u64, mut input: &[u8]) -> Result<(), Malformed> {
+        let budget = &mut { limits::CHUNK_ROWS };
+        let mut memory_rows: Vec<MemoryRow> = Vec::new();
+        while !input.is_empty() {
+            *budget = budget.checked_sub(1).ok_or(Malformed)?;
+            let (tag, mut body) = take_record(&mut input)?;
+            let (body, tables) = (&mut body, &mut self.batch.tables);
+            match tag {
+                tag::PROCESS => self.batch.process = Wire::take(body)?,
+                tag::DERIVATION => self.batch.derivation = Some(Wire::take(body)?),
+                tag::STRINGS => tables.add_strings(Wire::take(body)?, rows(body, budget)?)?,
+                tag::MODULES => tables.add_modules(Wire::take(body)?, rows(body, budget)?)?,
+                tag::FRAMES => tables.add_frames(Wire::take(body)?, rows(body, budget)?)?,
+                tag::STACKS => tables.add_stacks(Wire::take(body)?, rows(body, budget)?)?,
+                tag::CONTEXTS => tables.add_contexts(Wire::take(body)?, rows(body, budget)?)?,
+                tag::THREADS => tables.add_threads(Wire::take(body)?, rows(body, budget)?)?,
+                tag::ACTIVITIES => tables.add_activities(Wire::take(body)?, rows(body, budget)?)?,
+                tag::SAMPLES => {
+                    let unit = u64::take(body)?;
+                    SampleRow::take_rows(body, &mut self.sample_rows, budget)?;
+                    from_deltas(&mut self.sample_rows, time_ms);
+                    let samples = self.sample_rows.iter().map(|row| sample(row, unit, tables));
+                    self.batch.samples.extend(samples);
+                }
+                tag::IDLE => self.add_idle(timed_rows(body, budget, time_ms)?),
+                tag::MEMORY => memory_rows = timed_rows(body, budget, time_ms)?,
+                tag::TICKS => self.add_ticks(timed_rows(body, budget, time_ms)?, &mut memory_rows),
+                tag::THREAD_UPDATES => self.add_updates(timed_rows(body, budget, time_ms)?),
+                tag::NOTE => self.batch.events.push(Event::Note(Wire::take(body)?)),
+                tag::SNAPSHOT => {
+                    let SnapshotHead { time_ns, reason, message } = Wire::take(body)?;
+                    let rows = timed_rows(body, budget, time_ns / MS)?;
+                    let threads = rows.iter().map(|row| sample(row, 0, tables)).collect();
+                    let snapshot = Snapshot { time_ns, reason, message, threads };
+                    self.batch.events.push(Event::Snapshot(snapshot));
+                }
+                tag::PENDING => self.pending = Wire::take(body)?,
+                tag::END => self.batch.ending = Some(Wire::take(body)?),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_idle(&mut self, rows: Vec<IdleRow>) {
+        for IdleRow { time, thread, activity, stack, context, stuck_ms } in rows {
+            // Keyed by the id as written: threads whose definitions were lost are still distinct.
+            let closed = if activity == ActivityId::NONE || thread.index() >= limits::ENTRIES {
+                self.idle.remove(&thread)
+            } else {
+                let row = SampleRow {
+                    time,
+                    thread,
+                    activity,
+                    stack,
+                    context,
+                    stuck_ms,
+                    ..<_>::default()
+                };
+                self.idle.insert(thread, Sample { count: 0, ..sample(&row, 0, &self.batch.tables) })
+            };
+            self.batch.samples.extend(closed.and_then(|open| until(&open, to_ns(time))));
+        }
+    }
+
+    fn add_ticks(&mut self, rows: Vec<TickRow>, changes: &mut Vec<MemoryRow>) {
+        let mut changes = changes.drain(..).peekable();
+        for row in rows {
+            while let Some(change) = changes.next_if(|change| change.time <= row.time) {
+                self.memory = (change.virtual_kib != 0).then(|| Memory {
+                    resident: change.resident_kib.saturating_mul(KIB),
+                    virtual_size: change.virtual_kib.saturating_mul(KIB),
+                    peak_resident: change.peak_kib.saturating_mul(KIB),
+                });
+            }
+            self.batch.ticks.push(Tick {
+                time_ns: to_ns(row.time),
+                cpu_ns: row.cpu_us.saturating_mul(US),
+                profiler_ns: row.profiler_us.saturating_mul(US),
+                memory: self.memory,
+            });
+        }
+    }
+
+    fn add_updates(&mut self, rows: Vec<ThreadUpdateRow>) {
+        self.batch.events.extend(rows.iter().map(|row| {
+            Event::Thread(ThreadUpdate {
+                time_ns: to_ns(row.time),
+                thread: ThreadId(self.batch.tables.threads.known(row.thread.0)),
+                voluntary_switches: row.voluntary,
+                involuntary_switches: row.involuntary,
+                exited: row.exited,
+            })
+        }));
+    }
+}
+
+/// An open wait as a sample that ends at `end_ns`, if that is after it began.
+fn until(open: &Sample, end_ns: u64) -> Option<Sample> {
+    (end_ns > open.start_ns).then(|| Sample { end_ns, wait_ns: end_ns - open.start_ns, ..*open })
+}
+
+#[inline]
+fn sample(row: &SampleRow, unit: u64, tables: &Tables) -> Sample {
+    let mut sample = Sample {
+        start_ns: 0,
+        end_ns: to_ns(row.time),
+        thread: ThreadId(tables.threads.known(row.thread.0)),
+        stack: StackId(tables.stacks.known(row.stack.0)),
+        context: ContextId(tables.contexts.known(row.context.0)),
+        activity: ActivityId(tables.activities.known(row.activity.0)),
+        cpu_ns: row.cpu.saturating_mul(unit),
+        ready_ns: row.ready.saturating_mul(unit),
+        wait_ns: row.wait.saturating_mul(unit),
+        count: row.count,
+        stuck_ns: row.stuck_ms.saturating_mul(MS),
+    };
+    let span = row.span.checked_sub(1).unwrap_or(sample.wall_ns());
+    sample.start_ns = sample.end_ns.saturating_sub(span);
+    sample
+}

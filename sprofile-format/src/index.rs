@@ -1,0 +1,62 @@
+//! Finds the epochs of a log without decompressing it.
+
+use crate::chunk::{MARKER_LEN, MARKER_MAGIC, Marker};
+use crate::{EpochId, Error, Reader};
+use std::io::{Read, Seek};
+
+/// The bytes from one epoch marker to the next. A [`Reader`](crate::Reader) can read them alone,
+/// so segments can be read in parallel, copied, or left out as duplicates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Segment {
+    /// Where it starts.
+    pub offset: u64,
+    /// Its length.
+    pub bytes: u64,
+    /// The epoch that the marker names; `None` for bytes before the first marker. Where a marker
+    /// was destroyed, that epoch's chunks lie in the segment before, so check
+    /// [`Batch::epoch`](crate::Batch::epoch) too.
+    pub epoch: Option<EpochId>,
+    /// Whether the epoch has a [`Derivation`](crate::Derivation).
+    pub derived: bool,
+    /// Whether that derivation is partial.
+    pub partial: bool,
+}
+
+/// Splits a whole log into its segments.
+///
+/// # Errors
+///
+/// Those of [`Reader::read`].
+pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
+    input.rewind()?;
+    Reader::new(&mut input).read()?;
+    input.rewind()?;
+
+    let finder = memchr::memmem::Finder::new(MARKER_MAGIC);
+    let mut segments = vec![Segment::default()];
+    let (mut buffer, mut base) = (Vec::new(), 0);
+    while input.by_ref().take(256 << 10).read_to_end(&mut buffer)? > 0 {
+        for at in finder.find_iter(&buffer) {
+            let Some(Marker { version, epoch, derived, partial }) = Marker::parse(&buffer[at..])
+            else {
+                continue;
+            };
+            if version > crate::VERSION {
+                return Err(Error::NewerVersion(version));
+            }
+            let (offset, epoch) = (base + at as u64, Some(epoch));
+            segments.push(Segment { offset, bytes: 0, epoch, derived, partial });
+        }
+        // Keep what could be the start of a marker, and never a whole one.
+        let done = buffer.len().saturating_sub(MARKER_LEN - 1);
+        buffer.drain(..done);
+        base += done as u64;
+    }
+    let mut end = base + buffer.len() as u64;
+    for segment in segments.iter_mut().rev() {
+        (segment.bytes, end) = (end - segment.offset, segment.offset);
+    }
+    segments.retain(|segment| segment.bytes > 0);
+    Ok(segments)
+}

@@ -1,0 +1,223 @@
+//! The definitions of one epoch.
+
+use crate::records::{ContextRow, StackRow, StringRow};
+use crate::wire::Malformed;
+use crate::{
+    Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Stack,
+    StackId, StringId, Thread, ThreadId, limits,
+};
+use std::iter::successors;
+
+/// Strings 0 to 3. Frames and stacks 1 to 3 are markers with these names.
+pub(crate) const BUILT_IN: [&str; 4] = ["", "[lost]", "[unsampled]", "[cut]"];
+
+pub(crate) fn built_in_frame(id: u32) -> Frame {
+    let kind = if id == 0 { FrameKind::Native } else { FrameKind::Marker };
+    Frame { function: StringId(id), kind, ..Frame::default() }
+}
+
+/// Entry 0 is the absent value and entry 1 the lost one.
+#[derive(Clone, Debug)]
+pub(crate) struct Table<T>(Vec<T>);
+
+impl<T: Clone> Table<T> {
+    fn get(&self, id: u32) -> &T {
+        self.0.get(id as usize).unwrap_or_else(|| &self.0[1])
+    }
+
+    /// The id itself if it is defined, else the lost one.
+    #[inline]
+    pub fn known(&self, id: u32) -> u32 {
+        if (id as usize) < self.0.len() { id } else { 1 }
+    }
+
+    /// Makes room for `len` entries from `first`. Skipped ids were in a lost chunk.
+    fn skip_to(&mut self, first: u32, len: usize, limit: usize) -> Result<(), Malformed> {
+        let first = first as usize;
+        if first < self.0.len() || first.saturating_add(len) > limit {
+            return Err(Malformed);
+        }
+        self.0.resize(first, self.0[1].clone());
+        Ok(())
+    }
+}
+
+/// The definitions that an epoch has made so far. Lookups never fail: an id whose definition was
+/// in a damaged chunk gives a value named `[lost]`.
+#[derive(Clone, Debug)]
+pub struct Tables {
+    text: String,
+    module_bytes: usize,
+    strings: Table<(u32, u32)>,
+    modules: Table<Module>,
+    frames: Table<Frame>,
+    /// With each one's depth.
+    pub(crate) stacks: Table<(Stack, u32)>,
+    pub(crate) contexts: Table<(Context, u32)>,
+    pub(crate) threads: Table<Thread>,
+    pub(crate) activities: Table<Activity>,
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        let mut text = String::new();
+        let strings = BUILT_IN.map(|name| append(&mut text, name));
+        let stack = |id: u32| (Stack { parent: StackId::NONE, frame: FrameId(id) }, id.min(1));
+        let lost_context = Context { value: StringId::LOST, ..Context::default() };
+        let lost_thread = Thread { name: StringId::LOST, ..Thread::default() };
+        Self {
+            text,
+            module_bytes: 0,
+            strings: Table(strings.into()),
+            modules: Table(vec![Module::default(); 2]),
+            frames: Table((0..4).map(built_in_frame).collect()),
+            stacks: Table((0..4).map(stack).collect()),
+            contexts: Table(vec![(Context::default(), 0), (lost_context, 1)]),
+            threads: Table(vec![Thread::default(), lost_thread]),
+            activities: Table(vec![Activity::default(); 2]),
+        }
+    }
+}
+
+fn append(text: &mut String, more: &str) -> (u32, u32) {
+    text.push_str(more);
+    ((text.len() - more.len()) as u32, text.len() as u32)
+}
+
+impl Tables {
+    /// Looks up a string. It is the profiled program's text: escape it before showing it.
+    pub fn string(&self, id: StringId) -> &str {
+        let &(start, end) = self.strings.get(id.0);
+        &self.text[start as usize..end as usize]
+    }
+
+    /// Looks up a module.
+    pub fn module(&self, id: ModuleId) -> &Module {
+        self.modules.get(id.0)
+    }
+
+    /// Every module defined so far, whether or not a frame lies in it.
+    pub fn modules(&self) -> impl Iterator<Item = (ModuleId, &Module)> {
+        (0..).map(ModuleId).zip(&self.modules.0).filter(|(_, module)| module.end != 0)
+    }
+
+    /// Looks up a frame.
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        self.frames.get(id.0)
+    }
+
+    /// Looks up a stack.
+    pub fn stack(&self, id: StackId) -> &Stack {
+        &self.stacks.get(id.0).0
+    }
+
+    /// Looks up a context.
+    pub fn context(&self, id: ContextId) -> &Context {
+        &self.contexts.get(id.0).0
+    }
+
+    /// Looks up a thread.
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        self.threads.get(id.0)
+    }
+
+    /// Looks up an activity.
+    pub fn activity(&self, id: ActivityId) -> &Activity {
+        self.activities.get(id.0)
+    }
+
+    /// A stack's frames, innermost first.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Frame> {
+        successors(Some(stack), |&id| Some(self.stack(id).parent))
+            .take_while(|&id| id != StackId::NONE)
+            .map(|id| self.frame(self.stack(id).frame))
+    }
+
+    /// A context's keys and values, innermost first.
+    pub fn values(&self, context: ContextId) -> impl Iterator<Item = (&str, &str)> {
+        successors(Some(context), |&id| Some(self.context(id).parent))
+            .take_while(|&id| id != ContextId::NONE)
+            .map(|id| (self.string(self.context(id).key), self.string(self.context(id).value)))
+    }
+}
+
+/// Defining. Every id within a definition is checked here, so that the tables hand out none that
+/// a later chunk could give another meaning.
+impl Tables {
+    fn known_string(&self, id: StringId) -> StringId {
+        StringId(self.strings.known(id.0))
+    }
+
+    fn check_text(&self, more: usize) -> Result<(), Malformed> {
+        let total = self.text.len() + self.module_bytes + more;
+        if total > limits::TEXT_BYTES { Err(Malformed) } else { Ok(()) }
+    }
+
+    pub(crate) fn add_strings(&mut self, id: u32, rows: Vec<StringRow>) -> Result<(), Malformed> {
+        self.check_text(rows.iter().map(|row| row.text.len()).sum())?;
+        self.strings.skip_to(id, rows.len(), limits::ENTRIES)?;
+        self.strings.0.extend(rows.iter().map(|row| append(&mut self.text, &row.text)));
+        Ok(())
+    }
+
+    pub(crate) fn add_modules(&mut self, id: u32, rows: Vec<Module>) -> Result<(), Malformed> {
+        let bytes = rows.iter().map(|row| row.path.len() + row.build_id.len()).sum();
+        self.check_text(bytes)?;
+        self.module_bytes += bytes;
+        self.modules.skip_to(id, rows.len(), limits::MODULES)?;
+        self.modules.0.extend(rows);
+        Ok(())
+    }
+
+    pub(crate) fn add_frames(&mut self, id: u32, rows: Vec<Frame>) -> Result<(), Malformed> {
+        self.frames.skip_to(id, rows.len(), limits::ENTRIES)?;
+        for row in rows {
+            let (function, file) = (self.known_string(row.function), self.known_string(row.file));
+            let module = ModuleId(self.modules.known(row.module.0));
+            self.frames.0.push(Frame { function, file, module, ..row });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_stacks(&mut self, id: u32, rows: Vec<StackRow>) -> Result<(), Malformed> {
+        self.stacks.skip_to(id, rows.len(), limits::STACKS)?;
+        for (id, row) in (id..).zip(rows) {
+            let parent = id.checked_sub(row.up).filter(|_| row.up > 0).ok_or(Malformed)?;
+            let depth = deeper(self.stacks.get(parent).1)?;
+            let frame = FrameId(self.frames.known(row.frame.0));
+            self.stacks.0.push((Stack { parent: StackId(parent), frame }, depth));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_contexts(&mut self, id: u32, rows: Vec<ContextRow>) -> Result<(), Malformed> {
+        self.contexts.skip_to(id, rows.len(), limits::ENTRIES)?;
+        for row in rows {
+            let parent = ContextId(self.contexts.known(row.parent.0));
+            let depth = deeper(self.contexts.get(parent.0).1)?;
+            let (key, value) = (self.known_string(row.key), self.known_string(row.value));
+            self.contexts.0.push((Context { parent, key, value }, depth));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_threads(&mut self, id: u32, rows: Vec<Thread>) -> Result<(), Malformed> {
+        self.threads.skip_to(id, rows.len(), limits::ENTRIES)?;
+        for row in rows {
+            self.threads.0.push(Thread { name: self.known_string(row.name), ..row });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_activities(&mut self, id: u32, rows: Vec<Activity>) -> Result<(), Malformed> {
+        self.activities.skip_to(id, rows.len(), limits::ENTRIES)?;
+        for row in rows {
+            self.activities.0.push(Activity { syscall: self.known_string(row.syscall), ..row });
+        }
+        Ok(())
+    }
+}
+
+fn deeper(depth: u32) -> Result<u32, Malformed> {
+    if depth as usize >= limits::DEPTH { Err(Malformed) } else { Ok(depth + 1) }
+}

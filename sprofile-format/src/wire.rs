@@ -1,0 +1,209 @@
+//! How values become bytes. The only module that knows bincode.
+
+use crate::limits;
+
+/// A chunk passed its checksum but breaks the specification.
+#[derive(Debug)]
+pub(crate) struct Malformed;
+
+pub(crate) trait Wire: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed>;
+}
+
+// Only fixed-size values go through bincode, so no length from the input reaches an allocator
+// unchecked.
+macro_rules! scalars {
+    ($($type:ty),*) => {$(
+        impl Wire for $type {
+            #[inline]
+            fn put(&self, out: &mut Vec<u8>) {
+                bincode::encode_into_std_write(self, out, bincode::config::standard())
+                    .expect("a Vec takes every write");
+            }
+
+            #[inline]
+            fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+                let (value, used) = bincode::decode_from_slice(input, bincode::config::standard())
+                    .map_err(|_| Malformed)?;
+                *input = &input[used..];
+                Ok(value)
+            }
+        }
+    )*};
+}
+scalars!(u32, u64, i64, bool, [u8; 8]);
+
+pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    (bytes.len() as u64).put(out);
+    out.extend_from_slice(bytes);
+}
+
+pub(crate) fn take_bytes<'a>(input: &mut &'a [u8], limit: usize) -> Result<&'a [u8], Malformed> {
+    let len = take_len(input, limit)?;
+    input.split_off(..len).ok_or(Malformed)
+}
+
+/// A count of items that follow. Each takes at least a byte, so the input's length bounds it too.
+pub(crate) fn take_len(input: &mut &[u8], limit: usize) -> Result<usize, Malformed> {
+    let len = u64::take(input)?;
+    if len > limit.min(input.len()) as u64 { Err(Malformed) } else { Ok(len as usize) }
+}
+
+impl Wire for Box<[u8]> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_bytes(&self[..self.len().min(limits::STRING_BYTES)], out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        take_bytes(input, limits::STRING_BYTES).map(Into::into)
+    }
+}
+
+/// The longest prefix of `text` that the format can hold.
+pub(crate) fn clip(text: &str) -> &str {
+    (0..=text.len().min(limits::STRING_BYTES)).rev().find_map(|end| text.get(..end)).unwrap_or("")
+}
+
+impl Wire for String {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_bytes(clip(self).as_bytes(), out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        str::from_utf8(take_bytes(input, limits::STRING_BYTES)?).map(Into::into).or(Err(Malformed))
+    }
+}
+
+impl<A: Wire, B: Wire> Wire for (A, B) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok((A::take(input)?, B::take(input)?))
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        let items = &self[..self.len().min(limits::LIST_ITEMS)];
+        (items.len() as u64).put(out);
+        items.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        (0..take_len(input, limits::LIST_ITEMS)?).map(|_| T::take(input)).collect()
+    }
+}
+
+/// Encodes a struct as its fields in order. Fields missing from the end keep their defaults, so a
+/// record grows by appending to the list.
+macro_rules! fields {
+    ($type:ty: $($field:ident),+) => {
+        impl $crate::wire::Wire for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                $($crate::wire::Wire::put(&self.$field, out);)+
+            }
+
+            fn take(input: &mut &[u8]) -> Result<Self, $crate::wire::Malformed> {
+                let mut value = Self::default();
+                $(if !input.is_empty() {
+                    value.$field = $crate::wire::Wire::take(input)?;
+                })+
+                Ok(value)
+            }
+        }
+    };
+}
+
+/// Rows stored column by column, which compresses far better than row by row.
+pub(crate) trait Columns: Sized {
+    fn put_rows(rows: &[Self], out: &mut Vec<u8>);
+    /// Replaces `rows`, and takes their number off `budget`.
+    fn take_rows(
+        input: &mut &[u8],
+        rows: &mut Vec<Self>,
+        budget: &mut usize,
+    ) -> Result<(), Malformed>;
+}
+
+/// Implements [`Columns`]. The first column gives the number of rows. Another is left empty when
+/// it holds only defaults, and left out when no later one follows.
+macro_rules! columns {
+    ($type:ty: $first:ident $(, $field:ident)*) => {
+        impl $crate::wire::Columns for $type {
+            #[allow(unused_mut, unused_variables, reason = "with one column")]
+            fn put_rows(rows: &[Self], out: &mut Vec<u8>) {
+                use $crate::wire::Wire;
+                let blank = Self::default();
+                (rows.len() as u64).put(out);
+                rows.iter().for_each(|row| row.$first.put(out));
+                let mut end = out.len();
+                $(if rows.iter().all(|row| row.$field == blank.$field) {
+                    0u64.put(out);
+                } else {
+                    (rows.len() as u64).put(out);
+                    rows.iter().for_each(|row| row.$field.put(out));
+                    end = out.len();
+                })*
+                out.truncate(end);
+            }
+
+            fn take_rows(
+                input: &mut &[u8],
+                rows: &mut Vec<Self>,
+                budget: &mut usize,
+            ) -> Result<(), $crate::wire::Malformed> {
+                use $crate::wire::{Wire, take_len};
+                let len = take_len(input, *budget)?;
+                *budget -= len;
+                rows.clear();
+                rows.resize_with(len, Self::default);
+                for row in rows.iter_mut() {
+                    row.$first = Wire::take(input)?;
+                }
+                $(match if input.is_empty() { 0 } else { take_len(input, len)? } {
+                    0 => {}
+                    n if n == len => for row in rows.iter_mut() {
+                        row.$field = Wire::take(input)?;
+                    },
+                    _ => return Err($crate::wire::Malformed),
+                })*
+                Ok(())
+            }
+        }
+    };
+}
+
+/// Declares an enum stored as a number. Numbers from a later release read as the first variant.
+macro_rules! codes {
+    ($(#[$meta:meta])* $name:ident {
+        $(#[$first_meta:meta])* $first:ident = 0,
+        $($(#[$variant_meta:meta])* $variant:ident = $code:literal,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[$first_meta])*
+            #[default]
+            $first = 0,
+            $($(#[$variant_meta])* $variant = $code,)*
+        }
+
+        impl $crate::wire::Wire for $name {
+            fn put(&self, out: &mut Vec<u8>) {
+                $crate::wire::Wire::put(&(*self as u32), out);
+            }
+
+            fn take(input: &mut &[u8]) -> Result<Self, $crate::wire::Malformed> {
+                Ok(match <u32 as $crate::wire::Wire>::take(input)? {
+                    $($code => Self::$variant,)*
+                    _ => Self::$first,
+                })
+            }
+        }
+    };
+}

@@ -1,0 +1,1 @@
+//! Combines sprofile logs.
