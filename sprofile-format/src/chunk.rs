@@ -12,6 +12,10 @@ pub(crate) const MARKER_LEN: usize = 35;
 /// More than zstd's worst case for the largest chunk.
 pub(crate) const STORED_BYTES: usize = limits::CHUNK_BYTES + (limits::CHUNK_BYTES >> 6);
 const READ_BYTES: usize = 64 << 10;
+/// A few bytes can ask for megabytes of work that yields nothing. The reader does this much such
+/// work, and this much more per byte of input; real damage never comes near it.
+const WASTE_AT_FIRST: u64 = 256 << 20;
+const WASTE_PER_BYTE: u64 = 64;
 
 /// Opens an epoch. Its layout is the same in every format version.
 #[derive(Clone, Copy)]
@@ -22,7 +26,7 @@ pub(crate) struct Marker {
     pub partial: bool,
 }
 
-fn fnv1a(bytes: &[u8]) -> [u8; 4] {
+pub(crate) fn fnv1a(bytes: &[u8]) -> [u8; 4] {
     let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     bytes.iter().fold(0x811C_9DC5, step).to_le_bytes()
 }
@@ -56,6 +60,8 @@ enum Extent {
     Whole(usize),
     /// The bytes are the start of a marker or chunk.
     Short,
+    /// A chunk's start, with a length past the limit.
+    Oversize,
     Invalid,
 }
 
@@ -64,14 +70,14 @@ fn extent(bytes: &[u8]) -> Extent {
     let starts = |magic: &[u8]| bytes.iter().zip(magic).all(|(a, b)| a == b);
     let len = if starts(MARKER_MAGIC) {
         Some(MARKER_LEN)
-    } else if !starts(&CHUNK_MAGIC) || bytes.get(4).is_some_and(|flags| flags & 0b1111 != 0b0100) {
+    } else if !starts(&CHUNK_MAGIC) || bytes.get(4).is_some_and(|flags| flags & 0x1F != 0b0100) {
         // Chunks have a checksum and no dictionary.
         return Extent::Invalid;
     } else {
         chunk_len(bytes)
     };
     match len {
-        Some(len) if len > STORED_BYTES => Extent::Invalid,
+        Some(len) if len > STORED_BYTES => Extent::Oversize,
         Some(len) if len <= bytes.len() => Extent::Whole(len),
         _ => Extent::Short,
     }
@@ -80,7 +86,7 @@ fn extent(bytes: &[u8]) -> Extent {
 /// Walks a zstd frame's block headers (RFC 8878, section 3.1.1). Unlike zstd's own walk, this
 /// tells a short frame from a bad one, and stops at our limits.
 fn chunk_len(bytes: &[u8]) -> Option<usize> {
-    const MAX_BLOCKS: usize = 4096;
+    const MAX_BLOCKS: usize = 1024;
     let flags = *bytes.get(4)?;
     let single_segment = usize::from(flags >> 5 & 1);
     let mut at = 6 - single_segment + [single_segment, 2, 4, 8][usize::from(flags >> 6)];
@@ -128,6 +134,10 @@ pub(crate) struct Scanner<R> {
     /// The offset of `buffer[0]` in the input.
     base: u64,
     skip: Option<Skip>,
+    /// Whether the last read gave nothing.
+    drained: bool,
+    /// Bytes of work that gave no data.
+    pub wasted: u64,
     decompressor: DCtx<'static>,
     /// Verified by its checksum.
     pub payload: Vec<u8>,
@@ -137,19 +147,30 @@ pub(crate) struct Scanner<R> {
 
 impl<R: Read> Scanner<R> {
     pub fn new(input: R) -> Self {
-        let (buffer, payload, decompressor) = (Vec::new(), Vec::new(), DCtx::create());
-        Self { input, buffer, at: 0, base: 0, skip: None, decompressor, payload, following: false }
+        Self {
+            input,
+            buffer: Vec::new(),
+            at: 0,
+            base: 0,
+            skip: None,
+            drained: false,
+            wasted: 0,
+            decompressor: DCtx::create(),
+            payload: Vec::new(),
+            following: false,
+        }
     }
 
     pub fn next(&mut self) -> io::Result<Piece> {
+        self.drained = false;
         loop {
             let claimed = match extent(&self.buffer[self.at..]) {
-                Extent::Short if self.fill()? => continue,
+                Extent::Short if !self.drained && self.fill()? => continue,
                 Extent::Short if self.following => return Ok(Piece::End),
                 Extent::Short if self.at == self.buffer.len() => {
                     return Ok(self.end_skip(true).unwrap_or(Piece::End));
                 }
-                Extent::Short => Some(u64::MAX),
+                Extent::Short | Extent::Oversize => Some(u64::MAX),
                 Extent::Invalid => None,
                 Extent::Whole(len) => match self.open(len) {
                     Some(piece) => {
@@ -200,9 +221,18 @@ impl<R: Read> Scanner<R> {
         if size > limits::CHUNK_BYTES as u64 {
             return None;
         }
+        let work = size + len as u64;
+        if self.wasted + work > WASTE_AT_FIRST + WASTE_PER_BYTE * self.offset() {
+            return None;
+        }
         self.payload.clear();
-        self.payload.reserve(size as usize);
-        self.decompressor.decompress(&mut self.payload, stored).ok()?;
+        self.payload.reserve_exact(size as usize);
+        // A slice, so that a frame that understates its size cannot run on into spare capacity.
+        self.payload.resize(size as usize, 0);
+        if self.decompressor.decompress(&mut self.payload[..], stored).is_err() {
+            self.wasted += work;
+            return None;
+        }
         Some(Piece::Chunk { offset: self.offset(), bytes: len as u64 })
     }
 
@@ -223,6 +253,7 @@ impl<R: Read> Scanner<R> {
             }
         };
         self.buffer.truncate(len + *read.as_ref().unwrap_or(&0));
-        Ok(read? > 0)
+        self.drained = read? == 0;
+        Ok(!self.drained)
     }
 }

@@ -43,11 +43,21 @@ pub(crate) struct Decoder {
     pub batch: Batch,
     /// The chunk expected next.
     pub sequence: u32,
+    /// The [`Header::variant`] of its chunks.
+    pub variant: u32,
     /// Waits still open, as samples that lack their end.
     idle: BTreeMap<ThreadId, Sample>,
     memory: Option<Memory>,
     pending: Pending,
     sample_rows: Vec<SampleRow>,
+}
+
+/// What a chunk changes in the epoch's state, held back until all of the chunk has proved sound.
+#[derive(Default)]
+struct Changes {
+    process: Option<Process>,
+    derivation: Option<Derivation>,
+    idle: Vec<IdleRow>,
 }
 
 /// Splits off a record's tag and body.
@@ -87,7 +97,7 @@ impl Decoder {
     /// Adds a chunk's records to the batch. A malformed chunk adds at most definitions.
     pub fn chunk(&mut self, header: Header, records: &[u8]) -> Result<(), Malformed> {
         let kept = self.batch.samples.len();
-        if let Err(error) = self.records(header.time_ms, records) {
+        if let Err(error) = self.records(header.time_ms, records).and_then(|c| self.apply(c)) {
             self.batch.samples.truncate(kept);
             self.batch.ticks.clear();
             self.batch.events.clear();
@@ -99,6 +109,21 @@ impl Decoder {
         self.batch.time_ns = header.time_ms.saturating_mul(MS);
         if let Some(ending) = self.batch.ending {
             self.close(ending);
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, Changes { process, derivation, idle }: Changes) -> Result<(), Malformed> {
+        self.add_idle(idle);
+        if self.idle.len() > limits::OPEN_WAITS {
+            self.idle.clear();
+            return Err(Malformed);
+        }
+        if let Some(process) = process {
+            self.batch.process = process;
+        }
+        if derivation.is_some() {
+            self.batch.derivation = derivation;
         }
         Ok(())
     }
@@ -141,7 +166,8 @@ impl Decoder {
         }
     }
 
-    fn records(&mut self, time_ms: u64, mut input: &[u8]) -> Result<(), Malformed> {
+    fn records(&mut self, time_ms: u64, mut input: &[u8]) -> Result<Changes, Malformed> {
+        let mut changes = Changes::default();
         let budget = &mut { limits::CHUNK_ROWS };
         let mut memory_rows: Vec<MemoryRow> = Vec::new();
         while !input.is_empty() {
@@ -149,8 +175,8 @@ impl Decoder {
             let (tag, mut body) = take_record(&mut input)?;
             let (body, tables) = (&mut body, &mut self.batch.tables);
             match tag {
-                tag::PROCESS => self.batch.process = Wire::take(body)?,
-                tag::DERIVATION => self.batch.derivation = Some(Wire::take(body)?),
+                tag::PROCESS => changes.process = Some(Wire::take(body)?),
+                tag::DERIVATION => changes.derivation = Some(Wire::take(body)?),
                 tag::STRINGS => tables.add_strings(Wire::take(body)?, rows(body, budget)?)?,
                 tag::MODULES => tables.add_modules(Wire::take(body)?, rows(body, budget)?)?,
                 tag::FRAMES => tables.add_frames(Wire::take(body)?, rows(body, budget)?)?,
@@ -165,7 +191,7 @@ impl Decoder {
                     let samples = self.sample_rows.iter().map(|row| sample(row, unit, tables));
                     self.batch.samples.extend(samples);
                 }
-                tag::IDLE => self.add_idle(timed_rows(body, budget, time_ms)?),
+                tag::IDLE => changes.idle.extend(timed_rows(body, budget, time_ms)?),
                 tag::MEMORY => memory_rows = timed_rows(body, budget, time_ms)?,
                 tag::TICKS => self.add_ticks(timed_rows(body, budget, time_ms)?, &mut memory_rows),
                 tag::THREAD_UPDATES => self.add_updates(timed_rows(body, budget, time_ms)?),
@@ -182,13 +208,13 @@ impl Decoder {
                 _ => {}
             }
         }
-        Ok(())
+        Ok(changes)
     }
 
     fn add_idle(&mut self, rows: Vec<IdleRow>) {
         for IdleRow { time, thread, activity, stack, context, stuck_ms } in rows {
             // Keyed by the id as written: threads whose definitions were lost are still distinct.
-            let closed = if activity == ActivityId::NONE || thread.index() >= limits::ENTRIES {
+            let closed = if activity == ActivityId::NONE {
                 self.idle.remove(&thread)
             } else {
                 let row = SampleRow {
@@ -210,11 +236,12 @@ impl Decoder {
         let mut changes = changes.drain(..).peekable();
         for row in rows {
             while let Some(change) = changes.next_if(|change| change.time <= row.time) {
-                self.memory = (change.virtual_kib != 0).then(|| Memory {
+                let memory = Memory {
                     resident: change.resident_kib.saturating_mul(KIB),
                     virtual_size: change.virtual_kib.saturating_mul(KIB),
                     peak_resident: change.peak_kib.saturating_mul(KIB),
-                });
+                };
+                self.memory = (memory != Memory::default()).then_some(memory);
             }
             self.batch.ticks.push(Tick {
                 time_ns: to_ns(row.time),

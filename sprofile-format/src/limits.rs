@@ -17,5 +17,7 @@ pub const STACKS: usize = 1 << 21;
 pub const MODULES: usize = 1 << 14;
 /// Entries in each other table of an epoch.
 pub const ENTRIES: usize = 1 << 19;
+/// Threads that are idle at once.
+pub const OPEN_WAITS: usize = 1 << 17;
 /// Frames in a stack, and values in a context.
 pub const DEPTH: usize = u16::MAX as usize;

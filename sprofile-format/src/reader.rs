@@ -1,11 +1,11 @@
 //! The streaming reader.
 
-use crate::chunk::{Piece, STORED_BYTES, Scanner};
+use crate::chunk::{Marker, Piece, STORED_BYTES, Scanner};
 use crate::decode::{Decoder, take_record};
 use crate::records::{Header, MS, tag};
 use crate::tables::BUILT_IN;
 use crate::wire::Wire;
-use crate::{Batch, Ending, EpochId, Error, Process, RunId, StringId};
+use crate::{Batch, Derivation, Ending, EpochId, Error, Process, RunId, StringId};
 use std::io::Read;
 
 /// What the reader found next.
@@ -66,6 +66,8 @@ pub struct Reader<R> {
     /// Damage before anything good, which may instead mean that this is no log.
     leading: Option<Damage>,
     recognised: bool,
+    /// The marker of the epoch that is about to open.
+    marker: Option<Marker>,
 }
 
 enum Step {
@@ -79,8 +81,8 @@ impl<R: Read> Reader<R> {
     /// A reader of `input`, which needs no buffering.
     pub fn new(input: R) -> Self {
         let (scanner, decoder) = (Scanner::new(input), Decoder::default());
-        let (held, leading) = (None, None);
-        Self { scanner, decoder, open: false, delivered: false, held, leading, recognised: false }
+        let (held, leading, marker, open, delivered, recognised) = Default::default();
+        Self { scanner, decoder, open, delivered, held, leading, recognised, marker }
     }
 
     /// Says whether the log is still growing. While it is, the end of the input ends neither a
@@ -131,9 +133,14 @@ impl<R: Read> Reader<R> {
             Piece::End | Piece::Marker(_) if self.open => Ok(self.close_before(piece)),
             Piece::End => Ok(Step::End),
             Piece::Marker(marker) if marker.version > crate::VERSION => {
+                // Held, so that reading on cannot take its chunks for ours.
+                self.held = Some(piece);
                 Err(Error::NewerVersion(marker.version))
             }
-            Piece::Marker(_) => Ok(self.recognise().map_or(Step::Again, Step::Damage)),
+            Piece::Marker(marker) => {
+                self.marker = Some(marker);
+                Ok(self.recognise().map_or(Step::Again, Step::Damage))
+            }
             Piece::Chunk { offset, bytes } => self.chunk(offset, bytes),
         }
     }
@@ -162,7 +169,9 @@ impl<R: Read> Reader<R> {
     fn chunk(&mut self, offset: u64, bytes: u64) -> Result<Step, Error> {
         let piece = Piece::Chunk { offset, bytes };
         let corrupt = Damage { kind: DamageKind::Corrupt, offset, bytes };
+        let size = self.scanner.payload.len() as u64;
         let Some((header, start)) = header(&self.scanner.payload) else {
+            self.scanner.wasted += size;
             return self.damaged(corrupt);
         };
         if let Some(damage) = self.recognise() {
@@ -170,9 +179,11 @@ impl<R: Read> Reader<R> {
             return Ok(Step::Damage(damage));
         }
         let epoch = EpochId::new(RunId(u64::from_le_bytes(header.run)), header.epoch);
-        let same = epoch == self.decoder.batch.epoch && header.sequence != 0;
+        let same = (epoch, header.variant) == (self.decoder.batch.epoch, self.decoder.variant)
+            && header.sequence != 0;
         if same && header.sequence < self.decoder.sequence {
             // Counting a repeated chunk would count its time twice.
+            self.scanner.wasted += size;
             return Ok(Step::Damage(corrupt));
         }
         if self.open && !same {
@@ -180,6 +191,13 @@ impl<R: Read> Reader<R> {
         }
         if !self.open {
             self.decoder = Decoder::new(epoch, self.process_of(epoch.run));
+            self.decoder.variant = header.variant;
+            // Should the first chunk be lost, a filtered epoch must still not pass for a whole one.
+            let marker = self.marker.take().filter(|m| m.epoch == epoch && m.derived);
+            self.decoder.batch.derivation = (header.variant != 0).then(|| Derivation {
+                partial: marker.is_none_or(|marker| marker.partial),
+                ..Derivation::default()
+            });
             self.open = true;
         }
         if header.sequence > self.decoder.sequence {
@@ -193,10 +211,13 @@ impl<R: Read> Reader<R> {
             self.held = Some(piece);
             return Ok(Step::Damage(Damage { kind, offset, bytes: 0 }));
         }
-        Ok(match self.decoder.chunk(header, &self.scanner.payload[start..]) {
-            Ok(()) => Step::Batch,
-            Err(_) => Step::Damage(corrupt),
-        })
+        let result = self.decoder.chunk(header, &self.scanner.payload[start..]);
+        self.scanner.wasted += std::mem::take(&mut self.decoder.batch.tables.filler) as u64;
+        if result.is_err() {
+            self.scanner.wasted += size;
+            return Ok(Step::Damage(corrupt));
+        }
+        Ok(Step::Batch)
     }
 
     /// The process to assume until an epoch states its own, which it cannot if that chunk is lost.
@@ -213,5 +234,10 @@ impl<R: Read> Reader<R> {
 fn header(payload: &[u8]) -> Option<(Header, usize)> {
     let mut rest = payload;
     let (tag::HEADER, mut body) = take_record(&mut rest).ok()? else { return None };
+    // Anything shorter lacks a field that every version has: this is some other zstd file.
+    const SHORTEST: usize = 11;
+    if body.len() < SHORTEST {
+        return None;
+    }
     Some((Header::take(&mut body).ok()?, payload.len() - rest.len()))
 }

@@ -37,8 +37,10 @@ pub(crate) struct Header {
     pub epoch: u32,
     pub sequence: u32,
     pub time_ms: u64,
+    /// Tells an epoch from those derived from it, which share its id but not its tables.
+    pub variant: u32,
 }
-fields!(Header: run, epoch, sequence, time_ms);
+fields!(Header: run, epoch, sequence, time_ms, variant);
 
 fields!(Process: service, host, pid, tags, started_ns, interval_ns, mode, arch, cores, recorder);
 fields!(Derivation: sources, steps, partial);

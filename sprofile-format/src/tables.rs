@@ -31,14 +31,18 @@ impl<T: Clone> Table<T> {
         if (id as usize) < self.0.len() { id } else { 1 }
     }
 
-    /// Makes room for `len` entries from `first`. Skipped ids were in a lost chunk.
-    fn skip_to(&mut self, first: u32, len: usize, limit: usize) -> Result<(), Malformed> {
+    /// Makes room for `len` entries from `first`. Skipped ids were in a lost chunk; gives the
+    /// bytes that stand in for them.
+    fn skip_to(&mut self, first: u32, len: usize, limit: usize) -> Result<usize, Malformed> {
         let first = first as usize;
         if first < self.0.len() || first.saturating_add(len) > limit {
             return Err(Malformed);
         }
+        let skipped = first - self.0.len();
+        // The limits are powers of two, so this never reserves past one.
+        self.0.reserve_exact((first + len).next_power_of_two() - self.0.len());
         self.0.resize(first, self.0[1].clone());
-        Ok(())
+        Ok(skipped * size_of::<T>())
     }
 }
 
@@ -48,6 +52,8 @@ impl<T: Clone> Table<T> {
 pub struct Tables {
     text: String,
     module_bytes: usize,
+    /// Bytes filled in for lost definitions since the reader last asked.
+    pub(crate) filler: usize,
     strings: Table<(u32, u32)>,
     modules: Table<Module>,
     frames: Table<Frame>,
@@ -68,6 +74,7 @@ impl Default for Tables {
         Self {
             text,
             module_bytes: 0,
+            filler: 0,
             strings: Table(strings.into()),
             modules: Table(vec![Module::default(); 2]),
             frames: Table((0..4).map(built_in_frame).collect()),
@@ -154,8 +161,10 @@ impl Tables {
     }
 
     pub(crate) fn add_strings(&mut self, id: u32, rows: Vec<StringRow>) -> Result<(), Malformed> {
-        self.check_text(rows.iter().map(|row| row.text.len()).sum())?;
-        self.strings.skip_to(id, rows.len(), limits::ENTRIES)?;
+        let bytes = rows.iter().map(|row| row.text.len()).sum();
+        self.check_text(bytes)?;
+        self.text.reserve_exact((self.text.len() + bytes).next_power_of_two() - self.text.len());
+        self.filler += self.strings.skip_to(id, rows.len(), limits::ENTRIES)?;
         self.strings.0.extend(rows.iter().map(|row| append(&mut self.text, &row.text)));
         Ok(())
     }
@@ -164,13 +173,13 @@ impl Tables {
         let bytes = rows.iter().map(|row| row.path.len() + row.build_id.len()).sum();
         self.check_text(bytes)?;
         self.module_bytes += bytes;
-        self.modules.skip_to(id, rows.len(), limits::MODULES)?;
+        self.filler += self.modules.skip_to(id, rows.len(), limits::MODULES)?;
         self.modules.0.extend(rows);
         Ok(())
     }
 
     pub(crate) fn add_frames(&mut self, id: u32, rows: Vec<Frame>) -> Result<(), Malformed> {
-        self.frames.skip_to(id, rows.len(), limits::ENTRIES)?;
+        self.filler += self.frames.skip_to(id, rows.len(), limits::ENTRIES)?;
         for row in rows {
             let (function, file) = (self.known_string(row.function), self.known_string(row.file));
             let module = ModuleId(self.modules.known(row.module.0));
@@ -180,7 +189,7 @@ impl Tables {
     }
 
     pub(crate) fn add_stacks(&mut self, id: u32, rows: Vec<StackRow>) -> Result<(), Malformed> {
-        self.stacks.skip_to(id, rows.len(), limits::STACKS)?;
+        self.filler += self.stacks.skip_to(id, rows.len(), limits::STACKS)?;
         for (id, row) in (id..).zip(rows) {
             let parent = id.checked_sub(row.up).filter(|_| row.up > 0).ok_or(Malformed)?;
             let depth = deeper(self.stacks.get(parent).1)?;
@@ -191,7 +200,7 @@ impl Tables {
     }
 
     pub(crate) fn add_contexts(&mut self, id: u32, rows: Vec<ContextRow>) -> Result<(), Malformed> {
-        self.contexts.skip_to(id, rows.len(), limits::ENTRIES)?;
+        self.filler += self.contexts.skip_to(id, rows.len(), limits::ENTRIES)?;
         for row in rows {
             let parent = ContextId(self.contexts.known(row.parent.0));
             let depth = deeper(self.contexts.get(parent.0).1)?;
@@ -202,7 +211,7 @@ impl Tables {
     }
 
     pub(crate) fn add_threads(&mut self, id: u32, rows: Vec<Thread>) -> Result<(), Malformed> {
-        self.threads.skip_to(id, rows.len(), limits::ENTRIES)?;
+        self.filler += self.threads.skip_to(id, rows.len(), limits::ENTRIES)?;
         for row in rows {
             self.threads.0.push(Thread { name: self.known_string(row.name), ..row });
         }
@@ -210,7 +219,7 @@ impl Tables {
     }
 
     pub(crate) fn add_activities(&mut self, id: u32, rows: Vec<Activity>) -> Result<(), Malformed> {
-        self.activities.skip_to(id, rows.len(), limits::ENTRIES)?;
+        self.filler += self.activities.skip_to(id, rows.len(), limits::ENTRIES)?;
         for row in rows {
             self.activities.0.push(Activity { syscall: self.known_string(row.syscall), ..row });
         }

@@ -2,17 +2,18 @@
 
 mod definitions;
 
-use crate::chunk::Marker;
+use crate::chunk::{Marker, fnv1a};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
     TickRow, Timed, US, tag, to_deltas, to_ms,
 };
 use crate::wire::{Columns, Wire, put_bytes};
 use crate::{
-    Derivation, Ending, EpochId, Error, Event, Memory, Process, Sample, Snapshot, ThreadId, Tick,
-    limits,
+    ActivityId, Derivation, Ending, EpochId, Error, Event, Memory, Process, Sample, Snapshot,
+    ThreadId, Tick, limits,
 };
 use definitions::Definitions;
+use foldhash::HashSet;
 use std::io::Write;
 use std::mem::take;
 use zstd::bulk::Compressor;
@@ -42,6 +43,7 @@ struct Epoch {
     marker: Option<Marker>,
     memory: Option<Memory>,
     pending: Pending,
+    idle: HashSet<ThreadId>,
 }
 
 /// What the next chunk holds, apart from definitions.
@@ -135,11 +137,20 @@ impl<W: Write> Writer<W> {
         }
         let (derived, partial) = (derivation.is_some(), derivation.is_some_and(|d| d.partial));
         let run = epoch.run.0.to_le_bytes();
+        let variant =
+            if derived { u32::from_le_bytes(fnv1a(&self.chunk.opening)).max(1) } else { 0 };
         self.epoch = Some(Epoch {
-            header: Header { run, epoch: epoch.number, sequence: 0, time_ms: time_ns / MS },
+            header: Header {
+                run,
+                epoch: epoch.number,
+                sequence: 0,
+                time_ms: time_ns / MS,
+                variant,
+            },
             marker: Some(Marker { version: crate::VERSION, epoch, derived, partial }),
             memory: None,
             pending: Pending::default(),
+            idle: HashSet::default(),
         });
         Ok(())
     }
@@ -157,6 +168,14 @@ impl<W: Write> Writer<W> {
     pub fn idle(&mut self, wait: &Sample) -> Result<(), Error> {
         self.reserve(1, 0)?;
         let &Sample { thread, activity, stack, context, .. } = wait;
+        let idle = &mut self.epoch.as_mut().ok_or(Error::NoEpoch)?.idle;
+        if activity == ActivityId::NONE {
+            idle.remove(&thread);
+        } else if idle.len() < limits::OPEN_WAITS {
+            idle.insert(thread);
+        } else if !idle.contains(&thread) {
+            return Err(Error::Limit("idle threads"));
+        }
         let (time, stuck_ms) = (to_ms(wait.start_ns), wait.stuck_ns / MS);
         self.chunk.idle.push(IdleRow { time, thread, activity, stack, context, stuck_ms });
         Ok(())
@@ -291,6 +310,9 @@ impl<W: Write> Writer<W> {
         put_timed(tag::TICKS, &mut chunk.ticks, time_ms, &mut payload);
         put_timed(tag::THREAD_UPDATES, &mut chunk.updates, time_ms, &mut payload);
         payload.extend(chunk.closing);
+        if payload.len() > limits::CHUNK_BYTES {
+            return Err(Error::Limit("the size of a chunk"));
+        }
 
         let mut bytes = Vec::new();
         if let Some(marker) = epoch.marker.take() {
