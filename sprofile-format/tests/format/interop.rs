@@ -1,0 +1,43 @@
+//! Other readers of the format.
+
+use crate::model::Model;
+use crate::view::view;
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+fn run(command: &mut Command, input: &[u8]) -> Output {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+#[test]
+#[ignore = "needs zstd"]
+fn zstd_accepts_logs() {
+    let mut log = [Model::new(1, 20).log, Model::new(2, 1).log].concat();
+    assert!(run(Command::new("zstd").arg("-qt"), &log).status.success());
+    *log.last_mut().unwrap() ^= 1;
+    assert!(!run(Command::new("zstd").arg("-qqt"), &log).status.success());
+}
+
+#[test]
+#[ignore = "needs python3 with zstandard"]
+fn a_reader_that_follows_the_spec_agrees() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut log = include_bytes!("../frozen/v1.sprof").to_vec();
+    for seed in 0..200 {
+        let mut part = Model::new(seed, 6).log;
+        for _ in 0..seed % 4 {
+            let at = rng.usize(..part.len());
+            part[at] ^= rng.u8(1..);
+        }
+        part.truncate(part.len() - rng.usize(..2) * rng.usize(..part.len()));
+        log.extend(part);
+    }
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/reader.py");
+    let output = run(Command::new("python3").arg(script).env("PYTHONUTF8", "1"), &log);
+    assert!(output.status.success());
+    let (theirs, ours) = (String::from_utf8(output.stdout).unwrap(), view(&log).lines);
+    theirs.lines().zip(&ours).for_each(|(theirs, ours)| assert_eq!(theirs, ours));
+    assert_eq!(theirs.lines().count(), ours.len());
+}

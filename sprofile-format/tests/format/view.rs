@@ -1,0 +1,173 @@
+//! A log as lines of text with every id looked up, so that readings can be compared.
+
+use sprofile_format::*;
+use std::io::Read;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct View {
+    /// Everything but the damage. `tests/python/reader.py` prints the same.
+    pub lines: Vec<String>,
+    pub samples: Vec<Seen>,
+    pub damage: Vec<Damage>,
+    pub epochs: Vec<(EpochId, Process, Option<Derivation>, Ending)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Seen {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub weights: [u64; 3],
+    pub count: u32,
+    pub stuck_ns: u64,
+    pub thread: String,
+    pub activity: String,
+    /// Innermost first.
+    pub frames: Vec<String>,
+    pub context: Vec<String>,
+}
+
+impl Seen {
+    fn new(sample: &Sample, tables: &Tables) -> Self {
+        let activity = tables.activity(sample.activity);
+        let (state, target) = (activity.state as u32, activity.target as u32);
+        let frame = |f: &Frame| match (tables.string(f.function), f.address) {
+            (name, 0) => name.to_owned(),
+            (name, address) => {
+                let path = tables.module(f.module).path.escape_ascii();
+                format!(
+                    "{name}@{path}+{address}:{}:{}:{}",
+                    f.kind as u32,
+                    tables.string(f.file),
+                    f.line
+                )
+            }
+        };
+        Self {
+            start_ns: sample.start_ns,
+            end_ns: sample.end_ns,
+            weights: [sample.cpu_ns, sample.ready_ns, sample.wait_ns],
+            count: sample.count,
+            stuck_ns: sample.stuck_ns,
+            thread: thread(sample.thread, tables),
+            activity: format!(
+                "{state}/{}/{target}/{}",
+                tables.string(activity.syscall),
+                activity.address
+            ),
+            frames: tables.frames(sample.stack).map(frame).collect(),
+            context: tables.values(sample.context).map(|(k, v)| format!("{k}={v}")).collect(),
+        }
+    }
+
+    fn line(&self) -> String {
+        let Self { start_ns, end_ns, weights, count, stuck_ns, thread, activity, .. } = self;
+        let (frames, context) = (self.frames.join("<"), self.context.join("<"));
+        format!(
+            "{start_ns} {end_ns} {weights:?} {count} {stuck_ns} {thread} {activity} {frames} {context}"
+        )
+    }
+}
+
+fn thread(id: ThreadId, tables: &Tables) -> String {
+    let thread = tables.thread(id);
+    format!("{}/{}/{}", tables.string(thread.name), thread.tid, thread.serial)
+}
+
+pub fn view(log: &[u8]) -> View {
+    let mut view = View::default();
+    view.drain(&mut Reader::new(log));
+    view
+}
+
+impl View {
+    pub fn drain(&mut self, reader: &mut Reader<impl Read>) {
+        while let Some(item) = reader.read().unwrap() {
+            match item {
+                Item::Batch(batch) => self.batch(batch),
+                Item::Damage(damage) => self.damage.push(damage),
+                _ => unreachable!(),
+            }
+        }
+    }
+
+    pub fn kinds(&self) -> Vec<DamageKind> {
+        self.damage.iter().map(|damage| damage.kind).collect()
+    }
+
+    /// The samples that were written as such, rather than made from waits and pending time.
+    pub fn observed(&self) -> Vec<Seen> {
+        self.samples.iter().filter(|sample| sample.count > 0).cloned().collect()
+    }
+
+    pub fn total(&self, weight: usize) -> u64 {
+        self.samples.iter().map(|sample| sample.weights[weight]).sum()
+    }
+
+    fn batch(&mut self, batch: &Batch) {
+        for sample in &batch.samples {
+            self.samples.push(Seen::new(sample, &batch.tables));
+            self.lines.push(format!("sample {}", self.samples.last().unwrap().line()));
+        }
+        for tick in &batch.ticks {
+            let memory = tick.memory.unwrap_or_default();
+            let memory = [memory.resident, memory.virtual_size, memory.peak_resident];
+            self.lines.push(format!(
+                "tick {} {} {} {memory:?}",
+                tick.time_ns, tick.cpu_ns, tick.profiler_ns
+            ));
+        }
+        batch.events.iter().for_each(|event| self.event(event, &batch.tables));
+        if let Some(ending) = batch.ending {
+            self.end(batch, ending);
+        }
+    }
+
+    fn event(&mut self, event: &Event, tables: &Tables) {
+        match event {
+            Event::Note(n) => self
+                .lines
+                .push(format!("note {} {} {} {}", n.time_ns, n.kind as u32, n.value, n.text)),
+            Event::Snapshot(s) => {
+                self.lines
+                    .push(format!("snapshot {} {} {}", s.time_ns, s.reason as u32, s.message));
+                self.lines
+                    .extend(s.threads.iter().map(|t| format!("  {}", Seen::new(t, tables).line())));
+            }
+            Event::Thread(u) => {
+                let counts = [u.voluntary_switches, u.involuntary_switches, u.exited.into()];
+                self.lines.push(format!(
+                    "thread {} {} {counts:?}",
+                    u.time_ns,
+                    thread(u.thread, tables)
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, batch: &Batch, ending: Ending) {
+        for (_, m) in batch.tables.modules() {
+            let id: String = m.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let numbers = [m.bias, m.start, m.end, m.loaded_ns, m.stripped.into()];
+            self.lines.push(format!("module {} {id} {numbers:?}", m.path.escape_ascii()));
+        }
+        let p = &batch.process;
+        let tags: Vec<_> = p.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let numbers = [p.pid.into(), p.started_ns, p.interval_ns, p.cores.into()];
+        let texts = [&*p.service, &p.host, &tags.join(","), &p.mode, &p.arch, &p.recorder];
+        self.lines.push(format!("process {} {numbers:?}", texts.join("|")));
+        if let Some(d) = &batch.derivation {
+            self.lines.push(format!(
+                "derived {} {} {}",
+                d.sources.join(","),
+                d.steps.join(","),
+                u8::from(d.partial)
+            ));
+        }
+        self.lines.push(format!(
+            "end {} {} {} {}",
+            batch.epoch.run, batch.epoch.number, batch.time_ns, ending as u32
+        ));
+        self.epochs.push((batch.epoch, p.clone(), batch.derivation.clone(), ending));
+    }
+}

@@ -1,0 +1,281 @@
+"""A second reader of sprofile logs, which follows SPEC.md and shares no code with the first.
+
+It prints the log on standard input as the lines of tests/format/view.rs. It skips bad bytes and
+handles gaps, but enforces no limits and does not expect malformed chunks.
+"""
+
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import zstandard
+
+MS = 1_000_000
+MARKER = bytes.fromhex("5B2A4D181B000000897370726F660D0A")
+CHUNK = bytes.fromhex("28B52FFD")
+Row = list[Any]
+
+# A letter per field or column: u number, i signed, b bytes, t text, c count, T texts, P pairs.
+DEFAULTS: dict[str, Any] = {"u": 0, "i": 0, "c": 1, "b": b"", "t": "", "T": [], "P": []}
+STRINGS, MODULES, FRAMES, STACKS, CONTEXTS, THREADS, ACTIVITIES = range(4, 11)
+COLUMNS = {4: "t", 5: "bbuuuuu", 6: "uuuuuu", 7: "uu", 8: "uuu", 9: "uuu", 10: "uuuu"}
+SAMPLE = "iuuuuuuucuu"
+PROCESS = "ttuPuuttut"
+
+
+class Body:
+    """Takes values off the front of some bytes."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self.at = data, 0
+
+    def more(self) -> bool:
+        return self.at < len(self.data)
+
+    def raw(self, size: int) -> bytes:
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def number(self) -> int:
+        first = self.raw(1)[0]
+        if first < 251:
+            return first
+        return int.from_bytes(self.raw({251: 2, 252: 4, 253: 8}[first]), "little")
+
+    def value(self, kind: str) -> Any:
+        number = self.number()
+        match kind:
+            case "i":
+                return -(number + 1) // 2 if number % 2 else number // 2
+            case "b":
+                return self.raw(number)
+            case "t":
+                return self.raw(number).decode()
+            case "T":
+                return [self.value("t") for _ in range(number)]
+            case "P":
+                return [self.fields("tt") for _ in range(number)]
+        return number
+
+    def fields(self, kinds: str) -> Row:
+        return [self.value(kind) if self.more() else DEFAULTS[kind] for kind in kinds]
+
+    def rows(self, kinds: str, time_ms: int = 0) -> list[Row]:
+        columns: list[Row] = []
+        for kind in kinds:
+            column = [self.value(kind) for _ in range(self.number() if self.more() else 0)]
+            columns.append(column or [DEFAULTS[kind]] * len(columns[0] if columns else []))
+        rows = [list(row) for row in zip(*columns, strict=True)]
+        if kinds[0] == "i":
+            for row in rows:
+                time_ms += row[0]
+                row[0] = max(time_ms, 0) * MS
+        return rows
+
+
+def escape(path: bytes) -> str:
+    return repr(path)[2:-1]
+
+
+class Epoch:
+    """An epoch's tables and running state."""
+
+    def __init__(self, key: tuple[int, int, int], process: Row, partial: bool) -> None:
+        self.key, self.process = key, process
+        self.derivation: Row | None = [[], [], int(partial)] if key[2] else None
+        self.sequence, self.time_ns, self.open = 0, 0, True
+        self.waits: dict[int, tuple[int, int, str]] = {}
+        self.memory, self.pending = [0, 0, 0], [0, 0, 0]
+        self.tables: dict[int, list[Any]] = {
+            STRINGS: ["", "[lost]", "[unsampled]", "[cut]"],
+            MODULES: [Body(b"").fields(COLUMNS[MODULES])] * 2,
+            FRAMES: ["", "[lost]", "[unsampled]", "[cut]"],
+            STACKS: [[], ["[lost]"], ["[unsampled]"], ["[cut]"]],
+            CONTEXTS: [[], ["=[lost]"]],
+            THREADS: ["/0/0", "[lost]/0/0"],
+            ACTIVITIES: ["0//0/0"] * 2,
+        }
+
+    def get(self, table: int, index: int) -> Any:
+        entries = self.tables[table]
+        return entries[index if index < len(entries) else 1]
+
+    def define(self, tag: int, body: Body) -> None:
+        table = self.tables[tag]
+        table += [table[1]] * (body.number() - len(table))
+        for row in body.rows(COLUMNS[tag]):
+            table.append(self.entry(tag, row))
+
+    def entry(self, tag: int, row: Row) -> Any:
+        def text(column: int) -> str:
+            return str(self.get(STRINGS, row[column]))
+
+        if tag == FRAMES and row[2]:
+            path = escape(self.get(MODULES, row[1])[0])
+            return f"{text(0)}@{path}+{row[2]}:{row[3]}:{text(4)}:{row[5]}"
+        if tag == FRAMES:
+            return text(0)
+        if tag == STACKS:
+            return [self.get(FRAMES, row[1]), *self.tables[STACKS][-row[0]]]
+        if tag == CONTEXTS:
+            return [f"{text(1)}={text(2)}", *self.get(CONTEXTS, row[0])]
+        if tag == THREADS:
+            return f"{text(1)}/{row[0]}/{row[2]}"
+        if tag == ACTIVITIES:
+            return f"{row[0]}/{text(1)}/{row[2]}/{row[3]}"
+        return row[0] if tag == STRINGS else row
+
+    def place(self, thread: int, activity: int, stack: int, context: int) -> str:
+        frames, values = "<".join(self.get(STACKS, stack)), "<".join(self.get(CONTEXTS, context))
+        return f"{self.get(THREADS, thread)} {self.get(ACTIVITIES, activity)} {frames} {values}"
+
+    def sample(self, row: Row, unit: int) -> str:
+        end, weights, (count, span, stuck_ms) = row[0], [n * unit for n in row[5:8]], row[8:]
+        start = max(end - (span - 1 if span else sum(weights)), 0)
+        return f"{start} {end} {weights} {count} {stuck_ms * MS} {self.place(*row[1:5])}"
+
+    def wake(self, thread: int, end: int) -> None:
+        start, stuck_ms, place = self.waits.pop(thread, (end, 0, ""))
+        if end > start:
+            print("sample", start, end, [0, 0, end - start], 0, stuck_ms * MS, place)
+
+    def wake_all(self) -> None:
+        for thread in sorted(self.waits):
+            self.wake(thread, self.time_ns)
+
+    def chunk(self, sequence: int, time_ms: int, records: list[tuple[int, Body]]) -> None:
+        if sequence > self.sequence:
+            self.wake_all()
+            self.memory, self.pending = [0, 0, 0], [0, 0, 0]
+        self.sequence, self.time_ns = sequence + 1, time_ms * MS
+        changes: list[Row] = []
+        ticks: list[str] = []
+        events: list[str] = []
+        ending = None
+        for tag, body in sorted(records, key=lambda record: record[0] == 12):
+            if tag == 2:
+                self.process = body.fields(PROCESS)
+            elif tag == 3:
+                self.derivation = body.fields("TTu")
+            elif tag in COLUMNS:
+                self.define(tag, body)
+            elif tag == 11:
+                unit = body.number()
+                for row in body.rows(SAMPLE, time_ms):
+                    print("sample", self.sample(row, unit))
+            elif tag == 12:
+                for row in body.rows("iuuuuu", time_ms):
+                    self.wake(row[1], row[0])
+                    if row[2]:
+                        self.waits[row[1]] = (row[0], row[5], self.place(*row[1:5]))
+            elif tag == 13:
+                changes = body.rows("iuuu", time_ms)
+            elif tag == 14:
+                for time, profiler_us, cpu_us in body.rows("iuu", time_ms):
+                    while changes and changes[0][0] <= time:
+                        self.memory = [kib * 1024 for kib in changes.pop(0)[1:]]
+                    ticks.append(f"tick {time} {cpu_us * 1000} {profiler_us * 1000} {self.memory}")
+            elif tag == 18:
+                self.pending = [ms * MS for ms in body.fields("uuu")]
+            elif tag == 19:
+                [ending] = body.fields("u")
+            else:
+                events += self.events(tag, body, time_ms)
+        if ending is None:
+            sys.stdout.writelines(line + "\n" for line in ticks + events)
+        else:
+            self.end(ending, ticks + events)
+
+    def events(self, tag: int, body: Body, time_ms: int) -> Iterator[str]:
+        if tag == 15:
+            for row in body.rows("iuuuu", time_ms):
+                yield f"thread {row[0]} {self.get(THREADS, row[1])} {row[2:]}"
+        elif tag == 16:
+            yield "note {} {} {} {}".format(*body.fields("uuut"))
+        elif tag == 17:
+            time_ns, reason, message = body.fields("uut")
+            yield f"snapshot {time_ns} {reason} {message}"
+            yield from ("  " + self.sample(row, 0) for row in body.rows(SAMPLE, time_ns // MS))
+
+    def end(self, ending: int, after_samples: list[str]) -> None:
+        service, host, pid, tags, started, interval, mode, arch, cores, recorder = self.process
+        self.open = False
+        self.wake_all()
+        if ending == 0 and any(self.pending):
+            start = max(self.time_ns - interval, 0)
+            print("sample", start, self.time_ns, self.pending, 0, 0, self.place(0, 0, 2, 0))
+        sys.stdout.writelines(line + "\n" for line in after_samples)
+        for path, build_id, *numbers in self.tables[MODULES]:
+            if numbers[2]:
+                print("module", escape(path), build_id.hex(), numbers)
+        texts = [service, host, ",".join(f"{k}={v}" for k, v in tags), mode, arch, recorder]
+        print("process", "|".join(texts), [pid, started, interval, cores])
+        if self.derivation:
+            sources, steps, partial = self.derivation
+            print("derived", ",".join(sources), ",".join(steps), partial)
+        print("end", f"{self.key[0]:016x}", self.key[1], self.time_ns, ending)
+
+
+def fnv1a(data: bytes) -> bytes:
+    value = 0x811C9DC5
+    for byte in data:
+        value = (value ^ byte) * 0x01000193 % 2**32
+    return value.to_bytes(4, "little")
+
+
+def pieces(log: bytes) -> Iterator[tuple[int, ...] | bytes]:
+    """Yields each valid marker's fields, and each valid chunk's content."""
+    at = 0
+    while at < len(log):
+        head = log[at : at + 35]
+        if head.startswith(MARKER) and fnv1a(head[:31]) == head[31:]:
+            yield struct.unpack("<HQIB", head[16:31])
+            at += 35
+            continue
+        if head.startswith(CHUNK) and len(head) > 4 and head[4] & 0x1F == 4:
+            stream = zstandard.ZstdDecompressor().decompressobj()
+            try:
+                content = stream.decompress(log[at:])
+            except zstandard.ZstdError:
+                content = b""
+            if content and stream.eof:
+                yield content
+                at = len(log) - len(stream.unused_data)
+                continue
+        at += 1
+
+
+def main() -> None:
+    epoch: Epoch | None = None
+    marker: tuple[int, ...] = ()
+    for piece in pieces(sys.stdin.buffer.read()):
+        if isinstance(piece, tuple):
+            if piece[0] > 1:
+                sys.exit("a newer version")
+            if epoch and epoch.open:
+                epoch.end(0, [])
+            marker = piece[1:]
+            continue
+        content, records = Body(piece), []
+        while content.more():
+            records.append((content.number(), Body(content.value("b"))))
+        header = records.pop(0)[1]
+        run = int.from_bytes(header.raw(8), "little")
+        number, sequence, time_ms, variant = header.fields("uuuu")
+        same = epoch is not None and epoch.key == (run, number, variant) and sequence != 0
+        if epoch and same and sequence < epoch.sequence:
+            continue
+        if epoch and epoch.open and not same:
+            epoch.end(0, [])
+        if not epoch or not epoch.open:
+            lost = Body(b"\x06[lost]").fields(PROCESS)
+            process = epoch.process if epoch and epoch.key[0] == run else lost
+            epoch = Epoch((run, number, variant), process, marker != (run, number, 1))
+        epoch.chunk(sequence, time_ms, records)
+    if epoch and epoch.open:
+        epoch.end(0, [])
+
+
+if __name__ == "__main__":
+    main()
