@@ -1,0 +1,169 @@
+//! Turns one epoch's ids into the catalog's, on demand and once each.
+
+use super::frames::Frames;
+use crate::{
+    Activity, ActivityRef, Catalog, ContextRef, Filter, Process, ProcessRef, StackRef, Thread,
+    ThreadRef,
+};
+use sprofile_format::{ActivityId, Batch, ContextId, Sample, StackId, ThreadId};
+
+/// An answer for each of an epoch's dense ids.
+pub(crate) struct Memo<T>(Vec<Option<T>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy> Memo<T> {
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<T> {
+        *self.0.get(index)?
+    }
+
+    pub fn set(&mut self, index: usize, value: T) -> T {
+        if index >= self.0.len() {
+            self.0.resize(index + 1, None);
+        }
+        *self.0[index].insert(value)
+    }
+
+    #[inline]
+    pub fn get_or(&mut self, index: usize, find: impl FnOnce() -> T) -> T {
+        self.get(index).unwrap_or_else(|| self.set(index, find()))
+    }
+}
+
+/// What is known of the open epoch's ids.
+#[derive(Default)]
+pub(super) struct Ids {
+    process: Option<ProcessRef>,
+    stacks: Memo<StackRef>,
+    contexts: Memo<ContextRef>,
+    threads: Memo<ThreadRef>,
+    activities: Memo<ActivityRef>,
+    admitted_contexts: Memo<bool>,
+    admitted_threads: Memo<bool>,
+    /// Scratch space for walking up a stack.
+    path: Vec<StackId>,
+}
+
+/// The epoch that a [`Sink`](crate::Sink)'s samples come from. It turns their ids, which mean
+/// nothing outside the epoch, into references that hold across all the logs. After the first time
+/// that costs one array lookup, and what no sink asks for takes no memory.
+pub struct Epoch<'a> {
+    pub(super) batch: &'a Batch,
+    pub(super) source: &'a str,
+    pub(super) catalog: &'a Catalog,
+    pub(super) frames: &'a mut Frames,
+    pub(super) ids: &'a mut Ids,
+}
+
+impl<'a> Epoch<'a> {
+    /// The chunk being read, unfiltered, with the epoch's id, process, tables and time so far.
+    pub fn batch(&self) -> &'a Batch {
+        self.batch
+    }
+
+    /// The name of the input that it is in.
+    pub fn source(&self) -> &'a str {
+        self.source
+    }
+
+    /// Where references are looked up.
+    pub fn catalog(&self) -> &'a Catalog {
+        self.catalog
+    }
+
+    /// The epoch's process.
+    #[inline]
+    pub fn process(&mut self) -> ProcessRef {
+        *self.ids.process.get_or_insert_with(|| self.catalog.add_process(Process::of(self.batch)))
+    }
+
+    /// A sample's stack.
+    #[inline]
+    pub fn stack(&mut self, id: StackId) -> StackRef {
+        self.ids.stacks.get(id.index()).unwrap_or_else(|| self.add_stack(id))
+    }
+
+    #[cold]
+    fn add_stack(&mut self, mut id: StackId) -> StackRef {
+        let (tables, Ids { stacks, path, .. }) = (&self.batch.tables, &mut *self.ids);
+        let mut stack = loop {
+            match stacks.get(id.index()) {
+                Some(known) => break known,
+                None if id == StackId::NONE => break StackRef::default(),
+                None => {
+                    path.push(id);
+                    id = tables.stack(id).parent;
+                }
+            }
+        };
+        while let Some(id) = path.pop() {
+            stack = self.frames.call(stack, tables.stack(id).frame, tables, self.catalog);
+            stacks.set(id.index(), stack);
+        }
+        stack
+    }
+
+    /// A sample's context.
+    #[inline]
+    pub fn context(&mut self, id: ContextId) -> ContextRef {
+        self.ids.contexts.get_or(id.index(), || {
+            let values: Vec<_> = self.batch.tables.values(id).collect();
+            let nest = |outer, &(key, value): &_| self.catalog.add_context(outer, key, value);
+            values.iter().rev().fold(ContextRef::default(), nest)
+        })
+    }
+
+    /// A sample's thread.
+    #[inline]
+    pub fn thread(&mut self, id: ThreadId) -> ThreadRef {
+        self.ids.threads.get(id.index()).unwrap_or_else(|| {
+            let thread = Thread { process: self.process(), ..self.describe(id) };
+            self.ids.threads.set(id.index(), self.catalog.add_thread(thread))
+        })
+    }
+
+    fn describe(&self, id: ThreadId) -> Thread {
+        let thread = self.batch.tables.thread(id);
+        let name = match self.batch.tables.string(thread.name) {
+            "" if id == ThreadId::NONE => "[no thread]",
+            "" => "[unnamed]",
+            name => name,
+        };
+        Thread { tid: thread.tid, serial: thread.serial, name: name.into(), ..Thread::default() }
+    }
+
+    /// A sample's activity. A futex's address is only in the epoch's own tables.
+    #[inline]
+    pub fn activity(&mut self, id: ActivityId) -> ActivityRef {
+        self.ids.activities.get_or(id.index(), || {
+            let activity = self.batch.tables.activity(id);
+            let (state, target) = (activity.state, activity.target);
+            let syscall = self.batch.tables.string(activity.syscall).into();
+            self.catalog.add_activity(Activity { state, syscall, target })
+        })
+    }
+
+    pub(super) fn admits_thread(&mut self, filter: &Filter, id: ThreadId) -> bool {
+        filter.threads.is_empty()
+            || self.ids.admitted_threads.get(id.index()).unwrap_or_else(|| {
+                let admitted = filter.admits_thread(&self.describe(id));
+                self.ids.admitted_threads.set(id.index(), admitted)
+            })
+    }
+
+    /// Whether the sample's thread, context and stack pass.
+    pub(super) fn admits(&mut self, filter: &Filter, sample: &Sample) -> bool {
+        let tables = &self.batch.tables;
+        let judge = || filter.admits_context(&tables.values(sample.context).collect::<Vec<_>>());
+        let any_stack = filter.include.is_empty() && filter.exclude.is_empty();
+        self.admits_thread(filter, sample.thread)
+            && (filter.contexts.is_empty()
+                || self.ids.admitted_contexts.get_or(sample.context.index(), judge))
+            && (any_stack || self.catalog.admits(self.stack(sample.stack)))
+    }
+}

@@ -1,0 +1,92 @@
+//! Passes batches through the filter to a sink.
+
+use super::epoch::{Epoch, Ids};
+use super::frames::Frames;
+use super::overview::applies;
+use crate::filter::window;
+use crate::{Catalog, Filter, Process, Query, Sink, Span};
+use sprofile_format::{Batch, Event, Sample};
+
+/// One thread's path from a reader to a sink. It takes one epoch at a time.
+pub(crate) struct Feed<'a> {
+    filter: &'a Filter,
+    range: Span,
+    /// Whether single samples need judging at all.
+    selective: bool,
+    catalog: &'a Catalog,
+    frames: Frames,
+    ids: Ids,
+    admitted: bool,
+    /// Whether any sample has passed.
+    pub matched: bool,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(query: &'a Query, range: Span, catalog: &'a Catalog) -> Self {
+        let (filter, frames) = (&query.filter, Frames::new(query.symbolizer.clone()));
+        let (selective, ids) = (filter.cuts_epochs(), Ids::default());
+        Self { filter, range, selective, catalog, frames, ids, admitted: false, matched: false }
+    }
+
+    /// Returns whether the batch's process passes the filter.
+    pub fn batch(&mut self, batch: &Batch, source: &str, sink: &mut impl Sink) -> bool {
+        if batch.first {
+            self.admitted = self.filter.admits_process(&Process::of(batch));
+            self.ids = Ids::default();
+            self.frames.start_epoch();
+        }
+        if !self.admitted {
+            return false;
+        }
+        let Self { filter, range, catalog, .. } = *self;
+        let epoch =
+            &mut Epoch { batch, source, catalog, frames: &mut self.frames, ids: &mut self.ids };
+        if batch.first {
+            sink.begin(epoch);
+        }
+        if self.selective {
+            for sample in &batch.samples {
+                let sample = window::cut(sample, range, batch.process.interval_ns);
+                if let Some(sample) = sample.and_then(|sample| select(sample, filter, epoch)) {
+                    self.matched = true;
+                    sink.sample(&sample, epoch);
+                }
+            }
+        } else {
+            self.matched |= !batch.samples.is_empty();
+            batch.samples.iter().for_each(|sample| sink.sample(sample, epoch));
+        }
+        for tick in batch.ticks.iter().filter(|tick| range.contains(tick.time_ns)) {
+            sink.tick(tick, epoch);
+        }
+        for event in &batch.events {
+            match event {
+                Event::Snapshot(snapshot) if range.contains(snapshot.time_ns) => {
+                    let mut kept = snapshot.clone();
+                    kept.threads.retain(|&thread| select(thread, filter, epoch).is_some());
+                    self.matched |= !kept.threads.is_empty();
+                    sink.event(&Event::Snapshot(kept), epoch);
+                }
+                Event::Snapshot(_) => {}
+                Event::Note(note) if !applies(note, range) => {}
+                Event::Thread(update) if !range.contains(update.time_ns) => {}
+                Event::Thread(update) if !epoch.admits_thread(filter, update.thread) => {}
+                _ => sink.event(event, epoch),
+            }
+        }
+        if let Some(ending) = batch.ending {
+            sink.end(ending, epoch);
+        }
+        true
+    }
+}
+
+fn select(sample: Sample, filter: &Filter, epoch: &mut Epoch<'_>) -> Option<Sample> {
+    if !epoch.admits(filter, &sample) {
+        return None;
+    }
+    if filter.states.is_empty() {
+        return Some(sample);
+    }
+    window::in_states(&sample, epoch.batch.tables.activity(sample.activity).state, &filter.states)
+}

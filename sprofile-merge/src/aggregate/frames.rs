@@ -1,0 +1,164 @@
+//! From a recorded frame to the calls that it stands for: symbolized, then demangled.
+//!
+//! Each reading thread remembers its answers, so it takes the catalog's locks only for code that
+//! it has not met in any epoch.
+
+use super::epoch::Memo;
+use crate::catalog::demangle;
+use crate::{Catalog, Frame, FrameRef, Module, StackRef, Symbolizer};
+use foldhash::HashMap;
+use sprofile_format::{FrameId, FrameKind, ModuleId, StringId, Tables};
+use std::sync::Arc;
+
+/// A recorded frame, with this thread's numbers for its strings and module.
+#[derive(PartialEq, Eq, Hash)]
+struct Recorded {
+    symbol: u32,
+    file: u32,
+    module: Option<u32>,
+    address: u64,
+    line: u32,
+    kind: FrameKind,
+}
+
+#[derive(Default)]
+pub(super) struct Frames {
+    symbolizer: Option<Arc<dyn Symbolizer>>,
+    strings: HashMap<Arc<str>, u32>,
+    /// Symbols, demangled.
+    functions: HashMap<Arc<str>, Arc<str>>,
+    modules: HashMap<Arc<Module>, u32>,
+    /// Each recorded frame's calls, outermost first, as a range of `calls`.
+    recorded: HashMap<Recorded, (u32, u32)>,
+    calls: Vec<FrameRef>,
+    stacks: HashMap<(StackRef, FrameRef), StackRef>,
+    epoch_strings: Memo<u32>,
+    epoch_modules: Memo<u32>,
+    epoch_frames: Memo<(u32, u32)>,
+}
+
+impl Frames {
+    pub fn new(symbolizer: Option<Arc<dyn Symbolizer>>) -> Self {
+        Self { symbolizer, ..Self::default() }
+    }
+
+    pub fn start_epoch(&mut self) {
+        (self.epoch_strings, self.epoch_modules, self.epoch_frames) = Default::default();
+    }
+
+    /// The stack in which `caller` called the frame.
+    pub fn call(
+        &mut self,
+        caller: StackRef,
+        id: FrameId,
+        tables: &Tables,
+        catalog: &Catalog,
+    ) -> StackRef {
+        let (start, end) = self.epoch_frames.get(id.index()).unwrap_or_else(|| {
+            let calls = self.calls_of(id, tables, catalog);
+            self.epoch_frames.set(id.index(), calls)
+        });
+        self.calls[start as usize..end as usize].iter().fold(caller, |caller, &frame| {
+            *self.stacks.entry((caller, frame)).or_insert_with(|| catalog.add_stack(caller, frame))
+        })
+    }
+
+    fn calls_of(&mut self, id: FrameId, tables: &Tables, catalog: &Catalog) -> (u32, u32) {
+        let frame = tables.frame(id);
+        let key = Recorded {
+            symbol: self.string(frame.function, tables),
+            file: self.string(frame.file, tables),
+            module: self.module(frame.module, tables),
+            address: frame.address,
+            line: frame.line,
+            kind: frame.kind,
+        };
+        if let Some(&known) = self.recorded.get(&key) {
+            return known;
+        }
+        let module = key.module.and_then(|_| {
+            let known = self.modules.get_key_value(&Module::of(tables.module(frame.module)));
+            known.map(|(module, _)| module.clone())
+        });
+        let recorded = Frame {
+            function: Arc::default(),
+            symbol: self.shared(tables.string(frame.function)).0,
+            module,
+            address: frame.address,
+            kind: frame.kind,
+            file: self.shared(tables.string(frame.file)).0,
+            line: frame.line,
+        };
+        let start = self.calls.len() as u32;
+        for mut call in self.symbolize(recorded) {
+            call.function = self.name(&call);
+            self.calls.push(catalog.add_frame(call));
+        }
+        *self.recorded.entry(key).or_insert((start, self.calls.len() as u32))
+    }
+
+    /// A frame that already has a file was symbolized before, by the recorder or an earlier merge.
+    fn symbolize(&mut self, frame: Frame) -> Vec<Frame> {
+        let found = match (&self.symbolizer, &frame.module) {
+            (Some(symbolizer), Some(module))
+                if frame.kind == FrameKind::Native && frame.file.is_empty() =>
+            {
+                symbolizer.resolve(module, frame.address)
+            }
+            _ => Vec::new(),
+        };
+        let mut calls = Vec::new();
+        for (depth, source) in found.iter().enumerate() {
+            let mut call = Frame { line: source.line, ..frame.clone() };
+            // The file is what keeps a merged log's inlined calls from being added again.
+            let unplaced = source.file.is_empty() && depth == 0 && found.len() > 1;
+            call.file = self.shared(if unplaced { "?" } else { &source.file }).0;
+            if depth > 0 || !source.symbol.is_empty() {
+                call.symbol = self.shared(&source.symbol).0;
+            }
+            if depth > 0 {
+                call.kind = FrameKind::Inlined;
+            }
+            calls.push(call);
+        }
+        if calls.is_empty() { vec![frame] } else { calls }
+    }
+
+    fn name(&mut self, frame: &Frame) -> Arc<str> {
+        let Frame { symbol, module, address, .. } = frame;
+        if !symbol.is_empty() {
+            let name = self.functions.entry(symbol.clone());
+            return name.or_insert_with(|| demangle(symbol).into()).clone();
+        }
+        match module {
+            Some(module) => format!("{}+{address:#x}", module.name()).into(),
+            None => format!("{address:#x}").into(),
+        }
+    }
+
+    fn shared(&mut self, text: &str) -> (Arc<str>, u32) {
+        if let Some((text, &number)) = self.strings.get_key_value(text) {
+            return (text.clone(), number);
+        }
+        let (text, number) = (Arc::<str>::from(text), self.strings.len() as u32);
+        self.strings.insert(text.clone(), number);
+        (text, number)
+    }
+
+    fn string(&mut self, id: StringId, tables: &Tables) -> u32 {
+        self.epoch_strings.get(id.index()).unwrap_or_else(|| {
+            let (_, number) = self.shared(tables.string(id));
+            self.epoch_strings.set(id.index(), number)
+        })
+    }
+
+    fn module(&mut self, id: ModuleId, tables: &Tables) -> Option<u32> {
+        let loaded = tables.module(id);
+        (!loaded.path.is_empty() || loaded.end != 0).then(|| {
+            self.epoch_modules.get_or(id.index(), || {
+                let next = self.modules.len() as u32;
+                *self.modules.entry(Module::of(loaded).into()).or_insert(next)
+            })
+        })
+    }
+}

@@ -1,0 +1,19 @@
+//! Reads filtered records into sinks, in parallel, and adds them up.
+
+mod dimension;
+mod epoch;
+mod feed;
+mod frames;
+mod overview;
+mod profile;
+mod query;
+mod sink;
+mod totals;
+
+pub use dimension::Dimension;
+pub use epoch::Epoch;
+pub use overview::{Overview, Run};
+pub use profile::{Keep, Profile, Row};
+pub use query::{Query, Scan};
+pub use sink::{Merge, Sink};
+pub use totals::{Measure, Share, Totals};

@@ -1,0 +1,145 @@
+//! The usual aggregation: one sum for each distinct stack, context, thread and activity.
+
+use crate::{
+    ActivityRef, Catalog, ContextRef, Epoch, Error, Logs, Merge, Overview, ProcessRef, Query, Scan,
+    Sink, StackRef, ThreadRef, Totals,
+};
+use foldhash::HashMap;
+use sprofile_format::Sample;
+use std::ops::BitOr;
+
+/// What a [`Profile`]'s rows tell apart. Combine these with `|`. The less is kept, the less memory
+/// it takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Keep(u8);
+
+impl Keep {
+    /// Stacks.
+    pub const STACK: Self = Self(1);
+    /// Contexts.
+    pub const CONTEXT: Self = Self(2);
+    /// Processes.
+    pub const PROCESS: Self = Self(4);
+    /// Threads, and so processes.
+    pub const THREAD: Self = Self(8 | 4);
+    /// States and system calls.
+    pub const ACTIVITY: Self = Self(16);
+    /// Everything.
+    pub const ALL: Self = Self(u8::MAX);
+
+    #[inline]
+    fn pick<T: Default>(self, wanted: Self, find: impl FnOnce() -> T) -> T {
+        if self.0 & wanted.0 == wanted.0 { find() } else { T::default() }
+    }
+}
+
+impl BitOr for Keep {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// The samples that are alike in all that was kept. What was not kept is the absent value.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Row {
+    /// The stack.
+    pub stack: StackRef,
+    /// The context.
+    pub context: ContextRef,
+    /// The process.
+    pub process: ProcessRef,
+    /// The thread.
+    pub thread: ThreadRef,
+    /// The state and system call.
+    pub activity: ActivityRef,
+    /// What they add up to.
+    pub totals: Totals,
+}
+
+/// The samples that passed a [`Query`], added up.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// In an order that means nothing, but is the same for the same samples.
+    pub rows: Vec<Row>,
+    /// The sum of the rows.
+    pub total: Totals,
+    /// What their references stand for.
+    pub catalog: Catalog,
+    /// The runs that were read.
+    pub overview: Overview,
+}
+
+type Key = (StackRef, ContextRef, ProcessRef, ThreadRef, ActivityRef);
+
+/// The sink behind a [`Profile`].
+pub(crate) struct Sums {
+    keep: Keep,
+    /// Totals are large, so the table that each sample probes holds only their places.
+    places: HashMap<Key, u32>,
+    rows: Vec<Row>,
+}
+
+impl Sums {
+    pub fn new(keep: Keep) -> Self {
+        Self { keep, places: HashMap::default(), rows: Vec::new() }
+    }
+
+    #[inline]
+    fn totals(&mut self, key: Key) -> &mut Totals {
+        let place = *self.places.entry(key).or_insert_with(|| {
+            let ((stack, context, process, thread, activity), totals) = (key, Totals::default());
+            self.rows.push(Row { stack, context, process, thread, activity, totals });
+            self.rows.len() as u32 - 1
+        });
+        &mut self.rows[place as usize].totals
+    }
+
+    pub fn finish(self, catalog: Catalog, overview: Overview) -> Profile {
+        let (mut rows, mut total) = (self.rows, Totals::default());
+        rows.sort_by_cached_key(|row| catalog.order(row));
+        rows.iter().for_each(|row| total += &row.totals);
+        Profile { rows, total, catalog, overview }
+    }
+}
+
+impl Sink for Sums {
+    #[inline]
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        if sample.wall_ns() == 0 {
+            return;
+        }
+        let keep = self.keep;
+        let key = (
+            keep.pick(Keep::STACK, || epoch.stack(sample.stack)),
+            keep.pick(Keep::CONTEXT, || epoch.context(sample.context)),
+            keep.pick(Keep::PROCESS, || epoch.process()),
+            keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
+            keep.pick(Keep::ACTIVITY, || epoch.activity(sample.activity)),
+        );
+        self.totals(key).record(sample);
+    }
+}
+
+impl Merge for Sums {
+    fn merge(&mut self, other: Self) {
+        for Row { stack, context, process, thread, activity, totals } in other.rows {
+            *self.totals((stack, context, process, thread, activity)) += &totals;
+        }
+    }
+}
+
+impl Query {
+    /// Adds up the samples that pass.
+    ///
+    /// # Errors
+    ///
+    /// As for [`scan`](Self::scan).
+    pub fn profile(&self, logs: &Logs, keep: Keep) -> Result<Profile, Error> {
+        let Scan { sink, catalog, overview, .. } = self.scan(logs, || Sums::new(keep))?;
+        Ok(sink.finish(catalog, overview))
+    }
+}

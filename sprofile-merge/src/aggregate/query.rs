@@ -1,0 +1,151 @@
+//! The one path from logs to answers.
+
+use super::feed::Feed;
+use crate::filter::{Range, near};
+use crate::load::{Findings, Part, epoch_start};
+use crate::{Catalog, Error, Filter, Logs, Merge, Overview, Run, Shape, Sink, Span, Symbolizer};
+use sprofile_format::RunId;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+/// A question to put to [`Logs`]. The default takes every sample as it was recorded.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Query {
+    /// Which samples count.
+    pub filter: Filter,
+    /// How their stacks look.
+    pub shape: Shape,
+    /// Where names, lines and inlined calls come from, beyond what the logs have.
+    pub symbolizer: Option<Arc<dyn Symbolizer>>,
+}
+
+/// What a scan gathered.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Scan<S> {
+    /// The sink, with every thread's merged into it.
+    pub sink: S,
+    /// What its references stand for.
+    pub catalog: Catalog,
+    /// The runs that were read.
+    pub overview: Overview,
+    /// The epochs that were read, in no particular order.
+    pub(crate) parts: Vec<Part>,
+}
+
+struct Worker<'a, S> {
+    feed: Feed<'a>,
+    sink: S,
+    runs: BTreeMap<RunId, Run>,
+    parts: Vec<Part>,
+    found_any: bool,
+}
+
+fn add_run(runs: &mut BTreeMap<RunId, Run>, run: Run) {
+    match runs.get_mut(&run.process.run) {
+        Some(known) => known.merge(run),
+        None => drop(runs.insert(run.process.run, run)),
+    }
+}
+
+impl<S: Sink> Worker<'_, S> {
+    fn read(&mut self, part: &Part, range: Span) -> Findings {
+        if self.sink.is_done() {
+            return Findings::default();
+        }
+        let mut run = Run::default();
+        let findings = part.read(|batch| {
+            self.found_any = true;
+            let too_late = batch.first && epoch_start(batch) >= range.to_ns;
+            if too_late || !self.feed.batch(batch, &part.source.name, &mut self.sink) {
+                return ControlFlow::Break(());
+            }
+            run.record(batch, range, &part.source);
+            if self.sink.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if run.clip(range) {
+            add_run(&mut self.runs, run);
+            self.parts.push(part.clone());
+        }
+        findings
+    }
+}
+
+impl Query {
+    /// Reads the logs in parallel. Each thread fills a sink from `new_sink`, and they are merged.
+    ///
+    /// Damage, and a filter that matches nothing, are reported in [`Logs::notices`].
+    ///
+    /// # Errors
+    ///
+    /// When the filter's range ends before it starts, or no log has a whole chunk.
+    pub fn scan<S: Sink + Merge>(
+        &self,
+        logs: &Logs,
+        new_sink: impl FnMut() -> S,
+    ) -> Result<Scan<S>, Error> {
+        let sinks = std::iter::repeat_with(new_sink).take(logs.threads()).collect();
+        self.run(logs, sinks, S::merge)
+    }
+
+    /// Reads the logs on this thread, in order of run and epoch: for a sink that writes as it goes.
+    ///
+    /// # Errors
+    ///
+    /// As for [`scan`](Self::scan).
+    pub fn scan_in_order<S: Sink>(&self, logs: &Logs, sink: S) -> Result<Scan<S>, Error> {
+        self.run(logs, vec![sink], |_, _| {})
+    }
+
+    fn run<S: Sink>(
+        &self,
+        logs: &Logs,
+        sinks: Vec<S>,
+        merge: impl Fn(&mut S, S),
+    ) -> Result<Scan<S>, Error> {
+        let Range { span, newest_ns } = self.filter.range(logs)?;
+        let outlines = if self.filter.last { logs.outlines() } else { &[] };
+        let older = outlines.iter().filter(|run| run.span.from_ns < newest_ns);
+        let older: BTreeSet<RunId> = older.map(|run| run.process.run).collect();
+
+        let catalog = Catalog::new(self);
+        let worker = |sink| {
+            let (feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());
+            Worker { feed, sink, runs, parts: Vec::new(), found_any: false }
+        };
+        let mut workers: Vec<_> = sinks.into_iter().map(worker).collect();
+        logs.read(&mut workers, |worker, part| match part.epoch {
+            Some(epoch) if older.contains(&epoch.run) => Findings::default(),
+            _ => worker.read(part, span),
+        });
+
+        let all = workers.into_iter().reduce(|mut all, other| {
+            merge(&mut all.sink, other.sink);
+            other.runs.into_values().for_each(|run| add_run(&mut all.runs, run));
+            all.parts.extend(other.parts);
+            all.feed.matched |= other.feed.matched;
+            all.found_any |= other.found_any;
+            all
+        });
+        let Some(Worker { feed, sink, runs, parts, found_any: true }) = all else {
+            return Err(Error::NoLogs(logs.notices()));
+        };
+        let filters = self.filter.steps();
+        if !feed.matched && !filters.is_empty() && !sink.is_done() {
+            logs.advise(near::explain(self, logs)?.join(": "));
+        }
+        self.symbolizer.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
+        drop(feed);
+        Ok(Scan { sink, catalog, overview: Overview::new(runs.into_values(), filters), parts })
+    }
+}
+
+impl fmt::Debug for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut query = f.debug_struct("Query");
+        query.field("filter", &self.filter).field("shape", &self.shape).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,195 @@
+//! Sums of samples, and how far they can be trusted.
+
+use crate::Error;
+use sprofile_format::Sample;
+use std::ops::AddAssign;
+use std::str::FromStr;
+
+/// What is being counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Measure {
+    /// Nanoseconds on a core.
+    #[default]
+    Cpu,
+    /// Nanoseconds waiting for a core.
+    Ready,
+    /// Nanoseconds blocked.
+    Wait,
+    /// The three together.
+    Wall,
+}
+
+impl Measure {
+    /// Every measure.
+    pub const ALL: &[Self] = &[Self::Cpu, Self::Ready, Self::Wait, Self::Wall];
+
+    /// The name that it parses from.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Ready => "ready",
+            Self::Wait => "wait",
+            Self::Wall => "wall",
+        }
+    }
+
+    /// A value in the unit of folded text: whole microseconds.
+    pub(crate) fn folded(self, value: u64) -> u64 {
+        value.saturating_add(500) / 1000
+    }
+}
+
+impl FromStr for Measure {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::ALL.iter().copied().find(|measure| measure.name() == text).ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|measure| measure.name()).collect();
+            Error::Usage(format!("the measures are {}", names.join(", ")))
+        })
+    }
+}
+
+/// One measure's sum. All are whole numbers, so the order of adding makes no difference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Sum {
+    value: u64,
+    samples: u64,
+    /// Of the sampled weights: the estimate of the value's variance. Time that was known rather
+    /// than sampled, such as the rest of an unbroken wait, is no further sample and adds none.
+    squares: u128,
+}
+
+impl Sum {
+    #[inline]
+    fn record(&mut self, weight: u64, count: u32) {
+        if weight == 0 {
+            return;
+        }
+        let square = u128::from(weight) * u128::from(weight);
+        let squares = match count {
+            0 => 0,
+            1 => square,
+            _ => square / u128::from(count),
+        };
+        self.add(Self { value: weight, samples: count.into(), squares });
+    }
+
+    #[inline]
+    fn add(&mut self, other: Self) {
+        self.value = self.value.saturating_add(other.value);
+        self.samples += other.samples;
+        self.squares = self.squares.saturating_add(other.squares);
+    }
+}
+
+/// What some samples add up to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// In the order of [`Measure`].
+    sums: [Sum; Measure::ALL.len()],
+    /// When the earliest began; `u64::MAX` if there are none.
+    pub first_ns: u64,
+    /// When the latest ended.
+    pub last_ns: u64,
+    /// The longest unbroken wait; 0 if none lasted from one tick to the next.
+    pub longest_wait_ns: u64,
+    /// The most ready time in one sample.
+    pub longest_ready_ns: u64,
+}
+
+impl Default for Totals {
+    fn default() -> Self {
+        let (sums, last_ns, longest_wait_ns, longest_ready_ns) = Default::default();
+        Self { sums, first_ns: u64::MAX, last_ns, longest_wait_ns, longest_ready_ns }
+    }
+}
+
+/// A fraction of a whole, with its 95% interval.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// The estimate, from 0 to 1.
+    pub value: f64,
+    /// The interval's lower end.
+    pub low: f64,
+    /// Its upper end.
+    pub high: f64,
+}
+
+impl Totals {
+    /// Adds a sample.
+    #[inline]
+    pub fn record(&mut self, sample: &Sample) {
+        let weights = [sample.cpu_ns, sample.ready_ns, sample.wait_ns, sample.wall_ns()];
+        for (sum, weight) in self.sums.iter_mut().zip(weights) {
+            sum.record(weight, sample.count);
+        }
+        self.first_ns = self.first_ns.min(sample.start_ns);
+        self.last_ns = self.last_ns.max(sample.end_ns);
+        self.longest_ready_ns = self.longest_ready_ns.max(sample.ready_ns);
+        // A first sighting's weight stands for other waits too, so it is no wait's length.
+        if sample.count == 0 && sample.wait_ns > 0 && sample.activity != Default::default() {
+            let length = sample.stuck_ns.saturating_add(sample.wait_ns);
+            self.longest_wait_ns = self.longest_wait_ns.max(length);
+        }
+    }
+
+    /// The sum of a measure.
+    pub fn get(&self, measure: Measure) -> u64 {
+        self.sums[measure as usize].value
+    }
+
+    /// How many independent samples that sum rests on.
+    pub fn samples(&self, measure: Measure) -> u64 {
+        self.sums[measure as usize].samples
+    }
+
+    /// The variance that sampling gives that sum.
+    pub fn variance(&self, measure: Measure) -> f64 {
+        self.sums[measure as usize].squares as f64
+    }
+
+    /// Its share of `whole`, of which it is a part.
+    ///
+    /// The interval is Wilson's, for the number of equal samples that would be as noisy as these.
+    pub fn share(&self, whole: &Self, measure: Measure) -> Share {
+        const Z: f64 = 1.96;
+        let total = whole.get(measure) as f64;
+        if total == 0.0 {
+            return Share::default();
+        }
+        let p = (self.get(measure) as f64 / total).min(1.0);
+        let (inside, all) = (self.variance(measure), whole.variance(measure));
+        if all == 0.0 {
+            return Share { value: p, low: p, high: p };
+        }
+        let variance = (1.0 - p).powi(2) * inside + p.powi(2) * (all - inside).max(0.0);
+        let spread = p * (1.0 - p);
+        let n = total * total * if variance * spread > 0.0 { spread / variance } else { 1.0 / all };
+        let centre = p + Z * Z / (2.0 * n);
+        let half = Z * (spread / n + Z * Z / (4.0 * n * n)).sqrt();
+        let end = |offset: f64| (centre + offset) / (1.0 + Z * Z / n);
+        Share { value: p, low: end(-half).clamp(0.0, p), high: end(half).clamp(p, 1.0) }
+    }
+
+    /// The part that is CPU, ready or wait time, as if there were no other.
+    pub(crate) fn only(&self, measure: Measure) -> Self {
+        let mut part = Self { sums: Default::default(), ..*self };
+        part.sums[measure as usize] = self.sums[measure as usize];
+        part.sums[Measure::Wall as usize] = self.sums[measure as usize];
+        part
+    }
+}
+
+impl AddAssign<&Self> for Totals {
+    fn add_assign(&mut self, other: &Self) {
+        self.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| sum.add(more));
+        self.first_ns = self.first_ns.min(other.first_ns);
+        self.last_ns = self.last_ns.max(other.last_ns);
+        self.longest_wait_ns = self.longest_wait_ns.max(other.longest_wait_ns);
+        self.longest_ready_ns = self.longest_ready_ns.max(other.longest_ready_ns);
+    }
+}

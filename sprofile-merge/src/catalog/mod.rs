@@ -1,0 +1,144 @@
+//! One set of ids for all the logs. Every reading thread adds to the same catalog, so their
+//! results merge by plain addition.
+
+mod entries;
+mod names;
+mod roles;
+mod stacks;
+mod table;
+
+pub use entries::{
+    Activity, ActivityRef, ContextRef, Frame, FrameRef, Module, Process, ProcessRef, SourceFrame,
+    StackRef, Symbolizer, Thread, ThreadRef,
+};
+pub(crate) use names::demangle;
+pub use roles::WaitKind;
+
+use crate::{Pattern, Query, Row, Shape};
+use std::fmt;
+use std::iter::successors;
+use std::sync::Arc;
+use table::{Table, digest};
+
+/// The enclosing context, a key and a value.
+type Context = (ContextRef, Arc<str>, Arc<str>);
+
+/// The stacks, contexts, threads and processes that a scan has met.
+///
+/// # Panics
+///
+/// A lookup may panic when given a reference from another catalog.
+pub struct Catalog {
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
+    shape: Shape,
+    frames: Table<Frame, (Frame, stacks::Verdict)>,
+    stacks: Table<(StackRef, FrameRef), stacks::Node>,
+    contexts: Table<Context, Context>,
+    processes: Table<Process, Process>,
+    threads: Table<Thread, Thread>,
+    activities: Table<Activity, Activity>,
+}
+
+impl Catalog {
+    pub(crate) fn new(query: &Query) -> Self {
+        let catalog = Self {
+            include: query.filter.include.clone(),
+            exclude: query.filter.exclude.clone(),
+            shape: query.shape.clone(),
+            frames: Table::default(),
+            stacks: Table::default(),
+            contexts: Table::default(),
+            processes: Table::default(),
+            threads: Table::default(),
+            activities: Table::default(),
+        };
+        catalog.add_built_in_stacks();
+        // Its own parent is one that no real context has.
+        catalog.contexts.add((ContextRef(u32::MAX), "".into(), "".into()));
+        catalog.add_process(Process::default());
+        catalog.add_thread(Thread::default());
+        catalog.add_activity(Activity::default());
+        catalog
+    }
+
+    pub(crate) fn add_context(&self, parent: ContextRef, key: &str, value: &str) -> ContextRef {
+        ContextRef(self.contexts.intern((parent, key.into(), value.into()), |context, _| {
+            (context.clone(), digest((self.contexts.digest(parent.0), key, value)))
+        }))
+    }
+
+    pub(crate) fn add_process(&self, process: Process) -> ProcessRef {
+        ProcessRef(self.processes.add(process))
+    }
+
+    pub(crate) fn add_thread(&self, thread: Thread) -> ThreadRef {
+        ThreadRef(self.threads.intern(thread, |thread, _| {
+            let process = self.processes.digest(thread.process.0);
+            (thread.clone(), digest((process, thread.serial, thread.tid, &thread.name)))
+        }))
+    }
+
+    pub(crate) fn add_activity(&self, activity: Activity) -> ActivityRef {
+        ActivityRef(self.activities.add(activity))
+    }
+
+    /// A context's keys and values, outermost first. A plain value's key is empty.
+    pub fn values(&self, context: ContextRef) -> Vec<(&str, &str)> {
+        let entry = |id: ContextRef| (id.0 != 0).then(|| self.contexts.get(id.0));
+        let nest = successors(entry(context), |(parent, ..)| entry(*parent));
+        let mut values: Vec<_> = nest.map(|(_, key, value)| (&**key, &**value)).collect();
+        values.reverse();
+        values
+    }
+
+    /// A context's values as `value` or `key=value`, outermost first.
+    pub fn context_names(&self, context: ContextRef) -> Vec<String> {
+        self.values(context).into_iter().map(|(key, value)| context_name(key, value)).collect()
+    }
+
+    /// Looks up a process.
+    pub fn process(&self, process: ProcessRef) -> &Process {
+        self.processes.get(process.0)
+    }
+
+    /// Looks up a thread.
+    pub fn thread(&self, thread: ThreadRef) -> &Thread {
+        self.threads.get(thread.0)
+    }
+
+    /// Looks up an activity.
+    pub fn activity(&self, activity: ActivityRef) -> &Activity {
+        self.activities.get(activity.0)
+    }
+
+    /// Every frame met, shown or not, in no particular order.
+    pub(crate) fn all_frames(&self) -> impl Iterator<Item = &Frame> {
+        self.frames.values().map(|(frame, _)| frame)
+    }
+
+    /// A sort key that depends only on what the row's references stand for.
+    pub(crate) fn order(&self, row: &Row) -> impl Ord + use<> {
+        [
+            self.processes.digest(row.process.0),
+            self.threads.digest(row.thread.0),
+            self.contexts.digest(row.context.0),
+            self.stacks.digest(row.stack.0),
+            self.activities.digest(row.activity.0),
+        ]
+    }
+}
+
+impl fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Catalog").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn context_name(key: &str, value: &str) -> String {
+    match (key, value) {
+        ("", "") => "[empty]".into(),
+        ("", _) => value.into(),
+        _ => format!("{key}={value}"),
+    }
+}

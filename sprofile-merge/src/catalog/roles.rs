@@ -1,0 +1,168 @@
+//! What is known about well-known code: which frames are boilerplate, which are a library's rather
+//! than the user's, and what a wait in them means.
+
+use super::names::{crate_of, trait_of};
+use super::{Activity, Frame};
+use sprofile_format::{FrameKind, State, Target};
+
+/// What a blocked thread was waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum WaitKind {
+    /// A mutex, a read-write lock, or a futex that nothing says more about.
+    Lock,
+    /// A condition variable, a barrier or an unpark.
+    Condition,
+    /// A channel.
+    Channel,
+    /// Other threads' finishing.
+    Join,
+    /// Work: a pool's thread with nothing to do.
+    Idle,
+    /// A timer.
+    Sleep,
+    /// A socket.
+    Network,
+    /// Any of several descriptors, as in an event loop.
+    Poll,
+    /// A pipe.
+    Pipe,
+    /// A file or a page of memory.
+    Disk,
+    /// A child process.
+    Child,
+    /// Being continued, after a signal or a debugger stopped it.
+    Stopped,
+    /// Something else, or unknown.
+    Other,
+}
+
+impl WaitKind {
+    /// Its name in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lock => "lock",
+            Self::Condition => "condition",
+            Self::Channel => "channel",
+            Self::Join => "join",
+            Self::Idle => "idle",
+            Self::Sleep => "sleep",
+            Self::Network => "network",
+            Self::Poll => "poll",
+            Self::Pipe => "pipe",
+            Self::Disk => "disk",
+            Self::Child => "child",
+            Self::Stopped => "stopped",
+            Self::Other => "other",
+        }
+    }
+
+    /// The kernel's word comes first. `hint` is the stack's, for where the kernel says only
+    /// "futex", or nothing.
+    pub(super) fn of(activity: &Activity, hint: Option<Self>) -> Self {
+        match (activity.state, &*activity.syscall, activity.target) {
+            (State::Stopped, ..) => Self::Stopped,
+            (_, "nanosleep" | "clock_nanosleep" | "pause", _) => Self::Sleep,
+            (_, "wait4" | "waitid" | "vfork", _) => Self::Child,
+            (State::DiskWait, "clone" | "clone3", _) => Self::Child,
+            (.., Target::Socket) => Self::Network,
+            (.., Target::Pipe) => Self::Pipe,
+            (_, "flock" | "fcntl", _) => Self::Lock,
+            (State::DiskWait, ..) | (.., Target::File) => Self::Disk,
+            (_, "futex", _) | (.., Target::Futex) => hint.unwrap_or(Self::Lock),
+            (_, call, _) if starts(call, "accept connect recv send") => Self::Network,
+            (_, call, _) if starts(call, "epoll poll ppoll select pselect io_uring") => hint
+                .filter(|hint| matches!(hint, Self::Child | Self::Network))
+                .unwrap_or(Self::Poll),
+            _ => hint.unwrap_or(Self::Other),
+        }
+    }
+}
+
+/// Frames that start threads, call closures or drive futures, and say nothing of the work.
+const BOILERPLATE: &str = "std::rt:: std::sys::backtrace:: std::sys_common::backtrace:: \
+    std::panicking::try std::panicking::catch_unwind std::panic::catch_unwind \
+    core::panic::unwind_safe:: core::ops::function:: std::thread::Builder std::thread::builder:: \
+    std::thread::lifecycle::spawn_unchecked std::thread::lifecycle::ThreadInit \
+    std::thread::local:: std::thread::spawnhook:: tokio::runtime:: tokio::task::coop:: \
+    tokio::task::local:: tokio::task::task_local:: tokio::loom:: tokio::util:: \
+    futures_executor:: futures_task:: async_task:: async_executor:: rayon_core::job:: \
+    rayon_core::registry:: rayon_core::unwind:: rayon_core::join:: rayon::iter::plumbing:: \
+    __libc_start __clone __GI___clone __rust_try";
+const BOILERPLATE_EXACTLY: &str = "_start start_thread thread_start clone clone3";
+
+/// Crates that block on a caller's behalf. A name also covers `name_*`.
+const LIBRARIES: &str = "std core alloc __rustc hashbrown libc nix rustix socket2 mio polling \
+    tokio futures async_io async_std async_channel async_lock async_task async_executor smol \
+    blocking parking lock_api once_cell crossbeam flume rayon threadpool dashmap sprofile \
+    signal_hook csv serde flate2 zstd tar zip bincode hyper h2 http tower axum actix tonic reqwest \
+    ureq curl rustls openssl native_tls postgres sqlx diesel rusqlite r2d2 redis log env_logger \
+    tracing __gnu_cxx";
+const SYSTEM_MODULES: &str = "libc. libc- libpthread ld- libstdc++ libgcc_s librt linux-vdso [vdso";
+/// The C library's functions, where it is linked in statically.
+const SYSTEM_FUNCTIONS: &str = "syscall read readv pread64 write writev pwrite64 open open64 poll \
+    ppoll select epoll_wait epoll_pwait nanosleep clock_nanosleep accept accept4 connect recv \
+    recvfrom recvmsg send sendto sendmsg waitpid waitid wait4 fsync fdatasync flock";
+
+/// Parts of a library function's name, and what a wait below it is for. The first match counts.
+const HINTS: [(&str, WaitKind); 9] = [
+    ("mpsc:: mpmc:: crossbeam_channel:: flume:: oneshot:: async_channel::", WaitKind::Channel),
+    ("JoinHandle JoinInner thread::scoped::scope Thread::join Thread>::join", WaitKind::Join),
+    ("pthread_join pthread_clockjoin LockLatch", WaitKind::Join),
+    ("rayon_core::sleep:: worker::Context::park worker::Context>::park", WaitKind::Idle),
+    (
+        "Condvar Barrier thread::park functions::park Parker pthread_cond sem_wait",
+        WaitKind::Condition,
+    ),
+    ("Mutex RwLock sync::once pthread_mutex pthread_rwlock lll_lock", WaitKind::Lock),
+    ("thread::sleep functions::sleep nanosleep", WaitKind::Sleep),
+    ("std::process::", WaitKind::Child),
+    ("std::net::", WaitKind::Network),
+];
+
+fn starts(text: &str, prefixes: &str) -> bool {
+    prefixes.split(' ').any(|prefix| text.starts_with(prefix))
+}
+
+fn among(text: &str, words: &str) -> bool {
+    words.split(' ').any(|word| text == word)
+}
+
+pub(super) fn is_boilerplate(frame: &Frame) -> bool {
+    let name = &*frame.function;
+    let shim = |name: &str| starts(name, "core::ops::function:: core::future::future::Future");
+    starts(name.trim_start_matches('<'), BOILERPLATE)
+        || among(name, BOILERPLATE_EXACTLY)
+        || name.starts_with(['s', '<']) && name.ends_with("::new::thread_start")
+        || trait_of(name).is_some_and(shim) && is_library(frame)
+}
+
+/// Whether a wait is better named by this frame's caller.
+pub(super) fn is_library(frame: &Frame) -> bool {
+    let name = &*frame.function;
+    let Some(owner) = crate_of(name) else {
+        return frame.kind == FrameKind::Marker
+            || in_system_module(frame)
+            || starts(name, "_ pthread_")
+            || among(name, SYSTEM_FUNCTIONS)
+            || among(name, BOILERPLATE_EXACTLY);
+    };
+    let covers = |library: &str| {
+        owner.strip_prefix(library).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
+    };
+    LIBRARIES.split(' ').any(covers)
+}
+
+pub(super) fn in_system_module(frame: &Frame) -> bool {
+    frame.module.as_ref().is_some_and(|module| starts(&module.name(), SYSTEM_MODULES))
+}
+
+pub(super) fn hint(frame: &Frame) -> Option<WaitKind> {
+    // Type arguments name what is carried, not what is waited on.
+    let name = frame.function.split("::<").next().unwrap_or_default();
+    let name = name.trim_start_matches('<');
+    let method = name.rsplit("::").next().unwrap_or_default();
+    let name = name.split_once('<').map_or(name.into(), |(path, _)| format!("{path}::{method}"));
+    let mentions = |parts: &str| parts.split(' ').any(|part| name.contains(part));
+    HINTS.iter().find(|(parts, _)| mentions(parts)).map(|&(_, kind)| kind)
+}

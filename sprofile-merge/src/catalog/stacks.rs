@@ -1,0 +1,175 @@
+//! Stacks as a tree. All that filters and shaping ask of a stack is settled once, as it is added,
+//! from its parent's answers and its innermost frame's.
+
+use super::table::digest;
+use super::{ActivityRef, Catalog, Frame, FrameRef, StackRef, WaitKind, roles};
+use crate::Pattern;
+use sprofile_format::FrameKind;
+use std::iter::successors;
+
+/// The one-frame stack `[no stack]`, which also serves as every root's parent.
+const EMPTY: StackRef = StackRef(0);
+/// The one-frame stack `[hidden]`.
+const HIDDEN: StackRef = StackRef(1);
+
+/// What the query makes of a frame.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Verdict {
+    included: bool,
+    excluded: bool,
+    hidden: bool,
+    collapses: bool,
+    boilerplate: bool,
+    library: bool,
+    hint: Option<WaitKind>,
+    label: Option<u16>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Node {
+    parent: StackRef,
+    frame: FrameRef,
+    /// The innermost node shown above this one.
+    caller: StackRef,
+    /// The innermost node shown when this is the whole stack.
+    shown: StackRef,
+    /// The innermost node shown above a callee.
+    shown_above: StackRef,
+    /// The outermost and innermost of the user's own frames.
+    entry: Option<FrameRef>,
+    site: Option<FrameRef>,
+    /// From the outermost frame below `site` that has one.
+    hint: Option<WaitKind>,
+    label: Option<u16>,
+    included: bool,
+    excluded: bool,
+    collapsed: bool,
+}
+
+impl Catalog {
+    pub(super) fn add_built_in_stacks(&self) {
+        for (name, id) in [("[no stack]", EMPTY), ("[hidden]", HIDDEN)] {
+            let (function, symbol) = (name.into(), name.into());
+            let frame = Frame { function, symbol, kind: FrameKind::Marker, ..Frame::default() };
+            let frame = self.add_frame(frame);
+            let node = Node { frame, shown: id, ..Node::default() };
+            self.stacks.intern((HIDDEN, frame), |_, _| (node, digest(name)));
+        }
+    }
+
+    pub(crate) fn add_frame(&self, frame: Frame) -> FrameRef {
+        FrameRef(
+            self.frames
+                .intern(frame, |frame, _| ((frame.clone(), self.judge(frame)), digest(frame))),
+        )
+    }
+
+    fn judge(&self, frame: &Frame) -> Verdict {
+        let matches = |pattern: &Pattern| pattern.is_match(&frame.function);
+        let library = roles::is_library(frame);
+        Verdict {
+            included: self.include.iter().any(matches),
+            excluded: self.exclude.iter().any(matches),
+            hidden: self.shape.hide.iter().any(matches),
+            collapses: self.shape.collapse.iter().any(matches),
+            boilerplate: roles::is_boilerplate(frame),
+            library,
+            hint: library.then(|| roles::hint(frame)).flatten(),
+            label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
+        }
+    }
+
+    pub(crate) fn add_stack(&self, parent: StackRef, frame: FrameRef) -> StackRef {
+        StackRef(self.stacks.intern((parent, frame), |_, id| {
+            let digest = digest((self.stacks.digest(parent.0), self.frames.digest(frame.0)));
+            (self.grow(StackRef(id), parent, frame), digest)
+        }))
+    }
+
+    fn grow(&self, id: StackRef, parent: StackRef, frame: FrameRef) -> Node {
+        let (above, (code, verdict)) = (self.node(parent), self.frames.get(frame.0));
+        // Before a thread's own code come the C library's start-up, which is often unnamed, and
+        // in a Rust program the C `main`.
+        let starting = above.entry.is_none()
+            && (roles::in_system_module(code) && code.symbol.is_empty() || verdict.boilerplate);
+        let c_main = above.entry.is_some_and(|entry| &*self.frame(entry).function == "main")
+            && code.function.starts_with("std::rt::lang_start");
+        let mut above = *above;
+        if c_main {
+            (above.entry, above.site) = (None, None);
+            if self.shape.hide_boilerplate && !above.collapsed {
+                above.shown_above = self.node(above.parent).shown_above;
+            }
+        }
+        let boilerplate = self.shape.hide_boilerplate && (verdict.boilerplate || starting);
+        let removed = above.collapsed || verdict.hidden;
+        let own = (!verdict.library && !verdict.boilerplate).then_some(frame);
+        let nearest = if above.shown_above == EMPTY { HIDDEN } else { above.shown_above };
+        Node {
+            parent,
+            caller: above.shown_above,
+            frame,
+            // Boilerplate that was itself running stays, or its time would go to another function.
+            shown: if removed { nearest } else { id },
+            shown_above: if removed || boilerplate && !verdict.collapses {
+                above.shown_above
+            } else {
+                id
+            },
+            entry: above.entry.or(own),
+            site: own.or(above.site),
+            hint: if own.is_some() { None } else { above.hint.or(verdict.hint) },
+            label: verdict.label.or(above.label),
+            included: above.included || verdict.included,
+            excluded: above.excluded || verdict.excluded,
+            collapsed: above.collapsed || verdict.collapses,
+        }
+    }
+
+    fn node(&self, stack: StackRef) -> &Node {
+        self.stacks.get(stack.0)
+    }
+
+    /// Whether the stack passes the query's `include` and `exclude`.
+    pub(crate) fn admits(&self, stack: StackRef) -> bool {
+        let node = self.node(stack);
+        !node.excluded && (node.included || self.include.is_empty())
+    }
+
+    /// Looks up a frame.
+    pub fn frame(&self, frame: FrameRef) -> &Frame {
+        &self.frames.get(frame.0).0
+    }
+
+    /// A stack's frames as the query shaped them, innermost first. There is always at least one.
+    /// Distinct stacks can have the same functions, since they differ in address or hidden frames.
+    pub fn frames(&self, stack: StackRef) -> impl Iterator<Item = &Frame> {
+        self.frame_refs(stack).map(|frame| self.frame(frame))
+    }
+
+    /// As [`frames`](Self::frames), by reference.
+    pub fn frame_refs(&self, stack: StackRef) -> impl Iterator<Item = FrameRef> {
+        let caller = |node: &&Node| (node.caller != EMPTY).then(|| self.node(node.caller));
+        successors(Some(self.node(self.node(stack).shown)), caller).map(|node| node.frame)
+    }
+
+    /// The name of the stack's [`Label`](crate::Label), if it has one.
+    pub fn label(&self, stack: StackRef) -> Option<&str> {
+        self.node(stack).label.map(|label| self.shape.labels[usize::from(label)].name.as_str())
+    }
+
+    /// The outermost frame that is not the runtime's or a well-known library's.
+    pub fn entry(&self, stack: StackRef) -> Option<&Frame> {
+        self.node(stack).entry.map(|frame| self.frame(frame))
+    }
+
+    /// The innermost such frame: the function that a wait is named by.
+    pub fn site(&self, stack: StackRef) -> Option<&Frame> {
+        self.node(stack).site.map(|frame| self.frame(frame))
+    }
+
+    /// What a thread that was blocked in this stack and activity was waiting for.
+    pub fn wait_kind(&self, stack: StackRef, activity: ActivityRef) -> WaitKind {
+        WaitKind::of(self.activity(activity), self.node(stack).hint)
+    }
+}

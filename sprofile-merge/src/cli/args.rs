@@ -1,0 +1,127 @@
+//! The options that every view and export shares.
+
+use crate::{Error, Filter, Label, Moment, Pattern, Query, Shape, ThreadState};
+use clap::{Args, ValueEnum};
+use std::path::PathBuf;
+
+/// Which logs to read, and what to take from them.
+#[derive(Args, Debug)]
+pub(super) struct Selection {
+    /// Log files, folders of them, or - for standard input
+    #[arg(value_name = "LOG", required = true)]
+    pub logs: Vec<PathBuf>,
+    /// Exit with status 3 if any input is damaged or unreadable
+    #[arg(long)]
+    pub strict: bool,
+    /// Read with this many threads [default: one for each core]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub jobs: Option<u16>,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    shape: ShapeArgs,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Filters (repeat one to match any of its values; * is a wildcard)")]
+struct FilterArgs {
+    /// Start at 2026-12-24T23:00:00Z, '2026-12-24 23:00', 02:15, 90s (from the start) or -10m
+    /// (from the end)
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<Moment>,
+    /// Stop before this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<Moment>,
+    /// Of several runs apart in time, only the newest
+    #[arg(long)]
+    last: bool,
+    /// Only this service
+    #[arg(long, value_name = "NAME")]
+    service: Vec<String>,
+    /// Only this host
+    #[arg(long, value_name = "NAME")]
+    host: Vec<String>,
+    /// Only this process: a pid, a run id, or a name such as 'api[412]'
+    #[arg(long, value_name = "ID")]
+    process: Vec<String>,
+    /// Only processes with this tag
+    #[arg(long, value_name = "KEY=VALUE", value_parser = tag)]
+    tag: Vec<(String, String)>,
+    /// Only this thread, by name or id
+    #[arg(long, value_name = "NAME")]
+    thread: Vec<String>,
+    /// Only time spent running, ready, waiting, sleeping, disk or stopped
+    #[arg(long, value_name = "STATE", value_delimiter = ',')]
+    state: Vec<ThreadState>,
+    /// Only time in a context with these words, such as a.csv or file=a.csv
+    #[arg(long, value_name = "TEXT")]
+    context: Vec<String>,
+    /// Only stacks with a function that matches
+    #[arg(long, value_name = "REGEX")]
+    include: Vec<Pattern>,
+    /// Only stacks with no function that matches
+    #[arg(long, value_name = "REGEX")]
+    exclude: Vec<Pattern>,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Shaping")]
+struct ShapeArgs {
+    /// Leave out matching frames; their own time goes to their caller
+    #[arg(long, value_name = "REGEX")]
+    hide: Vec<Pattern>,
+    /// Leave out all that matching frames call
+    #[arg(long, value_name = "REGEX")]
+    collapse: Vec<Pattern>,
+    /// Name the stacks that match, for --by label: 'io=std::fs|std::net'
+    #[arg(long, value_name = "NAME=REGEX")]
+    label: Vec<Label>,
+    /// Thread start-up, closure shims and executor internals [default: hide in views, show in
+    /// exports]
+    #[arg(long, value_name = "WHAT")]
+    boilerplate: Option<Boilerplate>,
+}
+
+/// Whether the runtime's own frames appear.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Boilerplate {
+    Hide,
+    Show,
+}
+
+pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err(Error::Usage("a tag is KEY=VALUE, such as version=1.4".into())),
+    }
+}
+
+impl Selection {
+    /// `boilerplate` applies unless the user chose.
+    pub fn query(&self, boilerplate: Boilerplate) -> Query {
+        let (filter, shape) = (&self.filter, &self.shape);
+        Query {
+            filter: Filter {
+                from: filter.from.clone(),
+                to: filter.to.clone(),
+                last: filter.last,
+                services: filter.service.clone(),
+                hosts: filter.host.clone(),
+                processes: filter.process.clone(),
+                tags: filter.tag.clone(),
+                threads: filter.thread.clone(),
+                states: filter.state.clone(),
+                contexts: filter.context.clone(),
+                include: filter.include.clone(),
+                exclude: filter.exclude.clone(),
+            },
+            shape: Shape {
+                hide: shape.hide.clone(),
+                collapse: shape.collapse.clone(),
+                hide_boilerplate: shape.boilerplate.unwrap_or(boilerplate) == Boilerplate::Hide,
+                labels: shape.label.clone(),
+            },
+            symbolizer: None,
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Standard error: notes and progress.
+
+use super::args::Selection;
+use crate::{Error, Logs, Notice, text};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// Prints a line on standard error. If that is closed, there is nobody to tell.
+pub(super) fn say(prefix: &str, message: &str) {
+    let _ = writeln!(io::stderr(), "{prefix}: {}", text::escape(message));
+}
+
+/// Gathers what must be said once the result is out.
+#[derive(Default)]
+pub(super) struct Console {
+    notices: BTreeSet<Notice>,
+    strict: bool,
+}
+
+impl Console {
+    /// Opens the logs at `paths` for `work`, and keeps their notices whether or not it succeeds.
+    pub fn with_logs<T>(
+        &mut self,
+        selection: &Selection,
+        paths: &[PathBuf],
+        work: impl FnOnce(&Logs) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.strict |= selection.strict;
+        let mut logs = Logs::open(paths)?;
+        if let Some(jobs) = selection.jobs {
+            logs.set_threads(jobs.into());
+        }
+        logs.on_progress(progress_bar());
+        let result = work(&logs);
+        self.add(logs.notices());
+        result
+    }
+
+    pub fn add(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        self.notices.extend(notices);
+    }
+
+    /// Prints the notices, and says whether they fail `--strict`.
+    pub fn finish(self) -> bool {
+        const SHOWN_OF_A_KIND: usize = 10;
+        let notices = Vec::from_iter(self.notices);
+        for like in notices.chunk_by(|a, b| a.kind == b.kind) {
+            let prefix = if like[0].is_damage() { "warning" } else { "note" };
+            like.iter().take(SHOWN_OF_A_KIND).for_each(|notice| say(prefix, &notice.text));
+            if like.len() > SHOWN_OF_A_KIND {
+                say(prefix, &format!("and {} more like these", like.len() - SHOWN_OF_A_KIND));
+            }
+        }
+        self.strict && notices.iter().any(Notice::is_damage)
+    }
+}
+
+/// Draws only on a terminal, and only once reading has taken long enough to wonder.
+fn progress_bar() -> impl Fn(u64, u64) + Send + Sync {
+    const PATIENCE: Duration = Duration::from_millis(300);
+    let style =
+        ProgressStyle::with_template("reading {wide_bar} {bytes}/{total_bytes}, {eta} left");
+    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let started = Instant::now();
+    move |done, total| {
+        if done == total {
+            bar.finish_and_clear();
+        } else if started.elapsed() > PATIENCE {
+            if bar.is_finished() {
+                bar.reset();
+            }
+            bar.update(|state| {
+                state.set_len(total);
+                state.set_pos(done);
+            });
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Times as people type them.
+
+use crate::{Error, text};
+use jiff::{SignedDuration, SpanRelativeTo, Timestamp, civil, tz::TimeZone};
+use std::fmt;
+use std::str::FromStr;
+
+/// A stretch of time in Unix nanoseconds, from `from_ns` up to but not including `to_ns`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[non_exhaustive]
+pub struct Span {
+    /// The start.
+    pub from_ns: u64,
+    /// The end.
+    pub to_ns: u64,
+}
+
+impl Span {
+    pub(crate) const ALWAYS: Self = Self { from_ns: 0, to_ns: u64::MAX };
+
+    /// An end before the start gives an empty span.
+    pub(crate) fn new(from_ns: u64, to_ns: u64) -> Self {
+        Self { from_ns, to_ns: to_ns.max(from_ns) }
+    }
+
+    /// Its length.
+    pub fn duration_ns(self) -> u64 {
+        self.to_ns.saturating_sub(self.from_ns)
+    }
+
+    pub(crate) fn contains(self, time_ns: u64) -> bool {
+        (self.from_ns..self.to_ns).contains(&time_ns)
+    }
+
+    pub(crate) fn within(self, other: Self) -> Self {
+        Self::new(self.from_ns.max(other.from_ns), self.to_ns.min(other.to_ns))
+    }
+
+    /// The least span that holds them all.
+    pub(crate) fn around(spans: impl IntoIterator<Item = Self>) -> Option<Self> {
+        spans.into_iter().reduce(|a, b| Self::new(a.from_ns.min(b.from_ns), a.to_ns.max(b.to_ns)))
+    }
+
+    /// Joins spans that are at most `gap_ns` apart, and puts them in order.
+    pub(crate) fn join(spans: impl IntoIterator<Item = Self>, gap_ns: u64) -> Vec<Self> {
+        let mut spans: Vec<_> = spans.into_iter().collect();
+        spans.sort();
+        spans.dedup_by(|next, kept| {
+            let touches = next.from_ns <= kept.to_ns.saturating_add(gap_ns);
+            if touches {
+                kept.to_ns = kept.to_ns.max(next.to_ns);
+            }
+            touches
+        });
+        spans
+    }
+}
+
+/// A time, which may be relative to the logs. It parses from RFC 3339, `2026-12-24 23:00`,
+/// `02:15`, `90s` (from the logs' start) or `-10m` (from their end).
+///
+/// Without an offset it is in the system's time zone, which `TZ` overrides. A time of day is the
+/// last such time within the logs, or else the nearest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Moment {
+    typed: String,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Exact(u64),
+    Clock(civil::Time),
+    AfterStart(u64),
+    BeforeEnd(u64),
+}
+
+fn unix_ns(time: Timestamp) -> u64 {
+    time.as_nanosecond().clamp(0, u64::MAX.into()) as u64
+}
+
+fn in_zone(time: civil::DateTime) -> Option<u64> {
+    Some(unix_ns(time.to_zoned(TimeZone::system()).ok()?.timestamp()))
+}
+
+/// Parses `90s`, `1.5h` or `1h30m` to nanoseconds.
+pub(crate) fn parse_duration(text: &str) -> Option<u64> {
+    let with_days = || {
+        let span = text.parse::<jiff::Span>().ok()?;
+        span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()
+    };
+    if text == "0" {
+        return Some(0);
+    }
+    text.parse::<SignedDuration>().ok().or_else(with_days)?.as_nanos().try_into().ok()
+}
+
+impl Form {
+    fn parse(text: &str) -> Option<Self> {
+        if let Some(back) = text.strip_prefix('-') {
+            return parse_duration(back).map(Self::BeforeEnd);
+        }
+        if !text.contains([':', '-']) {
+            return parse_duration(text).map(Self::AfterStart);
+        }
+        // As reports print it.
+        let text = text.strip_suffix(" UTC").map_or(text.into(), |time| format!("{time}Z"));
+        if let Ok(time) = text.parse() {
+            return Some(Self::Exact(unix_ns(time)));
+        }
+        if let Ok(time) = text.parse() {
+            return in_zone(time).map(Self::Exact);
+        }
+        // jiff would accept an offset here, and ignore it.
+        let plain = text.chars().all(|c| c.is_ascii_digit() || c == ':' || c == '.');
+        let padded = if text.find(':') == Some(1) { format!("0{text}") } else { text };
+        padded.parse().ok().filter(|_| plain).map(Self::Clock)
+    }
+}
+
+impl FromStr for Moment {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let form = Form::parse(text.trim()).ok_or_else(|| {
+            Error::Usage(
+                "not a time; write 2026-12-24T23:00:00Z, '2026-12-24 23:00', 02:15, 90s (from \
+                 the start) or -10m (from the end)"
+                    .into(),
+            )
+        })?;
+        Ok(Self { typed: text.into(), form })
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.typed)
+    }
+}
+
+impl Moment {
+    /// The moment at a number of nanoseconds since the Unix epoch.
+    pub fn from_unix_ns(time_ns: u64) -> Self {
+        Self { typed: text::local(time_ns).timestamp().to_string(), form: Form::Exact(time_ns) }
+    }
+
+    /// In Unix nanoseconds, to the millisecond as logs are. `logs` gives their span, if needed.
+    /// A time of day that ends a range is the first one after the range's start, `after`.
+    pub(crate) fn resolve(&self, logs: impl FnOnce() -> Span, after: Option<u64>) -> u64 {
+        let time_ns = match self.form {
+            Form::Exact(time_ns) => time_ns,
+            Form::AfterStart(ns) => logs().from_ns.saturating_add(ns),
+            Form::BeforeEnd(ns) => logs().to_ns.saturating_sub(ns),
+            Form::Clock(clock) => {
+                let logs = after.map_or_else(logs, |after| Span::new(after, after));
+                let day = text::local(logs.to_ns).date();
+                let days = [day.tomorrow().ok(), Some(day), day.yesterday().ok()];
+                let times = days.into_iter().filter_map(|day| in_zone(day?.to_datetime(clock)));
+                let distance = |&time: &u64| time.abs_diff(time.clamp(logs.from_ns, logs.to_ns));
+                let later = |&time: &u64| after.is_none_or(|after| time > after);
+                times.filter(later).min_by_key(distance).unwrap_or(logs.to_ns)
+            }
+        };
+        time_ns - time_ns % 1_000_000
+    }
+
+    pub(crate) fn is_time_of_day(&self) -> bool {
+        matches!(self.form, Form::Clock(_))
+    }
+}

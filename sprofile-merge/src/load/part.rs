@@ -1,0 +1,79 @@
+//! One epoch's bytes in one input.
+
+use super::{Notice, Source};
+use sprofile_format::{Batch, EpochId, Error, Item, Reader, Segment};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+/// The unit of parallel work.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub source: Arc<Source>,
+    pub segment: Segment,
+    /// The segment's own epoch, or one that lies in it because its marker was destroyed.
+    pub epoch: Option<EpochId>,
+}
+
+/// What reading a part turned up, besides its batches.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub notices: Vec<Notice>,
+    /// The other epochs in its segment.
+    pub strays: Vec<Part>,
+}
+
+impl Part {
+    /// The segment's bytes.
+    pub fn open(&self) -> io::Result<io::Take<File>> {
+        let mut file = File::open(&self.source.path)?;
+        file.seek(SeekFrom::Start(self.segment.offset))?;
+        Ok(file.take(self.segment.bytes))
+    }
+
+    /// Gives `visit` each batch of the epoch, until it breaks.
+    pub fn read(&self, visit: impl FnMut(&Batch) -> ControlFlow<()>) -> Findings {
+        let mut findings = Findings::default();
+        match self.try_read(visit, &mut findings) {
+            Ok(()) => {}
+            Err(Error::NotALog) => {
+                let (name, bytes) = (&self.source.name, self.segment.bytes);
+                let text = format!("{name}: skipped {bytes} bytes of damage at its start");
+                findings.notices.push(Notice::new(super::NoticeKind::Damaged, text));
+            }
+            Err(error) => findings.notices.push(Notice::unreadable(&self.source.name, error)),
+        }
+        findings
+    }
+
+    fn try_read(
+        &self,
+        mut visit: impl FnMut(&Batch) -> ControlFlow<()>,
+        findings: &mut Findings,
+    ) -> Result<(), Error> {
+        /// Past this many, a segment's damage is no longer listed, so memory stays bounded.
+        const MAX_NOTICES: usize = 100;
+        let mut reader = Reader::new(self.open()?);
+        let mut ended = false;
+        while let Some(item) = reader.read()? {
+            match item {
+                Item::Batch(batch) if Some(batch.epoch) == self.epoch && !ended => {
+                    ended = batch.ending.is_some();
+                    if visit(batch).is_break() {
+                        break;
+                    }
+                }
+                Item::Batch(batch) if batch.first && Some(batch.epoch) != self.epoch => {
+                    findings.strays.push(Self { epoch: Some(batch.epoch), ..self.clone() });
+                }
+                Item::Damage(damage) if findings.notices.len() < MAX_NOTICES => {
+                    let notice = Notice::damage(&self.source.name, self.segment.offset, damage);
+                    findings.notices.push(notice);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

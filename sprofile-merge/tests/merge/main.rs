@@ -1,0 +1,5 @@
+//! Tests of the command and the library, on logs with known contents.
+
+mod inputs;
+#[allow(dead_code)]
+mod support;
