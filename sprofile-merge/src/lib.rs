@@ -39,6 +39,7 @@ mod export;
 mod filter;
 mod load;
 mod output;
+mod symbols;
 #[allow(dead_code)]
 mod text;
 
@@ -54,3 +55,4 @@ pub use error::Error;
 pub use filter::{Filter, Label, Moment, Pattern, Shape, Span, ThreadState};
 pub use load::{Logs, Notice, NoticeKind};
 pub use sprofile_format as format;
+pub use symbols::Symbols;

@@ -14,7 +14,7 @@ pub(crate) struct Feed<'a> {
     /// Whether single samples need judging at all.
     selective: bool,
     catalog: &'a Catalog,
-    frames: Frames,
+    pub(super) frames: Frames,
     ids: Ids,
     admitted: bool,
     /// Whether any sample has passed.

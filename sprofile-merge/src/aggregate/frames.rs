@@ -24,6 +24,8 @@ struct Recorded {
 #[derive(Default)]
 pub(super) struct Frames {
     symbolizer: Option<Arc<dyn Symbolizer>>,
+    /// Whether the symbolizer has added anything.
+    pub enriched: bool,
     strings: HashMap<Arc<str>, u32>,
     /// Symbols, demangled.
     functions: HashMap<Arc<str>, Arc<str>>,
@@ -113,7 +115,7 @@ impl Frames {
             // The file is what keeps a merged log's inlined calls from being added again.
             let unplaced = source.file.is_empty() && depth == 0 && found.len() > 1;
             call.file = self.shared(if unplaced { "?" } else { &source.file }).0;
-            if depth > 0 || !source.symbol.is_empty() {
+            if depth > 0 || frame.symbol.is_empty() {
                 call.symbol = self.shared(&source.symbol).0;
             }
             if depth > 0 {
@@ -121,6 +123,7 @@ impl Frames {
             }
             calls.push(call);
         }
+        self.enriched |= calls.iter().any(|call| *call != frame);
         if calls.is_empty() { vec![frame] } else { calls }
     }
 

@@ -34,6 +34,8 @@ pub struct Scan<S> {
     pub overview: Overview,
     /// The epochs that were read, in no particular order.
     pub(crate) parts: Vec<Part>,
+    /// Whether the symbolizer added to any stack that the sink asked for.
+    pub(crate) enriched: bool,
 }
 
 struct Worker<'a, S> {
@@ -127,6 +129,7 @@ impl Query {
             other.runs.into_values().for_each(|run| add_run(&mut all.runs, run));
             all.parts.extend(other.parts);
             all.feed.matched |= other.feed.matched;
+            all.feed.frames.enriched |= other.feed.frames.enriched;
             all.found_any |= other.found_any;
             all
         });
@@ -138,8 +141,15 @@ impl Query {
             logs.advise(near::explain(self, logs)?.join(": "));
         }
         self.symbolizer.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
+        let enriched = feed.frames.enriched;
         drop(feed);
-        Ok(Scan { sink, catalog, overview: Overview::new(runs.into_values(), filters), parts })
+        Ok(Scan {
+            sink,
+            catalog,
+            overview: Overview::new(runs.into_values(), filters),
+            parts,
+            enriched,
+        })
     }
 }
 

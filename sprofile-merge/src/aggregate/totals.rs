@@ -34,6 +34,11 @@ impl Measure {
         }
     }
 
+    /// Whether it counts nanoseconds rather than bytes.
+    pub(crate) fn is_time(self) -> bool {
+        matches!(self, Self::Cpu | Self::Ready | Self::Wait | Self::Wall)
+    }
+
     /// A value in the unit of folded text: whole microseconds.
     pub(crate) fn folded(self, value: u64) -> u64 {
         value.saturating_add(500) / 1000

@@ -178,7 +178,7 @@ pub trait Symbolizer: Send + Sync {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceFrame {
-    /// The function's name, mangled or not. If empty, the real function keeps its recorded name.
+    /// The function's name, mangled or not. A real function that was recorded with one keeps it.
     pub symbol: String,
     /// The source file; empty if unknown.
     pub file: String,

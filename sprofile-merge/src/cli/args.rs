@@ -1,8 +1,9 @@
 //! The options that every view and export shares.
 
-use crate::{Error, Filter, Label, Moment, Pattern, Query, Shape, ThreadState};
+use crate::{Error, Filter, Label, Moment, Pattern, Query, Shape, Symbols, ThreadState};
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Which logs to read, and what to take from them.
 #[derive(Args, Debug)]
@@ -20,6 +21,20 @@ pub(super) struct Selection {
     filter: FilterArgs,
     #[command(flatten)]
     shape: ShapeArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Symbols")]
+struct SymbolArgs {
+    /// Also look here for the binaries and debug files that give lines, inlined calls and the
+    /// names of stripped code
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+    /// Use only what the logs hold, and open no binary
+    #[arg(long, conflicts_with = "symbols")]
+    no_symbols: bool,
 }
 
 #[derive(Args, Debug)]
@@ -121,7 +136,8 @@ impl Selection {
                 hide_boilerplate: shape.boilerplate.unwrap_or(boilerplate) == Boilerplate::Hide,
                 labels: shape.label.clone(),
             },
-            symbolizer: None,
+            symbolizer: (!self.symbols.no_symbols)
+                .then(|| Arc::new(Symbols::new(&self.symbols.symbols)) as _),
         }
     }
 }

@@ -23,6 +23,10 @@ pub(super) struct Merge {
     /// label, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
     by: Vec<Dimension>,
+    /// Thin a pprof or Firefox export to this many megabytes before compression, which is about
+    /// what their viewers can load
+    #[arg(long, value_name = "MB", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+    max_size: u32,
     #[command(flatten)]
     selection: Selection,
 }
@@ -40,8 +44,9 @@ impl Merge {
         }
         let query = &self.selection.query(Boilerplate::Show);
         console.with_logs(&self.selection, &self.selection.logs, |logs| {
-            let measure = self.measure.unwrap_or_default();
-            let export = Export { logs, query, measure, by: &self.by };
+            let measure = self.measure.unwrap_or(format.default_measure());
+            let max_bytes = u64::from(self.max_size) * 1_000_000;
+            let export = Export { logs, query, measure, by: &self.by, max_bytes };
             if let Some(path) = path {
                 output::write_file(path, logs, |out| format.write(&export, out))?;
             } else {

@@ -1,6 +1,7 @@
 //! The merged log. Each epoch keeps its id, so that it is known again beside its source.
 
 use super::Export;
+use crate::load::Part;
 use crate::{Epoch, Error, FrameRef, Merge, Module, Sink, Span, StackRef};
 use foldhash::HashMap;
 use sprofile_format::{self as format, Ending, Event, Sample, Tick, Writer};
@@ -18,9 +19,12 @@ pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
     let cuts = if exact.cuts_epochs() { exact.steps() } else { Vec::new() };
     let mut steps = [cuts, query.shape.steps()].concat();
     let partial = !steps.is_empty();
-    steps.extend(query.symbolizer.as_ref().map(|_| SYMBOLIZED.into()));
-    if steps.is_empty() {
-        return copy(export, out);
+    if steps.is_empty() || query.symbolizer.is_some() {
+        let scan = query.scan(logs, || Discard { stacks: query.symbolizer.is_some() })?;
+        steps.extend(scan.enriched.then(|| SYMBOLIZED.into()));
+        if steps.is_empty() {
+            return copy(scan.parts, out);
+        }
     }
     let (writer, ids) = (Writer::new(out)?, Ids::default());
     let rewriter = Rewriter { writer, steps, partial, range, ids, result: Ok(()) };
@@ -29,11 +33,17 @@ pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
 
 const SYMBOLIZED: &str = "symbols added";
 
-/// Reads the logs only to check them and to choose among them.
-struct Discard;
+/// Reads the logs only to check them, to choose among them, and to see if symbols would be added.
+struct Discard {
+    stacks: bool,
+}
 
 impl Sink for Discard {
-    fn sample(&mut self, _: &Sample, _: &mut Epoch<'_>) {}
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        if self.stacks {
+            epoch.stack(sample.stack);
+        }
+    }
 }
 
 impl Merge for Discard {
@@ -42,8 +52,7 @@ impl Merge for Discard {
 
 /// Copies whole epochs byte for byte, which keeps even the records that this version cannot read,
 /// and the evidence of any damage.
-fn copy(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
-    let mut parts = export.query.scan(export.logs, || Discard)?.parts;
+fn copy(mut parts: Vec<Part>, out: &mut dyn Write) -> Result<(), Error> {
     parts.sort_by_key(|part| (part.segment.epoch, part.source.path.clone(), part.segment.offset));
     parts.dedup_by(|a, b| a.segment == b.segment && a.source.path == b.source.path);
     for part in parts {

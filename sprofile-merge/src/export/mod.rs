@@ -1,9 +1,14 @@
 //! Files for other tools.
 
+mod firefox;
 mod folded;
+mod interner;
 mod log;
+mod pprof;
+pub(crate) mod svg;
 
-use crate::{Dimension, Error, Logs, Measure, Query};
+use crate::{Dimension, Error, Logs, Measure, Overview, Query, text};
+use interner::Interner;
 use std::io::Write;
 use std::path::Path;
 
@@ -15,6 +20,8 @@ pub(crate) struct Export<'a> {
     pub measure: Measure,
     /// The root frames.
     pub by: &'a [Dimension],
+    /// The most bytes, before compression, that the viewer of a pprof or Firefox export gets.
+    pub max_bytes: u64,
 }
 
 /// A kind of output.
@@ -24,9 +31,21 @@ pub(crate) enum Format {
     Sprof,
     /// Folded stacks, in microseconds
     Folded,
+    /// A flame graph
+    Svg,
+    /// For go tool pprof, with every measure
+    Pprof,
+    /// For the Firefox Profiler, over time
+    Firefox,
 }
 
-const EXTENSIONS: &[(&str, Format)] = &[(".sprof", Format::Sprof), (".folded", Format::Folded)];
+const EXTENSIONS: &[(&str, Format)] = &[
+    (".sprof", Format::Sprof),
+    (".folded", Format::Folded),
+    (".svg", Format::Svg),
+    (".pb.gz", Format::Pprof),
+    (".json.gz", Format::Firefox),
+];
 
 impl Format {
     pub fn of(path: &Path) -> Result<Self, Error> {
@@ -43,18 +62,46 @@ impl Format {
 
     /// Whether it would garble a terminal.
     pub fn is_binary(self) -> bool {
-        !matches!(self, Self::Folded)
+        !matches!(self, Self::Folded | Self::Svg)
     }
 
     /// Whether it holds only [`Export::measure`], so that the user should be told which that is.
     pub fn has_one_measure(self) -> bool {
-        matches!(self, Self::Folded)
+        matches!(self, Self::Folded | Self::Svg)
+    }
+
+    /// The Firefox Profiler tells the parts of wall time apart by itself.
+    pub fn default_measure(self) -> Measure {
+        if self == Self::Firefox { Measure::Wall } else { Measure::default() }
     }
 
     pub fn write(self, export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
         match self {
             Self::Sprof => log::write(export, out),
             Self::Folded => folded::write(export, out),
+            Self::Svg => svg::write(export, out),
+            Self::Pprof => pprof::write(export, out),
+            Self::Firefox => firefox::write(export, out),
         }
     }
+}
+
+/// Whose samples an export holds, in a line.
+fn describe(overview: &Overview) -> String {
+    let who = match &overview.runs[..] {
+        [run] => run.name.clone(),
+        runs => text::count(runs.len() as u64, "process"),
+    };
+    let when = (!overview.runs.is_empty()).then(|| text::period(overview.span()));
+    let parts: Vec<_> = [who].into_iter().chain(when).chain(overview.filters.clone()).collect();
+    parts.join(", ")
+}
+
+/// Why an export was refused. `what` is its format's name.
+fn too_large(what: &str, export: &Export<'_>) -> Error {
+    Error::Refused(format!(
+        "even thinned, the {what} export would pass {} MB, which its viewer may not load; narrow \
+         it with --from, --to, --process or --thread, or raise --max-size",
+        export.max_bytes / 1_000_000
+    ))
 }

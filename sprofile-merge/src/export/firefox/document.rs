@@ -1,0 +1,211 @@
+//! The file as a whole: its processes, threads, memory tracks and settings.
+
+use super::gather::{CATEGORIES, Gather, Piece, What};
+use super::track;
+use crate::export::{Export, describe};
+use crate::{ProcessRef, Row, Scan, Span, Totals, text};
+use foldhash::HashMap;
+use serde_json::{Value, json};
+use std::io::{self, Write};
+
+/// A long wait is drawn no finer than this fraction of the whole timeline.
+const STEPS: u64 = 2000;
+
+pub(super) struct Clock {
+    span: Span,
+    interval_ns: u64,
+    /// The time between the points that stand for a long sample.
+    pub step_ns: u64,
+    pub weighs_time: bool,
+}
+
+impl Clock {
+    pub fn ms(&self, time_ns: u64) -> f64 {
+        (time_ns.saturating_sub(self.span.from_ns) / 1000) as f64 / 1e3
+    }
+
+    /// A sample that stands for others too may seem to start before the recording did.
+    pub fn clip(&self, span: Span) -> Span {
+        Span::new(span.from_ns.max(self.span.from_ns).min(span.to_ns), span.to_ns)
+    }
+}
+
+pub(super) struct Document<'a> {
+    scan: &'a Scan<Gather>,
+    /// By process, thread and time.
+    pieces: Vec<(What, Piece)>,
+    clock: Clock,
+}
+
+impl<'a> Document<'a> {
+    /// Long samples add at most `points` points.
+    pub fn new(scan: &'a Scan<Gather>, export: &Export<'_>, points: u64) -> Self {
+        let Scan { sink, catalog, overview, .. } = scan;
+        let mut pieces: Vec<_> =
+            sink.pieces.iter().map(|(&(what, _), &piece)| (what, piece)).collect();
+        pieces.sort_by_cached_key(|&(What { thread, stack, context, category }, piece)| {
+            let (process, serial) = (catalog.thread(thread).process, catalog.thread(thread).serial);
+            let (activity, totals) = (Default::default(), Totals::default());
+            let whose = Row {
+                process,
+                thread,
+                stack: Default::default(),
+                context: Default::default(),
+                activity,
+                totals,
+            };
+            let run = catalog.process(process);
+            let place = (run.started_ns, run.run, serial.wrapping_sub(1), catalog.order(&whose));
+            (
+                place,
+                piece.span.from_ns,
+                piece.span.to_ns,
+                category,
+                catalog.order(&Row { stack, context, ..whose }),
+            )
+        });
+        let span = overview.span();
+        let interval_ns = overview
+            .runs
+            .iter()
+            .map(|run| run.header.interval_ns)
+            .min()
+            .unwrap_or(0)
+            .max(1_000_000);
+        let covered = pieces
+            .iter()
+            .fold(0u64, |sum, (_, piece)| sum.saturating_add(piece.span.duration_ns()));
+        let step_ns =
+            interval_ns.max(span.duration_ns() / STEPS).max(covered / (points / 2).max(1));
+        let clock = Clock {
+            span,
+            interval_ns,
+            step_ns: step_ns.min(u64::MAX / 2),
+            weighs_time: export.measure.is_time(),
+        };
+        Self { scan, pieces, clock }
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Scan { catalog, overview, .. } = self.scan;
+        let (mut pids, mut tids) = (Unique::default(), Unique::default());
+        let mut processes: Vec<(ProcessRef, String, usize)> = Vec::new();
+        let mut busy = Vec::new();
+        out.write_all(b"{\"threads\":[")?;
+        for (index, pieces) in self.pieces.chunk_by(|a, b| a.0.thread == b.0.thread).enumerate() {
+            let thread = catalog.thread(pieces[0].0.thread);
+            let process = catalog.process(thread.process);
+            let first = processes.last().is_none_or(|last| last.0 != thread.process);
+            if first {
+                processes.push((thread.process, pids.next(process.pid), index));
+            }
+            let life = overview.run(process.run).map_or(self.clock.span, |run| run.span());
+            let seen = Span::around(pieces.iter().map(|(_, piece)| piece.span)).unwrap_or(life);
+            let mut track = track::track(pieces, catalog, &self.clock);
+            let about = json!({
+                "name": text::escape(&thread.name),
+                "tid": tids.next(thread.tid),
+                "isMainThread": first && thread.tid == process.pid,
+                "registerTime": self.clock.ms(seen.from_ns),
+                "unregisterTime": self.clock.ms(seen.to_ns),
+                "pid": processes.last().map(|last| &last.1),
+                "processName": text::escape(overview.name(process)),
+                "processType": "default",
+                "processStartupTime": self.clock.ms(life.from_ns),
+                "processShutdownTime": self.clock.ms(life.to_ns),
+                "pausedRanges": [],
+                "showMarkersInTimeline": true,
+            });
+            about
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(key, value)| track.rest[key] = value.clone());
+            out.write_all(if index == 0 { b"" } else { b"," })?;
+            serde_json::to_writer(&mut *out, &track)?;
+            let running = pieces
+                .iter()
+                .filter(|(what, _)| CATEGORIES[usize::from(what.category)].0 != "Sleeping");
+            busy.push((
+                std::cmp::Reverse(running.map(|(_, p)| u128::from(p.weight)).sum::<u128>()),
+                index,
+            ));
+        }
+        busy.sort();
+        let busiest: Vec<_> = busy.iter().take(30).map(|&(_, index)| index).collect();
+        let (meta, counters) = (self.meta(&busiest), self.counters(&processes));
+        write!(out, r#"],"meta":{meta},"counters":{counters},"libs":[],"pages":[]}}"#)
+    }
+
+    /// `busiest` are the threads to show at first.
+    fn meta(&self, busiest: &[usize]) -> Value {
+        let categories = CATEGORIES
+            .map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]}));
+        json!({
+            "preprocessedProfileVersion": 55,
+            "version": 24,
+            "product": text::escape(&describe(&self.scan.overview)),
+            "processType": 0,
+            "startTime": self.clock.span.from_ns as f64 / 1e6,
+            "interval": self.clock.interval_ns as f64 / 1e6,
+            "categories": categories,
+            "symbolicated": true,
+            "usesOnlyOneStackType": true,
+            "sourceCodeIsNotOnSearchfox": true,
+            "initialVisibleThreads": busiest,
+            "initialSelectedThreads": busiest.iter().take(1).collect::<Vec<_>>(),
+            "markerSchema": [{
+                "name": "Context",
+                "display": ["marker-chart", "marker-table", "timeline-overview"],
+                "chartLabel": "{marker.data.value}",
+                "tableLabel": "{marker.data.value}",
+                "tooltipLabel": "{marker.name}: {marker.data.value}",
+                "fields": [{"key": "value", "label": "Value", "format": "string", "searchable": true}],
+            }],
+        })
+    }
+
+    /// Resident memory, as changes, for each process that has a thread.
+    fn counters(&self, processes: &[(ProcessRef, String, usize)]) -> Value {
+        let mut all = HashMap::<ProcessRef, Vec<(u64, u64)>>::default();
+        for (&(process, _), &(bytes, time_ns)) in &self.scan.sink.memory {
+            all.entry(process).or_default().push((time_ns, bytes));
+        }
+        let counter = |(process, pid, thread): &(ProcessRef, String, usize)| {
+            let mut readings = all.remove(process)?;
+            readings.sort_unstable();
+            // The profiler ignores the first change, and holds no value past the last.
+            let (start, (last_ns, last)) = (readings[0].0, *readings.last()?);
+            let run = self.scan.overview.run(self.scan.catalog.process(*process).run)?;
+            readings.insert(0, (start, 0));
+            readings.push((run.span().to_ns.max(last_ns), last));
+            let changes = readings.windows(2).map(|pair| pair[1].1.wrapping_sub(pair[0].1) as i64);
+            Some(json!({
+                "name": "Resident memory",
+                "category": "Memory",
+                "description": "Bytes in RAM",
+                "pid": pid,
+                "mainThreadIndex": thread,
+                "samples": {
+                    "length": readings.len(),
+                    "time": readings.iter().map(|reading| self.clock.ms(reading.0)).collect::<Vec<_>>(),
+                    "count": std::iter::once(0).chain(changes).collect::<Vec<_>>(),
+                },
+            }))
+        };
+        processes.iter().filter_map(counter).collect()
+    }
+}
+
+/// Makes ids distinct, since hosts share pids and the kernel reuses them: `7`, `7.1`, `7.2`.
+#[derive(Default)]
+struct Unique(HashMap<u32, u32>);
+
+impl Unique {
+    fn next(&mut self, id: u32) -> String {
+        match *self.0.entry(id).and_modify(|uses| *uses += 1).or_default() {
+            0 => id.to_string(),
+            uses => format!("{id}.{uses}"),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! pprof's format: every measure, with processes, threads and contexts as labels.
+
+mod messages;
+
+use super::{Export, Interner};
+use crate::{Catalog, Dimension, Error, FrameRef, Keep, Measure, Module, Profile, Row, text};
+use flate2::{Compression, write::GzEncoder};
+use prost::Message;
+use sprofile_format::FrameKind;
+use std::io::Write;
+
+pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
+    let least = Keep::STACK | Dimension::keep(export.by);
+    // Each distinct set of labels repeats a whole stack, so they are what makes a profile large.
+    for (keep, dropped) in [
+        (Keep::ALL, None),
+        (least | Keep::PROCESS | Keep::CONTEXT, Some("threads and system calls")),
+        (least | Keep::CONTEXT, Some("processes, tags, threads and system calls")),
+        (least, Some("contexts, processes, tags, threads and system calls")),
+    ] {
+        let profile = export.query.profile(export.logs, keep)?;
+        let Some(bytes) = encode(&profile, export) else { continue };
+        if let Some(dropped) = dropped {
+            export.logs.advise(format!(
+                "to fit --max-size, the pprof export has no labels for {dropped}; its totals are \
+                 whole; filter the logs to keep them"
+            ));
+        }
+        let mut gzip = GzEncoder::new(out, Compression::default());
+        gzip.write_all(&bytes)?;
+        gzip.finish()?;
+        return Ok(());
+    }
+    Err(super::too_large("pprof", export))
+}
+
+fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+/// Nothing if it would be too large.
+fn encode(profile: &Profile, export: &Export<'_>) -> Option<Vec<u8>> {
+    let (mut tables, mut bytes) = (Tables::default(), Vec::new());
+    tables.string("");
+    let fits = |bytes: &Vec<u8>| bytes.len() as u64 <= export.max_bytes;
+    // Messages joined end to end read as one, so samples need not be held.
+    profile.group(export.by, |roots, row, totals| {
+        if fits(&bytes) {
+            let sample = messages::Sample {
+                location_id: tables.locations(roots, row, &profile.catalog),
+                value: Measure::ALL.iter().map(|&measure| signed(totals.get(measure))).collect(),
+                label: tables.labels(row, &profile.catalog),
+            };
+            bytes.extend(
+                messages::Profile { sample: vec![sample], ..Default::default() }.encode_to_vec(),
+            );
+        }
+    });
+    bytes.extend(tables.finish(profile, export.measure).encode_to_vec());
+    fits(&bytes).then_some(bytes)
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Place {
+    /// One address: its inlined calls, innermost first, and then the real function.
+    Code(Vec<FrameRef>),
+    /// A name from `--by`.
+    Root(i64),
+}
+
+#[derive(Default)]
+struct Tables {
+    strings: Interner<String>,
+    places: Interner<Place>,
+}
+
+impl Tables {
+    /// pprof prints its strings to a terminal as they are.
+    fn string(&mut self, text: &str) -> i64 {
+        self.strings.id(&*text::escape(text)) as i64
+    }
+
+    fn locations(&mut self, roots: &[String], row: &Row, catalog: &Catalog) -> Vec<u64> {
+        let frames: Vec<_> = catalog.frame_refs(row.stack).collect();
+        let calls = frames.chunk_by(|&inner, &outer| {
+            let (inner, outer) = (catalog.frame(inner), catalog.frame(outer));
+            inner.kind == FrameKind::Inlined
+                && (inner.address, &inner.module) == (outer.address, &outer.module)
+        });
+        let mut places: Vec<_> = calls.map(|calls| Place::Code(calls.into())).collect();
+        places.extend(roots.iter().rev().map(|name| Place::Root(self.string(name))));
+        places.iter().map(|place| self.places.id(place) as u64 + 1).collect()
+    }
+
+    fn labels(&mut self, row: &Row, catalog: &Catalog) -> Vec<messages::Label> {
+        let mut labels = Vec::new();
+        let mut add = |key: &str, value: &str| {
+            if !value.is_empty() {
+                labels.push(messages::Label { key: self.string(key), text: self.string(value) });
+            }
+        };
+        if row.process != Default::default() {
+            let process = catalog.process(row.process);
+            add("service", &process.service);
+            add("host", &process.host);
+            add("pid", &process.pid.to_string());
+            process.tags.iter().for_each(|(key, value)| add(&format!("tag:{key}"), value));
+        }
+        add("thread", &catalog.thread(row.thread).name);
+        add("syscall", &catalog.activity(row.activity).syscall);
+        for (key, value) in catalog.values(row.context) {
+            add(&if key.is_empty() { "context".into() } else { format!("context:{key}") }, value);
+        }
+        labels
+    }
+
+    /// All but the samples.
+    fn finish(mut self, profile: &Profile, default: Measure) -> messages::Profile {
+        let (overview, span) = (&profile.overview, profile.overview.span());
+        let mut value_type = |measure: Measure| messages::ValueType {
+            name: self.string(measure.name()),
+            unit: self.string(if measure.is_time() { "nanoseconds" } else { "bytes" }),
+        };
+        let mut message = messages::Profile {
+            sample_type: Measure::ALL.iter().copied().map(&mut value_type).collect(),
+            period_type: Some(value_type(Measure::Wall)),
+            period: signed(
+                overview.runs.iter().map(|run| run.header.interval_ns).max().unwrap_or(0),
+            ),
+            time_nanos: signed(span.from_ns),
+            duration_nanos: signed(span.duration_ns()),
+            comment: vec![self.string(&super::describe(overview))],
+            default_sample_type: self.string(default.name()),
+            ..Default::default()
+        };
+        self.define_code(&profile.catalog, &mut message);
+        message.string_table = self.strings.values;
+        message
+    }
+
+    fn define_code(&mut self, catalog: &Catalog, message: &mut messages::Profile) {
+        let (mut functions, mut modules) =
+            (Interner::<[i64; 3]>::default(), Interner::<&Module>::default());
+        for (id, place) in (1..).zip(std::mem::take(&mut self.places.values)) {
+            let mut location = messages::Location { id, ..Default::default() };
+            let mut add = |names, line: u32| {
+                let function_id = functions.id(&names) as u64 + 1;
+                location.line.push(messages::Line { function_id, line: line.into() });
+            };
+            match place {
+                Place::Root(name) => add([name, 0, 0], 0),
+                Place::Code(calls) => {
+                    for frame in calls.iter().map(|&call| catalog.frame(call)) {
+                        // Where the two names are alike, pprof would strip `<…>` and `(…)`.
+                        let symbol =
+                            if frame.symbol == frame.function { "" } else { &frame.symbol };
+                        add(
+                            [&frame.function, symbol, &frame.file].map(|s| self.string(s)),
+                            frame.line,
+                        );
+                    }
+                    let frame = catalog.frame(calls[0]);
+                    location.address = frame.address;
+                    location.mapping_id =
+                        frame.module.as_deref().map_or(0, |module| modules.id(&module) as u64 + 1);
+                }
+            }
+            message.location.push(location);
+        }
+        for (id, [name, system_name, filename]) in (1..).zip(functions.values) {
+            message.function.push(messages::Function { id, name, system_name, filename });
+        }
+        for (id, module) in (1..).zip(modules.values) {
+            message.mapping.push(messages::Mapping {
+                id,
+                memory_start: module.start,
+                memory_limit: module.end,
+                filename: self.string(&String::from_utf8_lossy(&module.path)),
+                build_id: self.string(&module.build_id_hex()),
+                has_functions: true,
+            });
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What an ELF file says about itself, read without loading the rest of it.
+
+use object::read::ReadCache;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// How much a file can tell about an address, least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Detail {
+    Exports,
+    Names,
+    Lines,
+}
+
+#[derive(Clone)]
+pub(super) struct Elf {
+    pub path: PathBuf,
+    pub build_id: Vec<u8>,
+    pub detail: Detail,
+    /// The name of its separate debug file.
+    pub debug_link: Option<PathBuf>,
+    /// The path and build id of DWARF that `dwz` moved to a shared file.
+    pub supplement: Option<(PathBuf, Vec<u8>)>,
+}
+
+type Parsed<'a> = object::File<'a, &'a ReadCache<File>>;
+
+fn parse<T>(path: &Path, read: impl FnOnce(Parsed) -> T) -> Option<T> {
+    // The path may come from a log, and opening a FIFO or a device could block or do harm.
+    path.is_file().then_some(())?;
+    let cache = ReadCache::new(File::open(path).ok()?);
+    object::File::parse(&cache).ok().map(read)
+}
+
+impl Elf {
+    pub fn open(path: &Path) -> Option<Self> {
+        parse(path, |file| {
+            let has = |name| file.section_by_name(name).is_some_and(|s| s.file_range().is_some());
+            let detail = match (has(".debug_line"), has(".symtab")) {
+                (true, _) => Detail::Lines,
+                (false, true) => Detail::Names,
+                (false, false) => Detail::Exports,
+            };
+            let supplement = file.gnu_debugaltlink().ok().flatten();
+            Self {
+                path: path.into(),
+                build_id: file.build_id().ok().flatten().unwrap_or_default().into(),
+                detail,
+                debug_link: file.gnu_debuglink().ok().flatten().map(|(name, _)| to_path(name)),
+                supplement: supplement.map(|(path, id)| (to_path(path), id.into())),
+            }
+        })
+    }
+
+    /// Functions in address order. Those without a size are left out: their end would be a guess.
+    pub fn functions(&self) -> Vec<(Range<u64>, String)> {
+        let read = |file: Parsed| -> Vec<_> {
+            (file.symbols().chain(file.dynamic_symbols()))
+                .filter(|s| s.kind() == SymbolKind::Text && s.is_definition() && s.size() > 0)
+                .filter_map(|s| {
+                    Some((
+                        s.address()..s.address().checked_add(s.size())?,
+                        s.name().ok()?.to_owned(),
+                    ))
+                })
+                .collect()
+        };
+        let mut functions = parse(&self.path, read).unwrap_or_default();
+        // Of several names for one function, the shortest is usually the public one.
+        functions.sort_by_key(|(range, name)| (range.start, name.len()));
+        functions.dedup_by_key(|(range, _)| range.start);
+        functions
+    }
+}
+
+pub(super) fn to_path(bytes: &[u8]) -> PathBuf {
+    #[cfg(unix)]
+    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
+    #[cfg(not(unix))]
+    String::from_utf8_lossy(bytes).into_owned().into()
+}

@@ -1,0 +1,69 @@
+//! Adds inlined frames, files and lines, and names for stripped code, from binaries and debug
+//! files. A file is used only if its build id is the one in the log.
+
+mod debug_info;
+mod elf;
+mod search;
+
+use crate::{Module, SourceFrame, Symbolizer};
+use debug_info::DebugInfo;
+use foldhash::HashMap;
+use search::Search;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// Made once, by whichever thread needs it first, while the others get on with other modules.
+type Slot = Arc<OnceLock<Option<Arc<DebugInfo>>>>;
+
+/// The [`Symbolizer`] of the command. It looks at each module's recorded path, in the places that
+/// it was given, and in the system's debug folders.
+pub struct Symbols {
+    search: Search,
+    /// By recorded path and build id.
+    modules: Mutex<HashMap<[Box<[u8]>; 2], Slot>>,
+    /// By the file found, which modules from many paths may share.
+    files: Mutex<HashMap<PathBuf, Slot>>,
+    notes: Mutex<BTreeSet<String>>,
+}
+
+impl Symbols {
+    /// `places` are more folders and files to look in.
+    pub fn new(places: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        let places = places.into_iter().map(Into::into).collect();
+        let (modules, files, notes) = Default::default();
+        Self { search: Search::new(places), modules, files, notes }
+    }
+
+    /// What is known about a module's code, if a file with its build id is at hand.
+    fn module(&self, module: &Module) -> Option<Arc<DebugInfo>> {
+        let key = [module.path.clone(), module.build_id.clone()];
+        let slot = self.modules.lock().unwrap().entry(key).or_default().clone();
+        slot.get_or_init(|| self.load(module)).clone()
+    }
+
+    fn load(&self, module: &Module) -> Option<Arc<DebugInfo>> {
+        let note = |text| _ = self.notes.lock().unwrap().insert(text);
+        let elf = self.search.find(module, &note)?;
+        let slot = self.files.lock().unwrap().entry(elf.path.clone()).or_default().clone();
+        let open = || DebugInfo::open(&elf, self.search.supplement(&elf).as_deref(), &note);
+        slot.get_or_init(|| open().map(Arc::new)).clone()
+    }
+}
+
+impl Symbolizer for Symbols {
+    fn resolve(&self, module: &Module, address: u64) -> Vec<SourceFrame> {
+        self.module(module).map(|info| info.calls(address)).unwrap_or_default()
+    }
+
+    fn notices(&self) -> Vec<String> {
+        self.notes.lock().unwrap().iter().cloned().collect()
+    }
+}
+
+impl fmt::Debug for Symbols {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Symbols").finish_non_exhaustive()
+    }
+}
