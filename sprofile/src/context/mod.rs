@@ -1,0 +1,107 @@
+//! Contexts: what each thread says that it is working on.
+
+#[cfg(recorder)]
+pub(crate) mod buffer;
+#[cfg(recorder)]
+pub(crate) mod registry;
+#[cfg(recorder)]
+pub(crate) mod text;
+mod value;
+
+use std::marker::PhantomData;
+pub use value::ContextValue;
+use value::Value;
+
+/// Says what this thread is working on, until the guard that it returns is dropped.
+///
+/// ```
+/// # let (n, total, path) = (1, 8, std::path::PathBuf::from("a.csv"));
+/// let _c = sprofile::ctx!("file.csv");               // a literal is a format string
+/// let _c = sprofile::ctx!("shard {n} of {}", total);
+/// let _c = sprofile::ctx!(path.as_path());           // any `ContextValue`
+/// let _c = sprofile::ctx!(file = path, row = n);     // named values: borrowed, not moved
+/// ```
+///
+/// Guards nest, and work before `start` or with no profiler at all. The text is copied to a small
+/// per-thread buffer and reaches the log only if a sample lands. After a thread's first guard
+/// there is no allocation, lock or system call. A value of over 264 bytes loses its middle, and
+/// values that do not fit in the thread's 4 KiB show as `[dropped]`.
+///
+/// Bind the guard to a name: `let _ = ctx!(..)` drops it at once.
+#[macro_export]
+macro_rules! ctx {
+    ($($key:ident = $value:expr),+ $(,)?) => {
+        $crate::ContextGuard::__new()$(.__with(::core::stringify!($key), &$value))+
+    };
+    ($format:literal $(, $($arguments:tt)*)?) => {
+        $crate::ContextGuard::__new()
+            .__with("", &::core::format_args!($format $(, $($arguments)*)?))
+    };
+    ($value:expr $(,)?) => {
+        $crate::ContextGuard::__new().__with("", &$value)
+    };
+}
+
+/// Keeps a [`ctx!`] in force. It cannot leave its thread, so in a future that must be `Send` it
+/// cannot be held across an `await`:
+///
+/// ```compile_fail
+/// let guard = sprofile::ctx!("a");
+/// std::thread::spawn(move || drop(guard));
+/// ```
+#[must_use = "the context ends when the guard is dropped"]
+#[derive(Debug)]
+pub struct ContextGuard {
+    #[cfg(recorder)]
+    ticket: buffer::Ticket,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl ContextGuard {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn __new() -> Self {
+        Self {
+            #[cfg(recorder)]
+            ticket: buffer::Ticket::default(),
+            stays_on_its_thread: PhantomData,
+        }
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn __with(mut self, key: &str, value: &(impl ContextValue + ?Sized)) -> Self {
+        self.push(key, value.value());
+        self
+    }
+
+    #[cfg(not(recorder))]
+    fn push(&mut self, _: &str, _: Value<'_>) {}
+
+    #[cfg(recorder)]
+    #[inline(always)]
+    fn push(&mut self, key: &str, value: Value<'_>) {
+        use buffer::Kind;
+        let Some(buffer) = registry::claim() else { return };
+        let (ticket, key) = (&mut self.ticket, key.as_bytes());
+        match value {
+            Value::Bytes(bytes) if bytes.len() <= text::WHOLE => {
+                buffer.push(ticket, Kind::Text, key, bytes);
+            }
+            Value::Unsigned(n) => buffer.push(ticket, Kind::Unsigned, key, &n.to_le_bytes()),
+            Value::Signed(n) => buffer.push(ticket, Kind::Signed, key, &n.to_le_bytes()),
+            Value::Bytes(bytes) => text::push_long(buffer, ticket, key, bytes),
+            Value::Display(value) => text::push_formatted(buffer, ticket, key, value),
+        }
+    }
+}
+
+impl Drop for ContextGuard {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cfg(recorder)]
+        if let Some(buffer) = registry::current() {
+            buffer.pop(self.ticket);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Which buffer belongs to which thread.
+//!
+//! A thread finds its own through TLS. The signal handler and the sampler find one by thread id,
+//! since the first touch of TLS can allocate. Buffers are reused and never freed, so a pointer to
+//! one is always safe to follow.
+
+use super::buffer::Buffer;
+use crate::sys::{self, Tid};
+use std::cell::Cell;
+use std::ptr::{from_ref, null_mut};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+
+pub(crate) const WORDS: usize = 508;
+pub(crate) type ThreadBuffer = Buffer<WORDS>;
+const FREE: Tid = 0;
+
+#[repr(C)]
+struct Node {
+    owner: AtomicU32,
+    next: AtomicPtr<Node>,
+    buffer: ThreadBuffer,
+}
+
+/// Lists that only grow, chosen by thread id.
+static BUCKETS: [AtomicPtr<Node>; 64] = [const { AtomicPtr::new(null_mut()) }; _];
+/// The node of the thread that forked: its id changed, so it is in the wrong list.
+static SURVIVOR: AtomicPtr<Node> = AtomicPtr::new(null_mut());
+
+struct Releaser;
+
+thread_local! {
+    static CURRENT: Cell<Option<&'static Node>> = const { Cell::new(None) };
+    static RELEASER: Releaser = const { Releaser };
+}
+
+impl Drop for Releaser {
+    fn drop(&mut self) {
+        CURRENT.take().inspect(|node| node.release());
+    }
+}
+
+impl Node {
+    fn release(&self) {
+        self.buffer.clear();
+        self.owner.store(FREE, Release);
+    }
+}
+
+fn follow(link: &AtomicPtr<Node>) -> Option<&'static Node> {
+    // SAFETY: links hold null or a leaked node, published with `Release`.
+    unsafe { link.load(Acquire).as_ref() }
+}
+
+fn list(head: &AtomicPtr<Node>) -> impl Iterator<Item = &'static Node> + use<> {
+    std::iter::successors(follow(head), |node| follow(&node.next))
+}
+
+fn bucket(tid: Tid) -> &'static AtomicPtr<Node> {
+    &BUCKETS[tid as usize % BUCKETS.len()]
+}
+
+#[inline(always)]
+pub(super) fn current() -> Option<&'static ThreadBuffer> {
+    CURRENT.get().map(|node| &node.buffer)
+}
+
+/// This thread's buffer, unless the thread is so far into its exit that it has given it back.
+#[inline(always)]
+pub(super) fn claim() -> Option<&'static ThreadBuffer> {
+    current().or_else(first_claim)
+}
+
+#[cold]
+fn first_claim() -> Option<&'static ThreadBuffer> {
+    RELEASER.try_with(|_| ()).ok()?;
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    if !HOOKED.swap(true, Relaxed) {
+        sys::at_fork(None, None, Some(after_fork));
+    }
+    let tid = sys::tid();
+    let take = |node: &&Node| node.owner.compare_exchange(FREE, tid, Acquire, Relaxed).is_ok();
+    let node = list(bucket(tid)).find(take).unwrap_or_else(|| {
+        let (owner, next) = (AtomicU32::new(tid), AtomicPtr::default());
+        let node: &Node = Box::leak(Box::new(Node { owner, next, buffer: Buffer::new() }));
+        let _ = bucket(tid).fetch_update(AcqRel, Acquire, |head| {
+            node.next.store(head, Relaxed);
+            Some(from_ref(node).cast_mut())
+        });
+        node
+    });
+    CURRENT.set(Some(node));
+    Some(&node.buffer)
+}
+
+extern "C" fn after_fork() {
+    let mine = CURRENT.get().map_or(null_mut(), |node| from_ref(node).cast_mut());
+    for node in BUCKETS.iter().flat_map(list) {
+        if std::ptr::eq(node, mine) {
+            node.owner.store(sys::tid(), Relaxed);
+        } else if node.owner.load(Relaxed) != FREE {
+            node.release();
+        }
+    }
+    SURVIVOR.store(mine, Release);
+}
+
+/// A thread's buffer, if it has one. Safe in a signal handler.
+pub(crate) fn find(tid: Tid) -> Option<&'static ThreadBuffer> {
+    let mut nodes = list(bucket(tid)).chain(follow(&SURVIVOR));
+    nodes.find(|node| node.owner.load(Acquire) == tid).map(|node| &node.buffer)
+}
+
+/// The threads that have a buffer.
+pub(crate) fn owners() -> impl Iterator<Item = Tid> {
+    BUCKETS.iter().flat_map(list).map(|node| node.owner.load(Relaxed)).filter(|&tid| tid != FREE)
+}

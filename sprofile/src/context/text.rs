@@ -1,0 +1,99 @@
+//! Values as text: shortening them on the way in, and spelling them on the way out.
+
+use super::buffer::{Entry, Kind, Ticket};
+use super::registry::ThreadBuffer;
+use std::fmt::{self, Display, Write};
+
+/// Kept at each end of a long value. Trimming to whole characters leaves at least 128 bytes.
+const END: usize = 132;
+/// The longest value that is kept whole.
+pub(super) const WHOLE: usize = 2 * END;
+const GAP: &[u8] = "[…]".as_bytes();
+
+/// Holds the start and the end of a text of any length.
+struct Ends {
+    bytes: [u8; WHOLE + GAP.len()],
+    len: usize,
+    cut: bool,
+}
+
+impl Ends {
+    fn new() -> Self {
+        Self { bytes: [0; _], len: 0, cut: false }
+    }
+
+    fn add(&mut self, more: &[u8]) {
+        let (fits, rest) = more.split_at(more.len().min(WHOLE - self.len));
+        self.bytes[self.len..][..fits.len()].copy_from_slice(fits);
+        self.len += fits.len();
+        if !rest.is_empty() {
+            let rest = &rest[rest.len().saturating_sub(END)..];
+            self.bytes.copy_within(END + rest.len()..WHOLE, END);
+            self.bytes[WHOLE - rest.len()..WHOLE].copy_from_slice(rest);
+            self.cut = true;
+        }
+    }
+
+    fn finish(&mut self) -> &[u8] {
+        if self.cut {
+            let starts_character = |&at: &usize| self.bytes[at] & 0xC0 != 0x80;
+            let head = match (END - 4..END).rfind(starts_character) {
+                Some(at) if str::from_utf8(&self.bytes[at..END]).is_err() => at,
+                _ => END,
+            };
+            let tail = (END..END + 4).find(starts_character).unwrap_or(END);
+            self.bytes.copy_within(tail..WHOLE, head + GAP.len());
+            self.bytes[head..][..GAP.len()].copy_from_slice(GAP);
+            self.len = head + GAP.len() + WHOLE - tail;
+        }
+        &self.bytes[..self.len]
+    }
+}
+
+impl Write for Ends {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.add(text.as_bytes());
+        Ok(())
+    }
+}
+
+#[cold]
+pub(super) fn push_long(buffer: &ThreadBuffer, ticket: &mut Ticket, key: &[u8], value: &[u8]) {
+    let mut ends = Ends::new();
+    ends.add(value);
+    buffer.push(ticket, Kind::Text, key, ends.finish());
+}
+
+/// Formats aside first, because `value` may panic or enter contexts of its own.
+#[inline(never)]
+pub(super) fn push_formatted(
+    buffer: &ThreadBuffer,
+    ticket: &mut Ticket,
+    key: &[u8],
+    value: &dyn Display,
+) {
+    let mut ends = Ends::new();
+    // A failing `Display` leaves what it wrote; the host must not suffer for it.
+    let _ = write!(ends, "{value}");
+    buffer.push(ticket, Kind::Text, key, ends.finish());
+}
+
+/// Text with each byte that is not UTF-8 as `\xNN`, so that distinct paths stay distinct.
+pub(crate) fn escaped(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+pub(crate) fn value(entry: &Entry) -> String {
+    let number = entry.value.first_chunk().copied().unwrap_or_default();
+    match entry.kind {
+        Kind::Text => escaped(&entry.value),
+        Kind::Unsigned => u64::from_le_bytes(number).to_string(),
+        Kind::Signed => i64::from_le_bytes(number).to_string(),
+        Kind::Dropped => "[dropped]".into(),
+    }
+}

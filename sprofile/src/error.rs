@@ -1,0 +1,89 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// Why the profiler could not do what was asked.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Error {
+    /// Recording needs Linux on x86_64 or aarch64.
+    Unsupported,
+    /// `SPROFILE_ENABLED` turned recording off.
+    Disabled,
+    /// Another profiler is running in this process.
+    AlreadyRunning,
+    /// This profiler has stopped, or belongs to the parent of this forked process.
+    NotRunning,
+    /// An option is out of range. The text says which, and what is allowed.
+    InvalidConfig(String),
+    /// The program has its own handler for this signal, which the profiler needs.
+    SignalInUse(i32),
+    /// The log cannot be written.
+    #[non_exhaustive]
+    Log {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: Arc<io::Error>,
+    },
+    /// The system refused a thread, memory or a signal handler.
+    System(Arc<io::Error>),
+    /// The profiler's threads did not answer in time, most likely because the disk has stalled.
+    TimedOut,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unsupported => f.write_str("recording needs Linux on x86_64 or aarch64"),
+            Self::Disabled => f.write_str("recording is turned off by SPROFILE_ENABLED"),
+            Self::AlreadyRunning => f.write_str("a profiler is already running; stop it first"),
+            Self::NotRunning => f.write_str("the profiler is not running in this process"),
+            Self::InvalidConfig(problem) => f.write_str(problem),
+            Self::SignalInUse(signal) => write!(
+                f,
+                "the program already handles signal {signal}; choose another with \
+                 Config::signal, or set SPROFILE_MODE=passive to use none"
+            ),
+            Self::Log { path, cause } => write!(
+                f,
+                "cannot write {path:?}: {cause}; set SPROFILE_DIR to a writable folder with room"
+            ),
+            Self::System(cause) => write!(f, "the system refused a resource: {cause}"),
+            Self::TimedOut => {
+                f.write_str("the log was not written in time; the disk may be stalled")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(recorder)]
+impl Error {
+    pub(crate) fn log(path: &std::path::Path, cause: io::Error) -> Self {
+        Self::Log { path: path.into(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn system(cause: io::Error) -> Self {
+        Self::System(Arc::new(cause))
+    }
+}
+
+/// Tells the operator on stderr, once for each distinct text. Unlike `eprintln!`, it survives a
+/// closed stream.
+pub(crate) fn warn(text: &str) {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    use std::io::Write;
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    static SAID: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(text) | 1;
+    let new = SAID.iter().find_map(|said| match said.compare_exchange(0, hash, Relaxed, Relaxed) {
+        Ok(_) => Some(true),
+        Err(other) => (other == hash).then_some(false),
+    });
+    if new == Some(true) {
+        let _ = io::stderr().write_all(format!("sprofile: {text}\n").as_bytes());
+    }
+}

@@ -1,0 +1,91 @@
+//! Whether a thread has a CPU timer, and when that next fires.
+
+use super::Pass;
+use super::probe::Sighting;
+use crate::signal::Timer;
+use crate::sys::time::MS;
+use crate::sys::{Tid, signals};
+use sprofile_format::NoteKind;
+
+#[derive(Default)]
+pub(super) struct Arming {
+    timer: Option<Timer>,
+    /// The period, and the thread's clock when the phase was last chosen.
+    set: Option<(u64, u64)>,
+    /// It has been seen masking our signal, or in a call that hides its mask.
+    suspect: bool,
+}
+
+/// The timer belongs to a thread that has exited, and another now has its id.
+pub(super) struct Replaced;
+
+impl Arming {
+    pub fn is_armed(&self) -> bool {
+        self.timer.is_some()
+    }
+
+    pub fn disarm(&mut self) {
+        (self.timer, self.set) = (None, None);
+    }
+
+    /// A signal left pending in a thread that masks it would break its next `ppoll`, or be taken by
+    /// its `sigwait`. `mask_is_real` says that the thread cannot have been on its way out of such a call.
+    pub fn update(
+        &mut self,
+        tid: Tid,
+        seen: &Sighting,
+        mask_is_real: bool,
+        has_run: bool,
+        pass: &mut Pass<'_>,
+    ) -> Result<(), Replaced> {
+        let Some(timers) = pass.timers else { return Ok(()) };
+        let masked = signals::blocks(seen.status.blocked_signals, timers.signal());
+        self.suspect |= seen.mask_hidden || masked == Some(true);
+        if masked == Some(true) {
+            self.disarm();
+        }
+        let is_safe = masked == Some(false) && !seen.mask_hidden && (mask_is_real || !self.suspect);
+        if self.timer.is_none() && is_safe && (has_run || timers.are_plenty()) {
+            match timers.create(tid) {
+                Ok(timer) => self.timer = Some(timer),
+                // It has just exited.
+                Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => {}
+                Err(cause) => pass.out.degrade(
+                    NoteKind::Degraded,
+                    format!("some CPU time is unsampled, for want of a timer: {cause}"),
+                ),
+            }
+        }
+        let (Some(timer), clock, interval) = (&self.timer, seen.reading.cpu, pass.scale.interval)
+        else {
+            return Ok(());
+        };
+        // A new phase now and then keeps samples out of step with the work. It must not depend on
+        // when the timer fired, nor be so frequent as to cancel expiries that await a scheduler tick.
+        let is_due = match self.set {
+            Some(_) if timer.has_backed_off() => seen.wait.is_some() || pass.is_sweep_for_flush,
+            Some((period, at)) => {
+                period != interval || clock.saturating_sub(at) >= 4 * period + 100 * MS
+            }
+            None => true,
+        };
+        if is_due {
+            self.set = Some((interval, clock));
+            if timer
+                .arm(pass.rng.u64(1..=interval), interval)
+                .is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+            {
+                return Err(Replaced);
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for a sample as soon as the thread runs.
+    pub fn fire(&self) -> bool {
+        self.timer
+            .as_ref()
+            .zip(self.set)
+            .is_some_and(|(timer, (period, _))| timer.arm(1, period).is_ok())
+    }
+}

@@ -1,0 +1,331 @@
+//! The sampler thread: sleeps until a tick is due or it is asked for something.
+
+mod arming;
+mod ledger;
+mod modules;
+mod outbox;
+mod pace;
+mod probe;
+mod thread;
+mod threads;
+mod tick;
+
+use crate::session::{Command, Request, Shared, bell};
+use crate::signal::{self, Collector, Lanes, Timers};
+use crate::sys::proc::{self, Leaf, TaskFiles};
+use crate::sys::time::{self, MS, SECOND, nanos};
+use crate::sys::{self, Limit, Tid, memory};
+use crate::unwind::Registers;
+use crate::writer::batch::{Batch, Doing, Entry, Seen, Site, Times};
+use crate::{Config, Mode};
+use crossbeam_channel::{Receiver, Sender};
+use outbox::{Outbox, whole_ms};
+use pace::Pace;
+use probe::Probe;
+use sprofile_format::{Ending, NoteKind, SnapshotReason, State};
+use std::sync::Arc;
+use threads::Threads;
+use tick::{Books, Pass, TickKind};
+
+/// How long a snapshot waits for running threads to be sampled.
+const SNAPSHOT_PATIENCE: u64 = 30 * MS;
+/// So that even while paused, the process ends soon after the host's last thread does.
+const LONGEST_SLEEP: u64 = 2 * SECOND;
+
+pub(crate) struct Setup {
+    pub config: Config,
+    pub shared: Arc<Shared>,
+    pub requests: Receiver<Request>,
+    pub writer: Sender<Batch>,
+    pub lanes: &'static Lanes,
+    pub starter: Tid,
+    /// The profiler's other threads.
+    pub others: [Tid; 2],
+    pub has_private_descriptors: bool,
+}
+
+struct Sampler {
+    shared: Arc<Shared>,
+    max_frames: usize,
+    paused: bool,
+    ticks: u64,
+    pace: Pace,
+    books: Books,
+    threads: Threads,
+    /// This one first.
+    own_threads: [Tid; 3],
+    own_files: TaskFiles,
+    /// This thread's ready time when last read.
+    own_ready: u64,
+    /// When the last tick finished.
+    awake_until: u64,
+    probe: Probe,
+    timers: Option<Timers>,
+    collector: Collector,
+    out: Outbox,
+}
+
+pub(crate) fn run(setup: Setup) {
+    let (requests, config) = (setup.requests.clone(), setup.config.clone());
+    let mut sampler = Sampler::new(setup);
+    let deadline = config.duration.map_or(u64::MAX, |duration| time::monotonic() + nanos(duration));
+    sampler.begin(config.paused);
+    let ending = loop {
+        let rung = bell::count();
+        let request = requests.try_recv().ok().or_else(|| bell::take_request(sampler.paused));
+        let now = time::monotonic();
+        if let Some(Request { command, caller, reply }) = request {
+            let ending = sampler.obey(command, caller);
+            reply.into_iter().for_each(|reply| sampler.out.reply_when_written(reply));
+            match ending {
+                Some(ending) => break ending,
+                None => sampler.flush(None),
+            }
+        } else if now >= deadline || sampler.out.writer_is_gone {
+            sampler.obey(Command::Stop(Ending::Stopped), None);
+            break Ending::Stopped;
+        } else if sampler.may_miss_the_end() && sampler.threads.host_has_ended(&mut sampler.probe) {
+            sampler.obey(Command::Stop(Ending::Exited), None);
+            break Ending::Exited;
+        } else if !sampler.tick_if_due(now) {
+            let next_tick = if sampler.paused { u64::MAX } else { sampler.pace.next_tick };
+            bell::wait(rung, next_tick.min(deadline).min(now + LONGEST_SLEEP) - now);
+        }
+    };
+    sampler.flush(Some(ending));
+}
+
+impl Sampler {
+    fn new(setup: Setup) -> Self {
+        let Setup {
+            config,
+            shared,
+            writer,
+            lanes,
+            starter,
+            others,
+            has_private_descriptors: keep,
+            ..
+        } = setup;
+        let (now, own_threads) = (time::monotonic(), [sys::tid(), others[0], others[1]]);
+        let (cpu_frames, wait_frames) = match config.mode {
+            Mode::Lean => (1, 0),
+            Mode::Lite => (config.max_frames, 0),
+            Mode::Full | Mode::Passive => (config.max_frames, config.max_frames),
+        };
+        let spare_files =
+            if keep { (sys::limit(Limit::Descriptors).saturating_sub(16) / 3).min(64) } else { 0 };
+        let mut own_files = TaskFiles::default();
+        own_files.keep = keep;
+        Self {
+            max_frames: config.max_frames,
+            paused: true,
+            ticks: 0,
+            pace: Pace::new(nanos(config.interval), config.cpu_budget, now, sys::random()),
+            books: Books::default(),
+            threads: Threads::new(own_threads, starter, spare_files as usize),
+            own_threads,
+            own_files,
+            own_ready: 0,
+            awake_until: now,
+            probe: Probe::new(wait_frames),
+            timers: (config.mode != Mode::Passive)
+                .then(|| Timers::new(config.signal.unwrap_or(signal::DEFAULT))),
+            collector: Collector::new(lanes, cpu_frames),
+            out: Outbox::new(writer, shared.clone(), now),
+            shared,
+        }
+    }
+
+    fn begin(&mut self, paused: bool) {
+        if !self.probe.has_proc {
+            let text = "memory, states, blocked stacks and threads that use no context are missing; mount /proc for this process";
+            self.out.degrade(NoteKind::Degraded, text.into());
+        }
+        if self.read_own_ready().is_none() {
+            let text = "ready time is unknown: the kernel does not report it in /proc/self/task/TID/schedstat";
+            self.out.degrade(NoteKind::ReadyUnknown, text.into());
+        }
+        if let Err(cause) = memory::read(self.own_threads[0], (&raw const paused) as u64, &mut [0])
+        {
+            let text = format!(
+                "stacks have only their innermost frame; allow process_vm_readv, which failed: {cause}"
+            );
+            self.out.degrade(NoteKind::Degraded, text);
+        }
+        if paused {
+            self.out.note(NoteKind::Paused, 0, String::new());
+        } else {
+            self.set_paused(false);
+            self.snapshot(SnapshotReason::Start, None);
+        }
+        self.flush(None);
+    }
+
+    /// Whether the host's threads could all have gone without a tick noticing soon.
+    fn may_miss_the_end(&self) -> bool {
+        self.threads.all.is_empty() || !self.probe.has_proc || self.pace.interval > LONGEST_SLEEP
+    }
+
+    fn read_own_ready(&mut self) -> Option<u64> {
+        self.probe
+            .read(self.own_threads[0], &mut self.own_files, Leaf::Schedstat)
+            .ok()
+            .and_then(proc::parse_schedstat)
+    }
+
+    fn tick_if_due(&mut self, now: u64) -> bool {
+        if self.paused || now < self.pace.next_tick {
+            return false;
+        }
+        let frozen = self.frozen(now);
+        self.pace.schedule(now);
+        let sweep = self.pace.is_flush_due(self.out.flushed) || self.out.is_full();
+        self.tick(TickKind { sweep, frozen, caller: None });
+        if sweep {
+            self.flush(None);
+        }
+        true
+    }
+
+    /// Oversleeping that was not for want of a core means that the whole process was stopped.
+    fn frozen(&mut self, now: u64) -> u64 {
+        let late = now.saturating_sub(self.pace.next_tick.max(self.awake_until));
+        let ready = self.read_own_ready().unwrap_or(0);
+        let frozen = late
+            .saturating_sub(ready.saturating_sub(std::mem::replace(&mut self.own_ready, ready)));
+        if frozen > 100 * MS { frozen } else { 0 }
+    }
+
+    /// Carries out a command, leaving every thread just visited. Returns how the run ends, if it does.
+    fn obey(&mut self, command: Command, caller: Option<Tid>) -> Option<Ending> {
+        self.out.now = whole_ms(time::monotonic());
+        match command {
+            Command::Flush => self.sweep(caller),
+            Command::Snapshot => self.snapshot(SnapshotReason::Request, caller),
+            Command::Pause if !self.paused => {
+                self.sweep(caller);
+                self.set_paused(true);
+                self.out.note(NoteKind::Paused, 0, String::new());
+            }
+            Command::Resume if self.paused => {
+                self.set_paused(false);
+                self.out.note(NoteKind::Resumed, 0, String::new());
+                self.sweep(caller);
+            }
+            Command::Pause | Command::Resume => self.sweep(caller),
+            Command::Interval(interval) => {
+                self.sweep(caller);
+                self.pace.ask(nanos(interval), time::monotonic());
+                self.out.note(
+                    NoteKind::Interval,
+                    self.pace.interval,
+                    "the program changed the interval".into(),
+                );
+                self.sweep(caller);
+            }
+            Command::Panic(message, registers) => {
+                self.while_sampling(|sampler| sampler.log_panic(message, registers, caller));
+            }
+            Command::Stop(ending) => {
+                if !self.paused {
+                    self.snapshot(SnapshotReason::Stop, caller);
+                    self.set_paused(true);
+                }
+                return Some(ending);
+            }
+        }
+        None
+    }
+
+    fn sweep(&mut self, caller: Option<Tid>) {
+        if !self.paused {
+            let frozen = self.frozen(time::monotonic());
+            self.tick(TickKind { sweep: true, frozen, caller });
+        }
+    }
+
+    fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.shared.stats().paused = paused;
+        if paused {
+            self.settle();
+        } else {
+            self.pace.last_tick = time::monotonic();
+            self.pace.schedule(self.pace.last_tick);
+        }
+    }
+
+    /// Lifts a pause for as long as `body` takes.
+    fn while_sampling(&mut self, body: impl FnOnce(&mut Self)) {
+        let paused = self.paused;
+        if paused {
+            self.set_paused(false);
+        }
+        body(self);
+        if paused {
+            self.set_paused(true);
+        }
+    }
+
+    fn snapshot(&mut self, reason: SnapshotReason, caller: Option<Tid>) {
+        self.while_sampling(|sampler| {
+            sampler.sweep(caller);
+            let asked = time::monotonic();
+            let runnable = sampler
+                .threads
+                .all
+                .iter()
+                .filter(|(_, thread)| thread.is_runnable() && thread.arming.fire());
+            let mut awaited: Vec<Tid> = runnable.map(|(&tid, _)| tid).collect();
+            if !awaited.is_empty() {
+                while !awaited.is_empty() && time::monotonic() < asked + SNAPSHOT_PATIENCE {
+                    std::thread::sleep(std::time::Duration::from_millis(2));
+                    sampler.collect();
+                    awaited.retain(|tid| sampler.threads.all[tid].samples.is_empty());
+                }
+                sampler.sweep(caller);
+            }
+            let threads =
+                sampler.threads.all.values().map(|thread| thread.snapshot(asked)).collect();
+            sampler.out.push(Entry::Snapshot {
+                time: sampler.out.now,
+                reason,
+                message: String::new(),
+                threads,
+            });
+        });
+    }
+
+    fn log_panic(&mut self, message: String, registers: Registers, caller: Option<Tid>) {
+        self.sweep(caller);
+        let thread = caller.and_then(|tid| self.threads.all.get(&tid)).map(|thread| {
+            let (stack, context) = (
+                self.probe.stack_from(registers, self.max_frames),
+                probe::context(thread.identity.tid),
+            );
+            let site = Arc::new(Site { stack, context, doing: Doing::state(State::Running) });
+            Seen { thread: thread.identity.clone(), site, since: self.out.now }
+        });
+        let (time, reason) = (self.out.now, SnapshotReason::Panic);
+        self.out.push(Entry::Snapshot {
+            time,
+            reason,
+            message,
+            threads: thread.into_iter().collect(),
+        });
+    }
+
+    fn flush(&mut self, ending: Option<Ending>) {
+        let mut pending = self.threads.before_flush(&mut self.out);
+        pending += Times::cpu(self.books.unexplained.max(0) as u64);
+        if !self.out.send(
+            pending,
+            self.pace.interval,
+            self.probe.modules.unwinder.modules.clone(),
+            ending,
+        ) {
+            self.threads.all.values().for_each(|thread| thread.restate(&mut self.out));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Gathers what the sampler finds, and hands it to the writer without ever waiting for the disk.
+
+use crate::session::{Reply, Shared};
+use crate::sys::time::MS;
+use crate::unwind::Modules;
+use crate::writer::batch::{Batch, Entry, Identity, Site, Times};
+use crossbeam_channel::Sender;
+use sprofile_format::{Ending, NoteKind, Tick};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A batch is sent early at this size, which with the queue's length bounds memory.
+const FULL_BYTES: usize = 256 << 10;
+const LAST_BATCH_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Outbox {
+    writer: Sender<Batch>,
+    shared: Arc<Shared>,
+    batch: Batch,
+    bytes: usize,
+    /// The time of the current tick, to the millisecond as in the log.
+    pub now: u64,
+    /// The time of the last batch. Idle waits are final up to here.
+    pub flushed: u64,
+    unsampled: Arc<Site>,
+    pub writer_is_gone: bool,
+}
+
+pub(super) fn whole_ms(time: u64) -> u64 {
+    time - time % MS
+}
+
+impl Outbox {
+    pub fn new(writer: Sender<Batch>, shared: Arc<Shared>, now: u64) -> Self {
+        let (now, unsampled) = (whole_ms(now), Site::marker("[unsampled]", Default::default()));
+        Self {
+            writer,
+            shared,
+            batch: Batch::default(),
+            bytes: 0,
+            now,
+            flushed: now,
+            unsampled,
+            writer_is_gone: false,
+        }
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.bytes += size_of::<Entry>();
+        self.batch.entries.push(entry);
+    }
+
+    /// `count` is 1 for an observation, and 0 for time known some other way.
+    pub fn sample(
+        &mut self,
+        thread: Option<&Arc<Identity>>,
+        site: &Arc<Site>,
+        times: Times,
+        count: u32,
+    ) {
+        if count == 0 && times == Times::default() {
+            return;
+        }
+        self.bytes += site.bytes();
+        self.batch.totals.times += times;
+        self.batch.totals.samples += u64::from(count);
+        self.push(Entry::Sample {
+            thread: thread.cloned(),
+            site: site.clone(),
+            time: self.now,
+            times,
+            count,
+        });
+    }
+
+    pub fn unsampled(&mut self, thread: Option<&Arc<Identity>>, times: Times) {
+        self.sample(thread, &self.unsampled.clone(), times, 0);
+    }
+
+    /// Counts this batch's part of an idle wait, which has no sample of its own.
+    pub fn count_idle(&mut self, from: u64, to: u64) {
+        self.batch.totals.times.wait += to.saturating_sub(from.max(self.flushed));
+    }
+
+    pub fn tick(&mut self, tick: Tick) {
+        self.batch.totals.host_cpu += tick.cpu_ns;
+        self.batch.totals.own_cpu += tick.profiler_ns;
+        self.push(Entry::Tick(self.now, tick));
+    }
+
+    pub fn note(&mut self, kind: NoteKind, value: u64, text: String) {
+        self.push(Entry::Note { time: self.now, kind, value, text });
+    }
+
+    pub fn ring_was_full(&mut self, samples: u64) {
+        self.batch.ring_losses += samples;
+    }
+
+    /// Says once that something cannot be recorded.
+    pub fn degrade(&self, kind: NoteKind, text: String) {
+        self.shared.degrade(kind, text);
+    }
+
+    pub fn reply_when_written(&mut self, reply: Reply) {
+        self.batch.replies.push(reply);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    /// Returns false if the writer is too far behind. The batch is then dropped, and counted in the
+    /// next one, which must state the idle waits again.
+    pub fn send(
+        &mut self,
+        pending: Times,
+        interval: u64,
+        modules: Modules,
+        ending: Option<Ending>,
+    ) -> bool {
+        let (from, time) = (self.flushed, self.now);
+        let batch = Batch {
+            from,
+            time,
+            pending,
+            interval,
+            modules,
+            ending,
+            ..std::mem::take(&mut self.batch)
+        };
+        (self.bytes, self.flushed) = (0, time);
+        let patience = if ending.is_some() { LAST_BATCH_PATIENCE } else { Duration::ZERO };
+        let Err(refused) = self.writer.send_timeout(batch, patience) else { return true };
+        self.writer_is_gone = refused.is_disconnected();
+        let batch = refused.into_inner();
+        self.shared.stats().lost_samples += batch.totals.samples;
+        let mut dropped = batch.dropped.unwrap_or_default();
+        dropped += batch.totals;
+        (self.batch.dropped, self.batch.ring_losses) = (Some(dropped), batch.ring_losses);
+        batch.replies.iter().for_each(|reply| reply.send(Err(crate::Error::TimedOut)));
+        false
+    }
+}

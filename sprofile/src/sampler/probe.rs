@@ -1,0 +1,232 @@
+//! Looks at a thread from outside, without waking or signalling it.
+
+use super::ledger::Reading;
+use super::modules::ModuleWatch;
+use super::outbox::Outbox;
+use crate::context::buffer::Buffer;
+use crate::context::registry;
+use crate::sys::memory::{self, Live, Pages};
+use crate::sys::proc::{self, Blocked, Leaf, Status, TaskFiles};
+use crate::sys::syscalls::{self, First};
+use crate::sys::{self, Tid, time};
+use crate::unwind::{Memory, Module, Registers};
+use crate::writer::batch::{Doing, Site, Stack};
+use sprofile_format::{NoteKind, State, Target};
+use std::io;
+use std::sync::Arc;
+
+/// Copied before the thread can wake. Most stacks fit, and the rest is read as needed.
+const COPY_WORDS: usize = 2048;
+
+pub(super) struct Probe {
+    tid: Tid,
+    pub has_proc: bool,
+    pub modules: ModuleWatch,
+    /// 0 to leave blocked threads' stacks alone.
+    wait_frames: usize,
+    text: Vec<u8>,
+    copy: Vec<u64>,
+    pages: Box<Pages>,
+}
+
+pub(super) struct Sighting {
+    pub reading: Reading,
+    pub status: Status,
+    /// Where it is blocked, unless it is runnable.
+    pub wait: Option<Arc<Site>>,
+    /// It did not run while we looked, so `wait` holds until its clock moves.
+    pub steady: bool,
+    /// `status` may not have its real signal mask.
+    pub mask_hidden: bool,
+}
+
+fn copy_context<const N: usize>(buffer: &Buffer<N>, version: u64) -> Option<Box<[u64]>> {
+    let mut words = Vec::new();
+    buffer.copy(version, |word| words.push(word)).then(|| words.into())
+}
+
+/// A thread's context now; `None` if it keeps changing.
+pub(super) fn context(tid: Tid) -> Option<Box<[u64]>> {
+    let Some(buffer) = registry::find(tid) else { return Some(Box::default()) };
+    (0..4).find_map(|_| copy_context(buffer, buffer.version()))
+}
+
+impl Probe {
+    pub fn new(wait_frames: usize) -> Self {
+        let (modules, text, copy) = (ModuleWatch::default(), Vec::new(), vec![0; COPY_WORDS]);
+        Self {
+            tid: sys::tid(),
+            has_proc: proc::is_ours(),
+            modules,
+            wait_frames,
+            text,
+            copy,
+            pages: Pages::new(),
+        }
+    }
+
+    pub fn read(&mut self, tid: Tid, files: &mut TaskFiles, leaf: Leaf) -> io::Result<&[u8]> {
+        if self.has_proc {
+            files.read(tid, leaf, &mut self.text)
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    }
+
+    /// `None` if the thread has exited.
+    pub fn look(&mut self, tid: Tid, files: &mut TaskFiles, out: &Outbox) -> Option<Sighting> {
+        let status =
+            self.read(tid, files, Leaf::Status).map(proc::parse_status).unwrap_or_default();
+        if status.exited {
+            return None;
+        }
+        let buffer = registry::find(tid).map(|buffer| (buffer, buffer.version()));
+        let mut cpu = time::thread_cpu(tid)?;
+        let (mut steady, mut mask_hidden) = (false, false);
+        // This one read decides between running and blocked. Needing two to agree, or retrying,
+        // would count short waits too seldom.
+        let blocked = self.read(tid, files, Leaf::Syscall).map(proc::parse_syscall);
+        let is_blocked = match &blocked {
+            Ok(blocked) => blocked.is_some(),
+            Err(_) => status.state != State::Running,
+        };
+        let mut wait = None;
+        if is_blocked {
+            let place = blocked.as_ref().ok().copied().flatten();
+            let copied = place
+                .filter(|_| self.wait_frames > 0)
+                .map(|place| memory::read_words(self.tid, place.sp, &mut self.copy));
+            let context = match buffer {
+                Some((buffer, version)) => copy_context(buffer, version),
+                None => registry::find(tid).is_none().then(Box::default),
+            };
+            let before = std::mem::replace(&mut cpu, time::thread_cpu(tid)?);
+            // Without the system call, only a second look shows that it is still blocked.
+            steady = before == cpu && (place.is_some() || self.is_blocked(tid, files));
+            let stack = match place.zip(copied) {
+                Some((place, copied)) => {
+                    self.blocked_stack(tid, place, steady.then_some(cpu), copied)
+                }
+                None => Stack::Marker("[blocked]"),
+            };
+            let state = if status.state == State::Running { State::Sleeping } else { status.state };
+            let call = place.and_then(|place| place.call);
+            mask_hidden =
+                call.is_some_and(|(number, arguments)| syscalls::hides_mask(number, &arguments));
+            wait = Some(Arc::new(Site { stack, context, doing: doing(tid, state, call) }));
+        }
+        let wall = time::monotonic();
+        let ready = self.read(tid, files, Leaf::Schedstat).ok().and_then(proc::parse_schedstat);
+        if let Err(cause) = blocked {
+            // The file also fails for a thread that has just exited, which is no fault.
+            time::thread_cpu(tid)?;
+            self.explain_no_syscall(&cause, out);
+        }
+        let reading = Reading {
+            wall,
+            cpu,
+            ready,
+            voluntary_switches: status.voluntary_switches,
+            runnable: !is_blocked,
+        };
+        Some(Sighting { reading, status, wait, steady, mask_hidden })
+    }
+
+    fn is_blocked(&mut self, tid: Tid, files: &mut TaskFiles) -> bool {
+        self.read(tid, files, Leaf::Status)
+            .map_or(true, |text| proc::parse_status(text).state != State::Running)
+    }
+
+    fn explain_no_syscall(&mut self, cause: &io::Error, out: &Outbox) {
+        let why = match cause.kind() {
+            _ if !self.has_proc || self.wait_frames == 0 => return,
+            // A thread's files change owner as it exits, so the fault counts only if ours has it too.
+            _ if self.read(self.tid, &mut TaskFiles::default(), Leaf::Syscall).is_ok() => return,
+            io::ErrorKind::PermissionDenied => "the process is not dumpable, as after setuid; call prctl(PR_SET_DUMPABLE, 1) to allow it".into(),
+            _ => format!("/proc/self/task/TID/syscall cannot be read: {cause}"),
+        };
+        out.degrade(NoteKind::Degraded, format!("blocked threads have no stacks: {why}"));
+    }
+
+    /// `clock` is the thread's, if it stood still while `copied` words were copied.
+    fn blocked_stack(
+        &mut self,
+        tid: Tid,
+        place: Blocked,
+        clock: Option<u64>,
+        copied: usize,
+    ) -> Stack {
+        let modules = self.modules.unwinder.modules.clone();
+        let (mut addresses, mut complete) = (Vec::new(), false);
+        if clock.is_some() {
+            let live = Live::new(self.tid, &mut self.pages);
+            let mut memory = Copied { start: place.sp, words: &self.copy[..copied], live };
+            let registers = Registers { pc: place.pc, sp: place.sp, fp: None, lr: None };
+            let walk = self.modules.unwinder.walk(
+                &mut memory,
+                registers,
+                None,
+                self.wait_frames,
+                |address| addresses.push(address),
+            );
+            let within_copy = walk.last_sp.wrapping_sub(place.sp) <= 8 * copied as u64;
+            if within_copy || time::thread_cpu(tid) == clock {
+                addresses.truncate(walk.frames);
+                complete = walk.reached_root;
+            } else {
+                addresses.clear();
+            }
+        }
+        if addresses.is_empty() {
+            addresses.push(place.pc);
+        }
+        Stack::Frames { addresses: addresses.into(), complete, modules }
+    }
+
+    /// The stack of a thread that sent its registers and now waits for us.
+    pub fn stack_from(&mut self, registers: Registers, limit: usize) -> Stack {
+        let (unwinder, mut addresses) = (&self.modules.unwinder, Vec::new());
+        let walk = unwinder.walk(
+            &mut Live::new(self.tid, &mut self.pages),
+            registers,
+            None,
+            limit,
+            |address| addresses.push(address),
+        );
+        addresses.truncate(walk.frames);
+        Stack::Frames {
+            addresses: addresses.into(),
+            complete: walk.reached_root,
+            modules: unwinder.modules.clone(),
+        }
+    }
+}
+
+fn doing(tid: Tid, state: State, call: Option<(i64, [u64; 6])>) -> Doing {
+    let Some((number, [first, ..])) = call else { return Doing { state, ..Doing::default() } };
+    let (target, address) = match syscalls::describe(number) {
+        Some((_, First::Futex)) => (Target::Futex, first),
+        Some((_, First::Descriptor)) => (proc::target(tid, first), 0),
+        _ => (Target::None, 0),
+    };
+    Doing { state, call: Some(number), target, address }
+}
+
+/// The copied top of a stack, over live memory.
+struct Copied<'a> {
+    start: u64,
+    words: &'a [u64],
+    live: Live<'a>,
+}
+
+impl Memory for Copied<'_> {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        let offset = address.wrapping_sub(self.start);
+        let copied = self.words.get((offset / 8) as usize).filter(|_| offset.is_multiple_of(8));
+        copied.copied().or_else(|| self.live.word(address))
+    }
+
+    fn enter(&mut self, module: &Module) {
+        self.live.enter(module);
+    }
+}

@@ -1,0 +1,373 @@
+//! One host thread, from when it is found until it exits.
+
+use super::Pass;
+use super::arming::Arming;
+use super::ledger::{Ledger, Reading};
+use super::outbox::{Outbox, whole_ms};
+use super::probe::{self, Sighting};
+use crate::context::text::escaped;
+use crate::sys::Tid;
+use crate::sys::proc::{self, Leaf, TaskFiles};
+use crate::sys::time::{self, MS, SECOND};
+use crate::writer::batch::{Doing, Entry, Identity, Seen, Site, Stack, Times};
+use sprofile_format::State;
+use std::sync::Arc;
+
+const UPDATE_EVERY: u64 = 10 * SECOND;
+
+/// A sample from the handler that has yet to be weighed.
+pub(super) struct CpuSample {
+    pub clock: u64,
+    pub cost: u64,
+    pub site: Arc<Site>,
+}
+
+/// The wait that a thread was in when last seen.
+struct Wait {
+    site: Arc<Site>,
+    since: u64,
+    steady: bool,
+    /// When the log began to extend it for free.
+    idle_from: Option<u64>,
+}
+
+pub(super) struct Thread {
+    pub identity: Arc<Identity>,
+    pub arming: Arming,
+    pub files: TaskFiles,
+    pub samples: Vec<CpuSample>,
+    /// When it was last visited.
+    pub seen: u64,
+    /// The number of that tick.
+    pub visited_in: u64,
+    ledger: Ledger,
+    wait: Option<Wait>,
+    /// Its latest CPU sample, and when.
+    ran: Option<(Arc<Site>, u64)>,
+    /// Ticks for which it has been runnable with no sample.
+    unseen_ticks: u32,
+    /// What its first sample may take of the CPU time of threads that were never found.
+    claim: u64,
+    /// What its last wait is owed when it exits.
+    exit_credit: u64,
+    switches: Switches,
+}
+
+/// Voluntary and involuntary context switches.
+#[derive(Default)]
+struct Switches {
+    now: [u64; 2],
+    reported: [u64; 2],
+    reported_at: u64,
+}
+
+impl Thread {
+    /// Starts following a thread. One that began after `born_after` is followed from its birth.
+    pub fn find(
+        tid: Tid,
+        serial: u32,
+        born_after: Option<u64>,
+        pass: &mut Pass<'_>,
+    ) -> Option<Self> {
+        let mut files = TaskFiles::default();
+        let seen = pass.probe.look(tid, &mut files, pass.out)?;
+        let now = seen.reading;
+        let counted = [now.voluntary_switches.unwrap_or(0), seen.status.involuntary_switches];
+        let mut thread = Self {
+            identity: Arc::new(Identity { tid, serial, name: escaped(&seen.status.name) }),
+            arming: Arming::default(),
+            files,
+            samples: Vec::new(),
+            seen: now.wall,
+            visited_in: pass.number,
+            ledger: Ledger::new(now),
+            wait: None,
+            ran: None,
+            unseen_ticks: 0,
+            claim: 0,
+            exit_credit: pass.scale.interval / 2,
+            switches: Switches { now: counted, reported: counted, reported_at: now.wall },
+        };
+        thread.arming.update(tid, &seen, false, now.runnable, pass).ok()?;
+        if let Some(born_after) = born_after {
+            thread.account_for_youth(born_after, pass);
+        }
+        thread.attribute(seen, pass);
+        Some(thread)
+    }
+
+    /// Most threads that live for less than a tick are never found. One that is stands for those
+    /// too: a sighting in a thread's first step weighs a whole step, like any other.
+    fn account_for_youth(&mut self, born_after: u64, pass: &mut Pass<'_>) {
+        let (now, tid) = (self.ledger.last, self.identity.tid);
+        let ticks =
+            pass.probe.read(tid, &mut self.files, Leaf::Stat).ok().and_then(proc::parse_start_time);
+        let age = ticks.map_or(0, |ticks| {
+            time::since_boot().saturating_sub((2 * ticks + 1) * time::clock_tick() / 2)
+        });
+        let runnable = now.cpu + now.ready.unwrap_or(0);
+        let age = age.min(now.wall.saturating_sub(born_after)).max(runnable);
+        self.ledger = Ledger::new(Reading {
+            wall: now.wall.saturating_sub(age),
+            ready: Some(0),
+            ..Reading::default()
+        });
+        self.ledger.advance(now, 0);
+        self.switches.reported = [0; 2];
+        self.exit_credit = pass.scale.step.saturating_sub(age);
+        if now.runnable && self.arming.fire() {
+            let share = (now.cpu + 1) as f64 / (runnable + 1) as f64;
+            self.claim = now.cpu.max((pass.scale.step as f64 * share) as u64);
+            self.ledger.forgo_cpu();
+        } else {
+            *pass.unexplained -= now.cpu as i64;
+        }
+    }
+
+    /// How long it has been idle, if it is.
+    pub fn idle_for(&self) -> Option<u64> {
+        self.wait
+            .as_ref()
+            .filter(|wait| wait.idle_from.is_some())
+            .map(|wait| self.seen - wait.since)
+    }
+
+    /// Brings the thread's accounts up to date. Returns false if it has exited.
+    pub fn visit(&mut self, pass: &mut Pass<'_>) -> bool {
+        let (tid, before) = (self.identity.tid, self.ledger.last);
+        // A clock that has gone back belongs to a new thread with the same id.
+        let Some(clock) = time::thread_cpu(tid).filter(|&clock| clock >= before.cpu) else {
+            return false;
+        };
+        if clock == before.cpu
+            && self.samples.is_empty()
+            && self.wait.as_ref().is_some_and(|wait| wait.steady)
+        {
+            self.stay_idle(pass);
+            return true;
+        }
+        let Some(seen) = pass.probe.look(tid, &mut self.files, pass.out) else { return false };
+        let now = seen.reading;
+        let mask_is_real = seen.steady && now.cpu == clock
+            || now.cpu > before.cpu && self.ledger.stayed_runnable(&now);
+        if now.cpu < before.cpu || self.arming.update(tid, &seen, mask_is_real, true, pass).is_err()
+        {
+            return false;
+        }
+        *pass.unexplained -= (now.cpu - before.cpu) as i64;
+        self.ledger.advance(now, pass.frozen);
+
+        // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
+        let skipped = pass.last_tick.saturating_sub(self.seen);
+        self.end_idle(
+            self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
+            pass.out,
+        );
+        if pass.frozen > 0 {
+            let wait =
+                self.ledger.pay_wait(pass.scale.round(self.ledger.owed().wait.min(pass.frozen)));
+            let site = self.site_without_stack("[stopped]", State::Stopped);
+            pass.out.sample(Some(&self.identity), &site, Times::wait(wait), 0);
+        }
+        self.seen = now.wall;
+        if seen.status.state != State::Unknown {
+            let name = escaped(&seen.status.name);
+            if name != self.identity.name {
+                self.identity = Arc::new(Identity { name, ..*self.identity });
+            }
+            self.switches.now =
+                [now.voluntary_switches.unwrap_or(0), seen.status.involuntary_switches];
+        }
+        self.attribute(seen, pass);
+        if self.seen - self.switches.reported_at >= UPDATE_EVERY {
+            self.report_switches(false, pass.out);
+        }
+        true
+    }
+
+    fn stay_idle(&mut self, pass: &mut Pass<'_>) {
+        if let Some(wait @ Wait { idle_from: None, .. }) = &mut self.wait {
+            let from = whole_ms(self.seen).max(pass.out.flushed);
+            wait.idle_from = Some(from);
+            pass.out.push(Entry::Idle(
+                Seen { thread: self.identity.clone(), site: wait.site.clone(), since: wait.since },
+                from,
+            ));
+            if pass.timers.is_some_and(|timers| !timers.are_plenty()) {
+                self.arming.disarm();
+            }
+        }
+        self.seen = self.seen.max(pass.out.now);
+    }
+
+    /// Ends the idle wait at `latest`, or earlier if the thread spent some of it waiting for a core.
+    fn end_idle(&mut self, latest: u64, out: &mut Outbox) {
+        if let Some(from) = self.wait.as_mut().and_then(|wait| wait.idle_from.take()) {
+            let time =
+                whole_ms(latest.min(from + self.ledger.owed().wait)).max(from).max(out.flushed);
+            self.ledger.pay_wait(time - from);
+            out.count_idle(from, time);
+            out.push(Entry::Wake { serial: self.identity.serial, time });
+        }
+    }
+
+    /// Gives the time on the books to the stacks that were seen.
+    fn attribute(&mut self, seen: Sighting, pass: &mut Pass<'_>) {
+        let had_samples = !self.samples.is_empty();
+        self.weigh_samples(pass);
+        let (scale, identity) = (pass.scale, Some(&self.identity));
+        let last_wait = self.wait.take();
+        self.wait = seen.wait.map(|site| Wait {
+            site,
+            since: self.seen,
+            steady: seen.steady,
+            idle_from: None,
+        });
+        self.unseen_ticks = if had_samples || self.wait.is_some() {
+            0
+        } else {
+            self.unseen_ticks.saturating_add(1)
+        };
+        if pass.caller == Some(self.identity.tid) {
+            // It is waiting for this very tick, so this is no random sample of its time.
+            if let Some(last) = last_wait {
+                let wait =
+                    self.ledger.pay_wait(scale.round(self.ledger.owed().wait.min(scale.step)));
+                pass.out.sample(identity, &last.site, Times::wait(wait), 0);
+            }
+        } else if let Some(wait) = &self.wait {
+            pass.out.sample(identity, &wait.site, Times::wait(self.ledger.wait_sample(scale)), 1);
+        } else if !self.arming.is_armed() {
+            let site =
+                self.runnable_site(if pass.timers.is_some() { "[unsampled]" } else { "[running]" });
+            let (cpu, excess) = self.ledger.cpu_sample(self.ledger.last.cpu, scale);
+            let ready = self.ledger.ready_share(1, scale);
+            pass.out.unsampled(identity, Times::cpu(excess));
+            pass.out.sample(identity, &site, Times { cpu, ready, wait: 0 }, 1);
+            self.ran = Some((site, self.seen));
+        } else if self.unseen_ticks == 3 {
+            // Too starved to be sampled: at least say so.
+            pass.out.sample(identity, &self.runnable_site("[unsampled]"), Times::default(), 1);
+        }
+        let cpu = self.ledger.excess_cpu(self.ledger.last.cpu, scale);
+        pass.out.unsampled(identity, Times { cpu, ready: 0, wait: self.ledger.excess_wait(scale) });
+    }
+
+    fn runnable_site(&self, marker: &'static str) -> Arc<Site> {
+        let Times { cpu, ready, .. } = self.ledger.owed();
+        self.site_without_stack(marker, if ready > cpu { State::Ready } else { State::Running })
+    }
+
+    fn site_without_stack(&self, marker: &'static str, state: State) -> Arc<Site> {
+        let (context, doing) = (probe::context(self.identity.tid), Doing::state(state));
+        Arc::new(Site { stack: Stack::Marker(marker), context, doing })
+    }
+
+    fn weigh_samples(&mut self, pass: &mut Pass<'_>) {
+        self.samples.sort_by_key(|sample| sample.clock);
+        let (count, scale) = (self.samples.len(), pass.scale);
+        for (done, CpuSample { clock, cost, site }) in self.samples.drain(..).enumerate() {
+            // Only a thread that has since exited can have a sample past its last reading.
+            let beyond = clock.saturating_sub(self.ledger.last.cpu);
+            self.ledger.last.cpu += beyond;
+            *pass.unexplained -= beyond as i64;
+            let claimed =
+                scale.round(std::mem::take(&mut self.claim).min((*pass.unexplained).max(0) as u64));
+            *pass.unexplained -= claimed as i64;
+            let (cpu, excess) = self.ledger.cpu_sample(clock, scale);
+            pass.handler_cost += self.ledger.deduct(cost);
+            let ready = self.ledger.ready_share(count - done, scale);
+            pass.out.unsampled(Some(&self.identity), Times::cpu(excess));
+            pass.out.sample(
+                Some(&self.identity),
+                &site,
+                Times { cpu: cpu + claimed, ready, wait: 0 },
+                1,
+            );
+            self.ran = Some((site, self.seen));
+        }
+    }
+
+    fn report_switches(&mut self, exited: bool, out: &mut Outbox) {
+        let Switches { now, reported, .. } = self.switches;
+        self.switches = Switches { now, reported: now, reported_at: self.seen };
+        let switches = [0, 1].map(|kind| now[kind].saturating_sub(reported[kind]));
+        if exited || switches != [0; 2] {
+            out.push(Entry::Update {
+                thread: self.identity.clone(),
+                time: out.now,
+                switches,
+                exited,
+            });
+        }
+    }
+
+    /// Notes that a batch is about to be sent, and returns the time that no sample carries yet.
+    pub fn before_flush(&self, out: &mut Outbox) -> Times {
+        if let Some(from) = self.wait.as_ref().and_then(|wait| wait.idle_from) {
+            out.count_idle(from, out.now);
+        }
+        self.ledger.owed()
+    }
+
+    /// States its idle wait again, after the batch that had it was dropped.
+    pub fn restate(&self, out: &mut Outbox) {
+        if self.idle_for().is_some() {
+            out.push(Entry::Idle(self.snapshot(0), out.now));
+        }
+    }
+
+    pub fn is_runnable(&self) -> bool {
+        self.wait.is_none()
+    }
+
+    /// Where it is now. A CPU sample counts if it was collected at `fresh` or later.
+    pub fn snapshot(&self, fresh: u64) -> Seen {
+        let (site, since) = match (&self.wait, &self.ran) {
+            (Some(wait), _) => (wait.site.clone(), wait.since),
+            (None, Some((site, at))) if *at >= fresh => (site.clone(), self.seen),
+            (None, _) => (self.runnable_site("[running]"), self.seen),
+        };
+        Seen { thread: self.identity.clone(), site, since }
+    }
+
+    /// Closes its accounts, and returns the remainders that are too small for a sample.
+    pub fn finish(mut self, exited: bool, pass: &mut Pass<'_>) -> Times {
+        self.weigh_samples(pass);
+        let scale = pass.scale;
+        // When it exited is unknown. On average it stayed in its last wait for this much longer.
+        let unseen = pass.out.now.saturating_sub(self.seen);
+        let skipped = pass.last_tick.saturating_sub(self.seen) / 2;
+        let credit = if exited && self.wait.is_some() {
+            (self.exit_credit + skipped).min(unseen)
+        } else {
+            0
+        };
+        let end = self.seen.max(self.ledger.last.wall) + credit;
+        self.ledger.advance(Reading { wall: end, runnable: false, ..self.ledger.last }, 0);
+        self.end_idle(end.min(pass.out.now), pass.out);
+
+        let owed = self.ledger.owed();
+        let rounded = Times {
+            cpu: scale.round(owed.cpu),
+            ready: scale.round(owed.ready),
+            wait: scale.round(owed.wait),
+        };
+        let mut left = rounded;
+        if let Some(wait) = &self.wait {
+            pass.out.sample(
+                Some(&self.identity),
+                &wait.site,
+                Times::wait(std::mem::take(&mut left.wait)),
+                0,
+            );
+        }
+        if let Some((site, _)) = &self.ran {
+            let ready = Times { ready: std::mem::take(&mut left.ready), ..Times::default() };
+            pass.out.sample(Some(&self.identity), site, ready, 0);
+        }
+        pass.out.unsampled(Some(&self.identity), left);
+        self.report_switches(exited, pass.out);
+        owed - rounded
+    }
+}

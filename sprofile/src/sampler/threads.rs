@@ -1,0 +1,158 @@
+//! All the host's threads: finding new ones, and visiting the rest no more often than needed.
+
+use super::Pass;
+use super::outbox::Outbox;
+use super::probe::Probe;
+use super::thread::Thread;
+use crate::context::registry;
+use crate::sys::proc::{self, Leaf, TaskFiles};
+use crate::sys::{Tid, memory};
+use crate::writer::batch::Times;
+use std::collections::BTreeMap;
+
+/// Up to this many threads, every one is visited at every tick.
+const FEW: usize = 64;
+
+pub(super) struct Threads {
+    pub all: BTreeMap<Tid, Thread>,
+    /// The profiler's.
+    own: [Tid; 3],
+    /// The thread that called `start`.
+    starter: Tid,
+    main_has_exited: bool,
+    /// When the table was last known to be complete; `None` before the first tick or after a pause.
+    complete_at: Option<u64>,
+    /// Of the threads that a pause cut off.
+    paused_serials: BTreeMap<Tid, u32>,
+    serial: u32,
+    /// How many more threads may keep their files open.
+    spare_files: usize,
+    /// Remainders from threads that have gone.
+    pub loose: Times,
+}
+
+impl Threads {
+    pub fn new(own: [Tid; 3], starter: Tid, spare_files: usize) -> Self {
+        let (all, paused_serials, loose) = Default::default();
+        Self {
+            all,
+            own,
+            starter,
+            main_has_exited: false,
+            complete_at: None,
+            paused_serials,
+            serial: 0,
+            spare_files,
+            loose,
+        }
+    }
+
+    /// Visits the threads that are due, or with `sweep` all those not yet visited in this tick.
+    /// Returns whether none was left out.
+    pub fn visit(&mut self, sweep: bool, pass: &mut Pass<'_>) -> bool {
+        let (sweep, now) = (sweep || self.all.len() <= FEW, pass.out.now);
+        let (mut gone, mut whole) = (Vec::new(), true);
+        for (&tid, thread) in &mut self.all {
+            // The longer a thread has been idle, the less a late sight of its waking matters.
+            let can_wait =
+                thread.idle_for().is_some_and(|idle| now.saturating_sub(thread.seen) < idle / 8);
+            if thread.visited_in == pass.number {
+                continue;
+            } else if can_wait && !sweep && thread.samples.is_empty() {
+                whole = false;
+                continue;
+            }
+            thread.visited_in = pass.number;
+            if !thread.visit(pass) {
+                gone.push(tid);
+            } else if thread.files.keep && thread.idle_for().is_some() {
+                thread.files = TaskFiles::default();
+                self.spare_files += 1;
+            } else if !thread.files.keep && thread.idle_for().is_none() && self.spare_files > 0 {
+                thread.files.keep = true;
+                self.spare_files -= 1;
+            }
+        }
+        for tid in gone {
+            self.main_has_exited |= tid == std::process::id();
+            self.finish(tid, true, pass);
+        }
+        whole
+    }
+
+    fn finish(&mut self, tid: Tid, exited: bool, pass: &mut Pass<'_>) {
+        if let Some(thread) = self.all.remove(&tid) {
+            self.spare_files += usize::from(thread.files.keep);
+            self.loose += thread.finish(exited, pass);
+        }
+    }
+
+    /// The host's threads, as far as they can be known.
+    fn list(&self, has_proc: bool) -> Option<Vec<Tid>> {
+        let main = std::process::id();
+        let mut tids = match has_proc {
+            true => proc::tasks().ok()?,
+            false => registry::owners().chain([self.starter, main]).collect(),
+        };
+        // The main thread stays listed until the process ends.
+        tids.retain(|&tid| !(self.own.contains(&tid) || tid == main && self.main_has_exited));
+        Some(tids)
+    }
+
+    /// Adds new threads. Listing costs more than all the rest, so it needs a reason.
+    pub fn find_new(&mut self, pass: &mut Pass<'_>) {
+        let expected = self.all.len() + self.own.len() + usize::from(self.main_has_exited);
+        if self.complete_at.is_none()
+            || !pass.probe.has_proc
+            || proc::task_count() != Some(expected)
+        {
+            let Some(tids) = self.list(pass.probe.has_proc) else { return };
+            for tid in tids {
+                if self.all.contains_key(&tid) {
+                    continue;
+                }
+                let serial =
+                    self.paused_serials.remove(&tid).unwrap_or(self.serial.wrapping_add(1));
+                match Thread::find(tid, serial, self.complete_at, pass) {
+                    Some(thread) => {
+                        self.serial = self.serial.max(serial);
+                        self.all.insert(tid, thread);
+                    }
+                    None => self.main_has_exited |= tid == std::process::id(),
+                }
+            }
+            self.paused_serials.clear();
+        }
+        self.complete_at = Some(pass.out.now);
+    }
+
+    /// Whether only the profiler's threads keep the process alive, after `pthread_exit` in `main`.
+    pub fn host_has_ended(&mut self, probe: &mut Probe) -> bool {
+        let main = std::process::id();
+        self.main_has_exited |= match probe.read(main, &mut TaskFiles::default(), Leaf::Status) {
+            Ok(status) => proc::parse_status(status).exited,
+            Err(_) => memory::read(main, 0, &mut [0])
+                .is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH)),
+        };
+        let is_alive = |tid: &Tid| crate::sys::time::thread_cpu(*tid).is_some();
+        self.main_has_exited
+            && self.list(probe.has_proc).is_some_and(|tids| !tids.iter().any(is_alive))
+    }
+
+    /// Closes every thread's accounts and deletes its timer.
+    pub fn finish_all(&mut self, pass: &mut Pass<'_>) {
+        self.paused_serials =
+            self.all.iter().map(|(&tid, thread)| (tid, thread.identity.serial)).collect();
+        while let Some(&tid) = self.all.keys().next() {
+            self.finish(tid, false, pass);
+        }
+        self.complete_at = None;
+    }
+
+    /// See [`Thread::before_flush`].
+    pub fn before_flush(&self, out: &mut Outbox) -> Times {
+        let mut owed = self.loose;
+        self.all.values().for_each(|thread| owed += thread.before_flush(out));
+        owed
+    }
+}

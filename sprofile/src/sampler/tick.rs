@@ -1,0 +1,215 @@
+//! One tick: collects the handler's samples, visits the threads, and squares the total with the
+//! process's own CPU clock.
+
+use super::Sampler;
+use super::ledger::Scale;
+use super::outbox::{Outbox, whole_ms};
+use super::probe::Probe;
+use super::thread::CpuSample;
+use super::threads::Threads;
+use crate::signal::{self, Timers};
+use crate::sys::Tid;
+use crate::sys::proc::{self, Leaf};
+use crate::sys::time::{self, MS};
+use crate::writer::batch::{Doing, Site, Stack, Times};
+use sprofile_format::{NoteKind, State, Tick};
+use std::sync::Arc;
+
+/// This much new CPU time that no visited thread explains means that an idle thread has woken.
+const WOKEN: i64 = 2 * MS as i64;
+
+/// What the threads need, and add to, during a tick.
+pub(super) struct Pass<'a> {
+    pub number: u64,
+    pub scale: Scale,
+    pub last_tick: u64,
+    /// How long the whole process stood still just before.
+    pub frozen: u64,
+    /// The host thread that asked for this tick.
+    pub caller: Option<Tid>,
+    pub is_sweep_for_flush: bool,
+    pub timers: Option<&'a Timers>,
+    pub probe: &'a mut Probe,
+    pub out: &'a mut Outbox,
+    pub rng: &'a mut fastrand::Rng,
+    pub unexplained: &'a mut i64,
+    pub handler_cost: u64,
+}
+
+/// The process's CPU time, split into the profiler's and the host's.
+#[derive(Default)]
+pub(super) struct Books {
+    /// The host's and our threads' clocks at the last reading.
+    host: Option<u64>,
+    own: u64,
+    /// Host time on no known thread's clock: that of threads too brief to be found, and the last
+    /// moments of those that exited. Clocks are read one by one, so it can dip below zero.
+    pub unexplained: i64,
+    /// What `unexplained` was when every thread had been visited.
+    after_sweep: i64,
+    /// Not yet in a tick.
+    host_due: i64,
+    own_due: u64,
+}
+
+impl Books {
+    fn read(&mut self, own_threads: &[Tid]) {
+        let own =
+            own_threads.iter().filter_map(|&tid| time::thread_cpu(tid)).sum::<u64>().max(self.own);
+        let host = time::process_cpu().saturating_sub(own);
+        self.own_due += own - std::mem::replace(&mut self.own, own);
+        let used = host as i64 - self.host.replace(host).unwrap_or(host) as i64;
+        self.host_due += used;
+        self.unexplained += used;
+    }
+}
+
+impl Sampler {
+    fn pass<T>(
+        &mut self,
+        kind: TickKind,
+        body: impl FnOnce(&mut Threads, &mut Pass<'_>) -> T,
+    ) -> T {
+        let mut pass = Pass {
+            number: self.ticks,
+            scale: self.scale(),
+            last_tick: self.pace.last_tick,
+            frozen: kind.frozen,
+            caller: kind.caller,
+            is_sweep_for_flush: kind.sweep,
+            timers: self.timers.as_ref(),
+            probe: &mut self.probe,
+            out: &mut self.out,
+            rng: &mut self.pace.rng,
+            unexplained: &mut self.books.unexplained,
+            handler_cost: 0,
+        };
+        let result = body(&mut self.threads, &mut pass);
+        self.books.host_due -= pass.handler_cost as i64;
+        self.books.own_due += pass.handler_cost;
+        result
+    }
+
+    fn scale(&self) -> Scale {
+        Scale::new(self.pace.interval, self.out.now.saturating_sub(whole_ms(self.pace.last_tick)))
+    }
+
+    pub(super) fn tick(&mut self, kind: TickKind) {
+        let now = time::monotonic();
+        self.out.now = whole_ms(now);
+        self.ticks += 1;
+        self.check_signal();
+        self.collect();
+        // The process's clock lags a thread that is on a core until that thread's own is read.
+        for (&tid, _) in self.threads.all.iter().filter(|(_, thread)| thread.is_runnable()) {
+            time::thread_cpu(tid);
+        }
+        self.books.read(&self.own_threads);
+        let mut whole = self.pass(kind, |threads, pass| threads.visit(kind.sweep, pass));
+        if !whole && self.books.unexplained - self.books.after_sweep > WOKEN {
+            whole = self.pass(kind, |threads, pass| threads.visit(true, pass));
+        }
+        self.pass(kind, |threads, pass| threads.find_new(pass));
+        if whole {
+            // What has not been claimed by the first sample of a new thread soon never will be.
+            self.release_unexplained(self.books.unexplained / 8, self.scale().unit);
+            self.books.after_sweep = self.books.unexplained;
+        }
+        self.log_tick(now);
+        (self.pace.last_tick, self.awake_until) = (now, time::monotonic());
+    }
+
+    /// Closes all accounts exactly. The next tick starts afresh.
+    pub(super) fn settle(&mut self) {
+        self.pass(TickKind::default(), |threads, pass| threads.finish_all(pass));
+        self.release_unexplained(self.books.unexplained, 1);
+        self.books = Books { own: self.books.own, ..Books::default() };
+    }
+
+    fn release_unexplained(&mut self, cpu: i64, unit: u64) {
+        let cpu = cpu.max(0);
+        self.books.unexplained -= cpu;
+        self.threads.loose.cpu += cpu as u64;
+        let Times { cpu, ready, wait } = self.threads.loose;
+        let rounded =
+            Times { cpu: cpu - cpu % unit, ready: ready - ready % unit, wait: wait - wait % unit };
+        self.threads.loose = self.threads.loose - rounded;
+        self.out.unsampled(None, rounded);
+    }
+
+    fn log_tick(&mut self, now: u64) {
+        // To the nearest 10 µs, with the rest carried over: finer figures only cost bytes.
+        let coarse = |ns: u64| ns - ns % 10_000;
+        let mut tick = Tick::default();
+        (tick.cpu_ns, tick.profiler_ns) =
+            (coarse(self.books.host_due.max(0) as u64), coarse(self.books.own_due));
+        self.books.host_due -= tick.cpu_ns as i64;
+        self.books.own_due -= tick.profiler_ns;
+        let status = self.probe.read(self.own_threads[0], &mut self.own_files, Leaf::Status);
+        tick.memory = status.ok().and_then(|status| proc::parse_status(status).memory);
+        self.out.tick(tick);
+        if let Some(why) = self.pace.govern(now, tick.profiler_ns) {
+            self.out.note(NoteKind::Interval, self.pace.interval, why);
+        }
+    }
+
+    fn check_signal(&mut self) {
+        let Some(signal) = self.timers.as_ref().map(Timers::signal) else { return };
+        if !signal::is_ours(signal) {
+            self.threads.all.values_mut().for_each(|thread| thread.arming.disarm());
+            self.timers = None;
+            let text = format!(
+                "CPU time has no stacks since the program took signal {signal}; choose another with Config::signal"
+            );
+            self.out.degrade(NoteKind::Degraded, text);
+        }
+    }
+
+    /// Moves the handler's samples to their threads.
+    pub(super) fn collect(&mut self) {
+        // Drained first, so that the modules are checked after every one of these was taken.
+        let mut drained = Vec::new();
+        let lost = self.collector.drain(|raw| {
+            drained.push((
+                raw.tid,
+                raw.clock,
+                raw.cost,
+                raw.frames.to_vec(),
+                raw.reached_root,
+                raw.context.map(Box::from),
+            ));
+        });
+        self.out.ring_was_full(lost);
+        if let Some(gone) = self.probe.modules.refresh(self.out.now) {
+            self.collector.publish(Some(self.probe.modules.unwinder.clone()));
+            for module in gone {
+                self.out.note(
+                    NoteKind::Unloaded,
+                    module.range.start,
+                    crate::context::text::escaped(&module.path),
+                );
+            }
+        }
+        for (tid, clock, cost, mut frames, reached_root, context) in drained {
+            let Some(thread) = self.threads.all.get_mut(&tid) else { continue };
+            let certain = self.probe.modules.certain(&frames);
+            let complete = reached_root && certain == frames.len();
+            frames.truncate(certain);
+            let stack = Stack::Frames {
+                addresses: frames.into(),
+                complete,
+                modules: self.probe.modules.unwinder.modules.clone(),
+            };
+            let site = Arc::new(Site { stack, context, doing: Doing::state(State::Running) });
+            thread.samples.push(CpuSample { clock, cost, site });
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct TickKind {
+    /// Visit every thread, as must happen before a batch is sent.
+    pub sweep: bool,
+    pub frozen: u64,
+    pub caller: Option<Tid>,
+}

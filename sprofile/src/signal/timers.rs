@@ -1,0 +1,128 @@
+//! Threads' CPU timers, each with a slot in which the handler keeps what it knows of the thread.
+
+use crate::sys::time::CpuTimer;
+use crate::sys::{self, Limit, Tid};
+use std::cell::RefCell;
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
+
+const SLOT_COUNT: usize = 8192;
+/// The top of a signal's value, which tells our timers from the host's. No pointer looks like it.
+const MAGIC: u64 = 0xF5B0;
+
+/// The sampler may give a slot to another thread while a handler still uses it, so whatever safety
+/// rests on carries the thread's id in the same word.
+pub(super) struct Slot {
+    /// The thread's id, and how many pages at the top of its stack are known to be readable.
+    stack: AtomicU64,
+    /// A digest of where the last samples landed, and in the lowest byte how many in a row did.
+    pub repeats: AtomicU64,
+    /// The timer's id while it runs. The handler stores -1 when it stops the timer.
+    pub timer: AtomicI32,
+}
+
+static SLOTS: [Slot; SLOT_COUNT] = [const {
+    Slot { stack: AtomicU64::new(0), repeats: AtomicU64::new(0), timer: AtomicI32::new(0) }
+}; _];
+
+impl Slot {
+    /// The slot and thread that a signal's value names, if it is from one of our timers.
+    #[inline(always)]
+    pub fn of(value: u64) -> Option<(&'static Self, Tid)> {
+        let slot = SLOTS.get(usize::from((value >> 32) as u16)).filter(|_| value >> 48 == MAGIC)?;
+        Some((slot, value as Tid))
+    }
+
+    /// The readable part of the stack that ends at `top`; `None` if the slot is no longer `tid`'s.
+    pub fn stack(&self, tid: Tid, top: u64) -> Option<Range<u64>> {
+        let stack = self.stack.load(Relaxed);
+        let bytes = (stack >> 32) * sys::memory::PAGE;
+        (stack as Tid == tid).then(|| top.saturating_sub(bytes)..top)
+    }
+
+    pub fn set_stack(&self, tid: Tid, stack: Range<u64>) {
+        let pages = (stack.end - stack.start) / sys::memory::PAGE;
+        let new = pages << 32 | u64::from(tid);
+        let _ = self.stack.fetch_update(Relaxed, Relaxed, |old| (old as Tid == tid).then_some(new));
+    }
+}
+
+#[derive(Default)]
+struct Pool {
+    free: Vec<u16>,
+    used: usize,
+}
+
+/// Hands out timers within a budget: each holds one of the user's pending signals.
+pub(crate) struct Timers {
+    signal: i32,
+    budget: usize,
+    pool: Rc<RefCell<Pool>>,
+}
+
+pub(crate) struct Timer {
+    timer: CpuTimer,
+    slot: u16,
+    pool: Rc<RefCell<Pool>>,
+}
+
+impl Timers {
+    pub fn new(signal: i32) -> Self {
+        let budget = (sys::limit(Limit::PendingSignals) / 4).min(SLOT_COUNT as u64) as usize;
+        Self { signal, budget, pool: Rc::default() }
+    }
+
+    pub fn signal(&self) -> i32 {
+        self.signal
+    }
+
+    /// Whether idle threads may have timers: half of the budget is kept for those that run.
+    pub fn are_plenty(&self) -> bool {
+        self.pool.borrow().used * 2 < self.budget
+    }
+
+    pub fn create(&self, tid: Tid) -> io::Result<Timer> {
+        let mut pool = self.pool.borrow_mut();
+        if pool.used >= self.budget {
+            return Err(io::Error::other(
+                "a quarter of RLIMIT_SIGPENDING is in use; raise that limit",
+            ));
+        }
+        let slot = pool.free.last().copied().unwrap_or(pool.used as u16);
+        let timer =
+            CpuTimer::new(tid, self.signal, MAGIC << 48 | u64::from(slot) << 32 | u64::from(tid))?;
+        pool.free.pop();
+        pool.used += 1;
+        SLOTS[usize::from(slot)].stack.store(tid.into(), Relaxed);
+        Ok(Timer { timer, slot, pool: self.pool.clone() })
+    }
+}
+
+impl Timer {
+    fn slot(&self) -> &'static Slot {
+        &SLOTS[usize::from(self.slot)]
+    }
+
+    /// Fails once the thread has exited, even if another has its id.
+    pub fn arm(&self, first_ns: u64, period_ns: u64) -> io::Result<()> {
+        self.slot().timer.store(self.timer.id(), Relaxed);
+        CpuTimer::set(self.timer.id(), first_ns.max(1), period_ns)
+    }
+
+    /// Whether the handler stopped it, so that a system call could finish.
+    pub fn has_backed_off(&self) -> bool {
+        self.slot().timer.load(Relaxed) < 0
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.slot().stack.store(0, Relaxed);
+        let mut pool = self.pool.borrow_mut();
+        pool.used -= 1;
+        pool.free.push(self.slot);
+    }
+}

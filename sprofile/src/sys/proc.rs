@@ -1,0 +1,217 @@
+//! The files under `/proc/self/task`. Thread names can hold anything, so all is parsed as bytes.
+
+use super::Tid;
+use sprofile_format::{Memory, State, Target};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+const TASKS: &str = "/proc/self/task";
+
+/// Whether `/proc` is there and uses our ids; one from another pid namespace does not.
+pub(crate) fn is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
+}
+
+pub(crate) fn tasks() -> io::Result<Vec<Tid>> {
+    let tid = |entry: io::Result<fs::DirEntry>| number(entry.ok()?.file_name().as_bytes(), 10);
+    Ok(fs::read_dir(TASKS)?.filter_map(tid).map(|tid| tid as Tid).collect())
+}
+
+/// Far cheaper than listing them.
+pub(crate) fn task_count() -> Option<usize> {
+    (fs::metadata(TASKS).ok()?.nlink() as usize).checked_sub(2)
+}
+
+/// What a thread's descriptor is. Unlike `fstat`, this cannot block on a dead file server.
+pub(crate) fn target(tid: Tid, descriptor: u64) -> Target {
+    let Ok(link) = fs::read_link(format!("{TASKS}/{tid}/fd/{}", descriptor as u32)) else {
+        return Target::None;
+    };
+    let kinds = [
+        ("socket:", Target::Socket),
+        ("pipe:", Target::Pipe),
+        ("/dev/shm/", Target::File),
+        ("/dev/", Target::Device),
+        ("/", Target::File),
+    ];
+    let link = link.as_os_str().as_bytes();
+    kinds
+        .iter()
+        .find(|(start, _)| link.starts_with(start.as_bytes()))
+        .map_or(Target::None, |kind| kind.1)
+}
+
+/// One of a thread's files.
+#[derive(Clone, Copy)]
+pub(crate) enum Leaf {
+    Status,
+    Schedstat,
+    Syscall,
+    Stat,
+}
+
+/// Reads a thread's files. Opening one costs more than reading it, so they can be kept open.
+#[derive(Default)]
+pub(crate) struct TaskFiles {
+    pub keep: bool,
+    open: [Option<File>; 3],
+}
+
+impl TaskFiles {
+    pub fn read<'a>(
+        &mut self,
+        tid: Tid,
+        leaf: Leaf,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<&'a [u8]> {
+        let slot = self.open.get_mut(leaf as usize).filter(|_| self.keep);
+        let mut passing = None;
+        let slot = slot.unwrap_or(&mut passing);
+        let file = match slot.take() {
+            Some(file) => file,
+            None => {
+                let name = ["status", "schedstat", "syscall", "stat"][leaf as usize];
+                File::open(format!("{TASKS}/{tid}/{name}"))?
+            }
+        };
+        // One read gives the whole file if it fits. `status` grows with the user's groups.
+        let mut len = buffer.len();
+        while len == buffer.len() {
+            len = file.read_at(buffer, 0)?;
+            if len == buffer.len() {
+                buffer.resize((2 * len).max(4096), 0);
+            }
+        }
+        *slot = Some(file);
+        Ok(&buffer[..len])
+    }
+}
+
+fn number(text: &[u8], radix: u32) -> Option<u64> {
+    let text = text.strip_prefix(b"0x").unwrap_or(text);
+    u64::from_str_radix(str::from_utf8(text).ok()?, radix).ok()
+}
+
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Status {
+    pub name: Vec<u8>,
+    /// Running stands for ready too: the file does not tell them apart.
+    pub state: State,
+    pub exited: bool,
+    pub blocked_signals: u64,
+    pub voluntary_switches: Option<u64>,
+    pub involuntary_switches: u64,
+    pub memory: Option<Memory>,
+}
+
+pub(crate) fn parse_status(text: &[u8]) -> Status {
+    let (mut status, mut memory) = (Status::default(), Memory::default());
+    for line in text.split(|&byte| byte == b'\n') {
+        let Some(colon) = line.iter().position(|&byte| byte == b':') else { continue };
+        let (key, value) = (&line[..colon], &line[colon + 1..]);
+        let first = |radix| number(words(value).next()?, radix);
+        let bytes = || first(10).unwrap_or(0).saturating_mul(1024);
+        match key {
+            b"Name" => status.name = unescape(value.strip_prefix(b"\t").unwrap_or(value)),
+            b"State" => match words(value).next().unwrap_or_default() {
+                b"R" => status.state = State::Running,
+                b"S" | b"I" | b"P" => status.state = State::Sleeping,
+                b"D" => status.state = State::DiskWait,
+                b"T" | b"t" => status.state = State::Stopped,
+                b"Z" | b"X" => status.exited = true,
+                _ => {}
+            },
+            b"SigBlk" => status.blocked_signals = first(16).unwrap_or(0),
+            b"voluntary_ctxt_switches" => status.voluntary_switches = first(10),
+            b"nonvoluntary_ctxt_switches" => status.involuntary_switches = first(10).unwrap_or(0),
+            b"VmSize" => memory.virtual_size = bytes(),
+            b"VmRSS" => memory.resident = bytes(),
+            b"VmHWM" => memory.peak_resident = bytes(),
+            _ => {}
+        }
+    }
+    Status { memory: (memory.virtual_size != 0).then_some(memory), ..status }
+}
+
+/// The kernel escapes only newlines and backslashes in a name.
+fn unescape(name: &[u8]) -> Vec<u8> {
+    let mut bytes = name.iter().copied();
+    std::iter::from_fn(|| match bytes.next()? {
+        b'\\' => bytes.next().map(|byte| if byte == b'n' { b'\n' } else { byte }),
+        byte => Some(byte),
+    })
+    .collect()
+}
+
+/// Time spent waiting for a core. A kernel that does not count it reports no time slices either.
+pub(crate) fn parse_schedstat(text: &[u8]) -> Option<u64> {
+    let mut fields = words(text).skip(1).map(|word| number(word, 10));
+    let (ready, slices) = (fields.next()??, fields.next()??);
+    (slices != 0).then_some(ready)
+}
+
+/// When a thread started, in clock ticks since boot.
+pub(crate) fn parse_start_time(stat: &[u8]) -> Option<u64> {
+    let name_end = stat.iter().rposition(|&byte| byte == b')')?;
+    number(words(&stat[name_end + 1..]).nth(19)?, 10)
+}
+
+/// Where a blocked thread is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Blocked {
+    /// The number and arguments; `None` outside a system call, as in a page fault.
+    pub call: Option<(i64, [u64; 6])>,
+    pub sp: u64,
+    pub pc: u64,
+}
+
+/// `None` if the thread is running.
+pub(crate) fn parse_syscall(text: &[u8]) -> Option<Blocked> {
+    let mut fields = words(text);
+    let first = fields.next()?;
+    let mut next = || number(fields.next()?, 16);
+    let mut call = None;
+    if !first.starts_with(b"-") {
+        let arguments = [next()?, next()?, next()?, next()?, next()?, next()?];
+        call = Some((number(first, 10)? as i64, arguments));
+    }
+    Some(Blocked { call, sp: next()?, pc: next()? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pose_as_other_fields() {
+        let status =
+            parse_status(b"Name:\t a\\nState:\\\\Z\xE2\nState:\tD (disk sleep)\nSigBlk:\t0400\n");
+        assert_eq!(status.name, b" a\nState:\\Z\xE2");
+        assert_eq!(
+            (status.state, status.exited, status.blocked_signals),
+            (State::DiskWait, false, 0x400)
+        );
+        let stat = b"7 (a) R 1 (\n) S 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 4242 20";
+        assert_eq!(parse_start_time(stat), Some(4242));
+    }
+
+    #[test]
+    fn syscall_has_three_forms() {
+        assert_eq!(parse_syscall(b"running\n"), None);
+        assert_eq!(parse_syscall(b"-1 0x10 0x20\n"), Some(Blocked { call: None, sp: 16, pc: 32 }));
+        let call = Some((202, [1, 2, 3, 4, 5, 6]));
+        let text = b"202 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n";
+        assert_eq!(parse_syscall(text), Some(Blocked { call, sp: 16, pc: 32 }));
+    }
+
+    #[test]
+    fn ready_time_that_is_not_counted_is_unknown() {
+        assert_eq!((parse_schedstat(b"0 0 0\n"), parse_schedstat(b"5 0 1\n")), (None, Some(0)));
+    }
+}

@@ -1,0 +1,233 @@
+//! From registers and memory to a list of addresses, with no frame pointers needed and no guessing.
+//!
+//! Everything here takes its bytes from a [`Memory`], and makes no system call of its own. A walk
+//! from complete registers neither allocates, locks nor panics, so a signal handler can run it.
+
+mod cache;
+pub(crate) mod cfi;
+mod cursor;
+mod expression;
+mod modules;
+pub(crate) mod prologue;
+#[cfg(test)]
+mod tests;
+
+use crate::sys::arch::{FP, IS_X86, RA, SP};
+use cache::Rule;
+use cfi::{Cfa, Row, Saved};
+use cursor::Cursor;
+pub(crate) use modules::{Module, Modules, Unwinder};
+
+pub(crate) trait Memory {
+    /// The word at `address`; `None` if that is unaligned or unreadable.
+    fn word(&mut self, address: u64) -> Option<u64>;
+
+    /// A hint that this module's tables are about to be read.
+    fn enter(&mut self, _: &Module) {}
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    /// Unknown for a blocked thread: `/proc` does not give it.
+    pub fp: Option<u64>,
+    /// aarch64's link register.
+    pub lr: Option<u64>,
+}
+
+/// How a walk went.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Walk {
+    /// How many of the addresses given out can be trusted.
+    pub frames: usize,
+    /// Whether they end in the thread's first function.
+    pub reached_root: bool,
+    /// The stack pointer where the walk ended.
+    pub last_sp: u64,
+}
+
+/// Marks the cache key of a rule that was worked out from a prologue. No user address has this bit
+/// on x86_64, unless the program asks for one.
+const FROM_PROLOGUE: u64 = 1 << 47;
+/// Leaves out the signature that aarch64 may put in a return address.
+const ADDRESS_BITS: u64 = if IS_X86 { u64::MAX } else { (1 << 48) - 1 };
+
+/// Why a walk stops at a frame.
+enum Stop {
+    Root,
+    /// The frame is real, and its caller cannot be found.
+    Cut,
+    /// The address is no return address, so the step that led here was wrong.
+    Bogus,
+}
+
+struct Walker<'a, M> {
+    unwinder: &'a Unwinder,
+    memory: &'a mut M,
+    registers: Registers,
+    /// Every general register, while still in the first frame.
+    all: Option<&'a [u64; 32]>,
+    /// Whether `pc` is a return address, rather than an instruction about to run.
+    returning: bool,
+    /// Whether prologues may be read, which allocates.
+    may_recover: bool,
+    recovered: bool,
+}
+
+impl Unwinder {
+    /// Gives `emit` up to `limit` addresses, innermost first, each within its frame's current
+    /// instruction. `all` has the general registers in DWARF's order.
+    pub fn walk(
+        &self,
+        memory: &mut impl Memory,
+        registers: Registers,
+        all: Option<&[u64; 32]>,
+        limit: usize,
+        mut emit: impl FnMut(u64),
+    ) -> Walk {
+        let may_recover = IS_X86 && registers.fp.is_none();
+        let mut walker = Walker {
+            unwinder: self,
+            memory,
+            registers,
+            all,
+            returning: false,
+            may_recover,
+            recovered: false,
+        };
+        let mut certain = 0;
+        for frames in 0..limit {
+            let address = walker.registers.pc.wrapping_sub(walker.returning.into());
+            certain += usize::from(!walker.recovered);
+            let stop = walker.step(address).err();
+            if let Some(Stop::Bogus) = stop {
+                return walker.end(certain.min(frames), false);
+            }
+            emit(address);
+            match stop {
+                None => {}
+                Some(Stop::Root) => return walker.end(frames + 1, true),
+                // What follows a computed frame pointer counts only if it leads to the root.
+                Some(_) => return walker.end(certain, false),
+            }
+        }
+        walker.end(limit, false)
+    }
+}
+
+impl<M: Memory> Walker<'_, M> {
+    fn end(&self, frames: usize, reached_root: bool) -> Walk {
+        Walk { frames, reached_root, last_sp: self.registers.sp }
+    }
+
+    #[inline(always)]
+    fn step(&mut self, address: u64) -> Result<(), Stop> {
+        let cache = &self.unwinder.cache;
+        let mut rule = cache.get(address);
+        if self.may_recover && self.registers.fp.is_none() && rule.is_some_and(Rule::uses_fp) {
+            rule = cache.get(address ^ FROM_PROLOGUE);
+            self.recovered |= rule.is_some();
+        }
+        match rule {
+            Some(Rule::ROOT) => Err(Stop::Root),
+            Some(rule) => self.by_rule(rule).ok_or(Stop::Cut),
+            None => self.by_tables(address),
+        }
+    }
+
+    #[inline(always)]
+    fn by_rule(&mut self, rule: Rule) -> Option<()> {
+        let (Registers { sp, fp, lr, .. }, (offset, ra_below, fp_below)) =
+            (self.registers, rule.parts());
+        let cfa = if rule.uses_fp() { fp? } else { sp }.wrapping_add(offset);
+        let pc = if ra_below == 0 { lr? } else { self.memory.word(cfa.wrapping_sub(ra_below))? };
+        let fp = if fp_below == 0 { fp } else { self.memory.word(cfa.wrapping_sub(fp_below)) };
+        self.enter_caller(pc, cfa, fp, false)
+    }
+
+    #[inline(always)]
+    fn enter_caller(&mut self, pc: u64, sp: u64, fp: Option<u64>, interrupted: bool) -> Option<()> {
+        // Only a signal can change stacks, and only a leaf that keeps its link register has no frame.
+        let old = self.registers;
+        (sp > old.sp || interrupted || sp == old.sp && old.lr.is_some()).then(|| {
+            self.registers = Registers { pc: pc & ADDRESS_BITS, sp, fp, lr: None };
+            (self.all, self.returning) = (None, !interrupted);
+        })
+    }
+
+    #[inline(never)]
+    fn by_tables(&mut self, address: u64) -> Result<(), Stop> {
+        let unknown = if self.returning { Stop::Bogus } else { Stop::Cut };
+        let Some(module) = self.unwinder.modules.find(address) else { return Err(unknown) };
+        self.memory.enter(module);
+        let row = cfi::row(self.memory, module.unwind_index, address);
+        let is_signal = row.is_some_and(|row| row.is_signal);
+        if self.returning && !is_signal && !follows_call(self.memory, self.registers.pc) {
+            return Err(Stop::Bogus);
+        }
+        let mut row = row.ok_or(Stop::Cut)?;
+        let remember =
+            |key, row: &Row| Rule::new(row).map(|rule| self.unwinder.cache.put(key, rule));
+        remember(address, &row);
+        if row.rules.ra == Saved::Undefined {
+            return Err(Stop::Root);
+        }
+        if let (true, None, Cfa::Offset { register: FP, offset: 16 }) =
+            (self.may_recover, self.registers.fp, row.rules.cfa)
+        {
+            let below = prologue::in_memory(self.memory, &row, self.registers.pc, self.returning);
+            row.rules.cfa =
+                Cfa::Offset { register: SP, offset: 16 + i64::from(below.ok_or(Stop::Cut)?) };
+            remember(address ^ FROM_PROLOGUE, &row);
+            self.recovered = true;
+        }
+        self.by_row(&row).ok_or(Stop::Cut)
+    }
+
+    fn by_row(&mut self, row: &Row) -> Option<()> {
+        let (now, all, memory) = (self.registers, self.all, &mut *self.memory);
+        let register = |number| match number {
+            SP => Some(now.sp),
+            FP => now.fp,
+            RA if IS_X86 => Some(now.pc),
+            RA => now.lr,
+            _ if IS_X86 && number > RA => None,
+            _ => all?.get(usize::try_from(number).ok()?).copied(),
+        };
+        let cfa = match row.rules.cfa {
+            Cfa::Unknown => return None,
+            Cfa::Offset { register: number, offset } => {
+                register(number)?.wrapping_add_signed(offset)
+            }
+            Cfa::Expression(code) => expression::evaluate(memory, code, None, register)?,
+        };
+        let mut value = |saved, same| match saved {
+            Saved::Same => same,
+            Saved::Undefined => None,
+            Saved::At(offset) => memory.word(cfa.wrapping_add_signed(offset)),
+            Saved::Is(offset) => Some(cfa.wrapping_add_signed(offset)),
+            Saved::Register(number) => register(number),
+            Saved::IsExpression(code) => expression::evaluate(memory, code, Some(cfa), register),
+            Saved::AtExpression(code) => {
+                let address = expression::evaluate(memory, code, Some(cfa), register)?;
+                memory.word(address)
+            }
+        };
+        let (pc, fp) = (value(row.rules.ra, now.lr)?, value(row.rules.fp, now.fp));
+        self.enter_caller(pc, cfa, fp, row.is_signal)
+    }
+}
+
+/// Whether the instruction before `address` can be a call.
+fn follows_call(memory: &mut impl Memory, address: u64) -> bool {
+    let len = if IS_X86 { 8 } else { 4 };
+    let Some(before) = Cursor::new(address.wrapping_sub(len), len).unsigned(memory, len) else {
+        return false;
+    };
+    if IS_X86 {
+        return prologue::ends_in_call(before.to_le_bytes());
+    }
+    // BL, or BLR and its authenticating forms.
+    before >> 26 == 0b10_0101 || before & 0xFEFF_F000 == 0xD63F_0000
+}

@@ -1,0 +1,175 @@
+//! Turns the sampler's addresses and context words into the log's definitions.
+
+use super::batch::{Doing, Identity, Site, Stack};
+use super::symbols::Names;
+use crate::Symbols;
+use crate::context::{buffer, text};
+use crate::sys::syscalls;
+use crate::unwind::{Module, Modules};
+use foldhash::HashMap;
+use sprofile_format::{
+    self as format, Activity, ActivityId, ContextId, Error, Frame, FrameId, FrameKind, ModuleId,
+    Sample, StackId, Thread, ThreadId,
+};
+
+pub(super) type Log = format::Writer<Vec<u8>>;
+
+pub(super) struct Interner {
+    pub log: Log,
+    pub names: Names,
+    symbols: Symbols,
+    /// The wall clock's reading when the monotonic one read zero. Fixed for an epoch.
+    pub origin: u64,
+    modules: HashMap<u32, ModuleId>,
+    /// By module serial and address: the frames there, as a range of `expansions`.
+    frames: HashMap<(u32, u64), (u32, u32)>,
+    expansions: Vec<FrameId>,
+}
+
+impl Interner {
+    pub fn new(log: Log, symbols: Symbols, names: Names) -> Self {
+        let (modules, frames, expansions) = Default::default();
+        Self { log, names, symbols, origin: 0, modules, frames, expansions }
+    }
+
+    pub fn forget_epoch(&mut self) {
+        (self.modules, self.frames, self.expansions) = Default::default();
+    }
+
+    /// Roughly the memory that a new epoch would free.
+    pub fn bytes(&self) -> usize {
+        self.log.table_bytes() + 32 * self.frames.len()
+    }
+
+    pub fn wall(&self, time: u64) -> u64 {
+        self.origin.wrapping_add(time)
+    }
+
+    /// A weightless sample.
+    pub fn sample(
+        &mut self,
+        thread: Option<&Identity>,
+        site: &Site,
+        time: u64,
+    ) -> Result<Sample, Error> {
+        let mut sample = Sample::default();
+        sample.end_ns = self.wall(time);
+        sample.thread = thread.map_or(Ok(ThreadId::NONE), |thread| self.thread(thread))?;
+        sample.stack = self.stack(&site.stack)?;
+        sample.context = self.context(site.context.as_deref())?;
+        sample.activity = self.activity(site.doing)?;
+        Ok(sample)
+    }
+
+    pub fn thread(&mut self, identity: &Identity) -> Result<ThreadId, Error> {
+        let mut thread = Thread::default();
+        (thread.tid, thread.serial, thread.name) =
+            (identity.tid, identity.serial, self.log.string(&identity.name)?);
+        self.log.thread(thread)
+    }
+
+    fn activity(&mut self, doing: Doing) -> Result<ActivityId, Error> {
+        let mut activity = Activity::default();
+        (activity.state, activity.target, activity.address) =
+            (doing.state, doing.target, doing.address);
+        activity.syscall = match doing.call.map(|number| (number, syscalls::describe(number))) {
+            Some((_, Some((name, _)))) => self.log.string(name)?,
+            Some((number, None)) => self.log.string(&format!("syscall_{number}"))?,
+            None => activity.syscall,
+        };
+        self.log.activity(activity)
+    }
+
+    fn context(&mut self, words: Option<&[u64]>) -> Result<ContextId, Error> {
+        let mut add = |parent, key: &str, value: &str| {
+            let (key, value) = (self.log.string(key)?, self.log.string(value)?);
+            self.log.context(parent, key, value)
+        };
+        let Some(words) = words else { return add(ContextId::NONE, "", "[unknown]") };
+        buffer::entries(words).try_fold(ContextId::NONE, |parent, entry| {
+            let key = text::escaped(&entry.key);
+            add(parent, key.strip_prefix("r#").unwrap_or(&key), &text::value(&entry))
+        })
+    }
+
+    fn stack(&mut self, stack: &Stack) -> Result<StackId, Error> {
+        match stack {
+            Stack::Marker(name) => {
+                let mut frame = Frame::default();
+                (frame.function, frame.kind) = (self.log.string(name)?, FrameKind::Marker);
+                let frame = self.log.frame(frame)?;
+                self.log.stack(StackId::NONE, frame)
+            }
+            Stack::Frames { addresses, complete, modules } => {
+                let mut stack = if *complete { StackId::NONE } else { StackId::CUT };
+                for &address in addresses.iter().rev() {
+                    let (start, end) = self.frames_at(modules.find(address), address)?;
+                    for &frame in &self.expansions[start as usize..end as usize] {
+                        stack = self.log.stack(stack, frame)?;
+                    }
+                }
+                Ok(stack)
+            }
+        }
+    }
+
+    fn frames_at(&mut self, module: Option<&Module>, address: u64) -> Result<(u32, u32), Error> {
+        let key = (module.map_or(0, |module| module.serial), address);
+        if let Some(&range) = self.frames.get(&key) {
+            return Ok(range);
+        }
+        let start = self.expansions.len() as u32;
+        let mut frame = Frame::default();
+        frame.address = address;
+        if let Some(module) = module {
+            (frame.module, frame.address) =
+                (self.module(module, true)?, address.wrapping_sub(module.bias));
+            if let Some(name) = (self.symbols != Symbols::Addresses)
+                .then(|| self.names.name(module, frame.address))
+                .flatten()
+            {
+                frame.function = self.log.string(&name)?;
+            }
+        }
+        // Only for a file that is known to be the loaded one, and that stays loaded.
+        #[cfg(feature = "full-symbols")]
+        if self.symbols == Symbols::Full
+            && frame.function.index() != 0
+            && module.is_some_and(|module| module.fixed)
+        {
+            for (depth, source) in super::symbols::source_frames(address).into_iter().enumerate() {
+                if depth > 0 {
+                    self.expansions.push(self.log.frame(frame)?);
+                    (frame.function, frame.kind) =
+                        (self.log.string(&source.function)?, FrameKind::Inlined);
+                }
+                (frame.file, frame.line) = (self.log.string(&source.file)?, source.line);
+            }
+        }
+        self.expansions.push(self.log.frame(frame)?);
+        let range = (start, self.expansions.len() as u32);
+        self.frames.insert(key, range);
+        Ok(range)
+    }
+
+    /// Defines the modules that no frame has needed yet, without opening their files.
+    pub fn other_modules(&mut self, modules: &Modules) -> Result<(), Error> {
+        modules.all().iter().try_for_each(|module| self.module(module, false).map(drop))
+    }
+
+    fn module(&mut self, module: &Module, has_frames: bool) -> Result<ModuleId, Error> {
+        if let Some(&id) = self.modules.get(&module.serial) {
+            return Ok(id);
+        }
+        let mut entry = format::Module::default();
+        (entry.path, entry.build_id) = (module.path.clone(), module.build_id.clone());
+        (entry.bias, entry.start, entry.end) = (module.bias, module.range.start, module.range.end);
+        entry.loaded_ns = self.wall(module.seen);
+        let is_named = self.symbols != Symbols::Addresses;
+        entry.stripped =
+            !is_named || (has_frames || module.is_program) && self.names.is_stripped(module);
+        let id = self.log.module(&entry)?;
+        self.modules.insert(module.serial, id);
+        Ok(id)
+    }
+}

@@ -1,0 +1,159 @@
+//! Names for addresses, from the very file that is loaded and no other.
+
+use super::elf::{self, Source, SymbolTable};
+use crate::context::text::escaped;
+use crate::sys::{self, memory};
+use crate::unwind::{Module, Modules};
+use foldhash::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+/// An open file still gives names after an upgrade has replaced it.
+const MOST_KEPT_OPEN: usize = 16;
+
+enum Image {
+    File(File),
+    /// The vDSO, which has no file.
+    Memory(u64),
+}
+
+impl Source for Image {
+    fn read(&self, offset: u64, into: &mut [u8]) -> usize {
+        match self {
+            Self::File(file) => file.read_at(into, offset),
+            Self::Memory(start) => memory::read(sys::tid(), start.wrapping_add(offset), into),
+        }
+        .unwrap_or(0)
+    }
+}
+
+impl Image {
+    fn open(module: &Module) -> Option<Self> {
+        if module.is_vdso {
+            return Some(Self::Memory(module.range.start));
+        }
+        let own = module.is_program.then_some(Path::new("/proc/thread-self/exe"));
+        own.into_iter().chain([Path::new(OsStr::from_bytes(&module.path))]).find_map(|path| {
+            // Not blocking, in case a FIFO has taken the file's place.
+            let image = Self::File(
+                File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?,
+            );
+            let same_id = *elf::file_build_id(&image)? == *module.build_id;
+            (same_id && (!module.build_id.is_empty() || Some(path) == own || is_mapped(module)))
+                .then_some(image)
+        })
+    }
+
+    /// Changes when the file is rewritten or replaced.
+    fn stamp(&self) -> Option<[i64; 4]> {
+        let Self::File(file) = self else { return None };
+        file.metadata()
+            .ok()
+            .map(|file| [file.ino() as i64, file.size() as i64, file.mtime(), file.mtime_nsec()])
+    }
+}
+
+/// Whether the kernel still gives the module's path, not `(deleted)`, for what is at its address.
+fn is_mapped(module: &Module) -> bool {
+    let (Ok(maps), Ok(path)) =
+        (File::open("/proc/thread-self/maps"), fs::canonicalize(OsStr::from_bytes(&module.path)))
+    else {
+        return false;
+    };
+    let start = format!("{:08x}-", module.range.start & !(memory::PAGE - 1));
+    let mut lines = BufReader::new(maps).split(b'\n').map_while(Result::ok);
+    lines
+        .find(|line| line.starts_with(start.as_bytes()))
+        .is_some_and(|line| line.ends_with(path.as_os_str().as_bytes()))
+}
+
+struct Loaded {
+    table: SymbolTable,
+    stamp: Option<[i64; 4]>,
+    image: Option<Image>,
+}
+
+pub(super) struct Names {
+    /// By the module's serial. `None` for one that has no symbols to be had.
+    tables: HashMap<u32, Option<Loaded>>,
+    keep_open: bool,
+}
+
+impl Names {
+    pub fn new(keep_open: bool) -> Self {
+        Self { tables: HashMap::default(), keep_open }
+    }
+
+    fn loaded(&mut self, module: &Module) -> Option<&mut Loaded> {
+        if !self.tables.contains_key(&module.serial) {
+            self.close_some();
+        }
+        let load = || {
+            let image = Image::open(module)?;
+            Some(Loaded {
+                table: SymbolTable::load(&image)?,
+                stamp: image.stamp(),
+                image: Some(image),
+            })
+        };
+        self.tables.entry(module.serial).or_insert_with(load).as_mut()
+    }
+
+    pub fn is_stripped(&mut self, module: &Module) -> bool {
+        !module.is_vdso && self.loaded(module).is_none_or(|loaded| !loaded.table.is_full)
+    }
+
+    pub fn name(&mut self, module: &Module, address: u64) -> Option<String> {
+        let loaded = self.loaded(module)?;
+        let image = loaded
+            .image
+            .take()
+            .or_else(|| Image::open(module))
+            .filter(|image| image.stamp() == loaded.stamp)?;
+        loaded.table.name(loaded.image.insert(image), address).map(|name| escaped(&name))
+    }
+
+    fn close_some(&mut self) {
+        let open = self.tables.values_mut().flatten().filter(|loaded| loaded.image.is_some());
+        open.skip(if self.keep_open { MOST_KEPT_OPEN } else { 0 })
+            .for_each(|loaded| loaded.image = None);
+    }
+
+    /// Lets go of modules that have been unloaded, and of descriptors that the host could close.
+    pub fn after_batch(&mut self, modules: &Modules) {
+        self.tables.retain(|&serial, _| modules.all().iter().any(|module| module.serial == serial));
+        self.close_some();
+    }
+}
+
+#[cfg(feature = "full-symbols")]
+pub(super) struct SourceFrame {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
+
+/// The calls at `address` from debug info, outermost first.
+#[cfg(feature = "full-symbols")]
+pub(super) fn source_frames(address: u64) -> Vec<SourceFrame> {
+    let mut frames = Vec::new();
+    // `resolve` takes the loader's lock, and expects a return address.
+    sys::loader::between_forks(|| {
+        backtrace::resolve(address.wrapping_add(1) as *mut _, |symbol| {
+            frames.push(SourceFrame {
+                function: symbol.name().map(|name| escaped(name.as_bytes())).unwrap_or_default(),
+                file: symbol
+                    .filename()
+                    .map(|file| escaped(file.as_os_str().as_bytes()))
+                    .unwrap_or_default(),
+                line: symbol.lineno().unwrap_or(0),
+            });
+        });
+    });
+    frames.reverse();
+    frames
+}
