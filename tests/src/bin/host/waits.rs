@@ -1,0 +1,82 @@
+//! A thread in each kind of wait. Each prints its true stack just before it blocks.
+
+use sprofile_tests::work::*;
+use std::hint::black_box;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::process::{Command, Stdio};
+use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
+use std::time::Duration;
+
+/// Prints the addresses of its caller's callers, relative to their modules, as the log has them.
+#[inline(never)]
+fn tell_stack(name: &str) {
+    let mut addresses = Vec::new();
+    backtrace::trace(|frame| {
+        if frame.symbol_address() as usize == tell_stack as *const () as usize {
+            addresses.clear();
+        }
+        addresses.extend((frame.ip() as usize).checked_sub(1));
+        true
+    });
+    let relative = |&address: &usize| {
+        // SAFETY: `dladdr` only fills in `info`, for which zeros are valid.
+        let base = unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(address as *const _, &mut info);
+            info.dli_fbase as usize
+        };
+        (address - base).to_string()
+    };
+    fact(name, addresses[2..].iter().map(relative).collect::<Vec<_>>().join(" "));
+}
+
+#[inline(never)]
+fn enter<T>(name: &str, wait: impl FnOnce() -> T) {
+    tell_stack(name);
+    black_box(wait());
+}
+
+fn waiter<T>(name: &'static str, wait: impl FnOnce() -> T + Send + 'static) {
+    spawn(name, move || enter(name, wait));
+}
+
+pub fn every_wait() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    static SHARED: RwLock<()> = RwLock::new(());
+    let profiler = start(config(10));
+    let _held = (LOCK.lock(), SHARED.write());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let _server = listener.accept().unwrap();
+    let ((mut empty, _writer), (_reader, mut full)) =
+        (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    let ((_sender, receiver), (sender, _receiver)) = (mpsc::channel::<()>(), mpsc::sync_channel(0));
+    let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let _input = child.stdin.take();
+    let (endless, udp) = (spawn("endless", || hang()), UdpSocket::bind("127.0.0.1:0").unwrap());
+
+    waiter("sleep", || std::thread::sleep(Duration::from_secs(3600)));
+    waiter("mutex", || drop(LOCK.lock()));
+    waiter("rwlock", || drop(SHARED.read()));
+    waiter("condvar", || drop(Condvar::new().wait(Mutex::new(()).lock().unwrap())));
+    waiter("barrier", || Barrier::new(2).wait());
+    waiter("park", || hang());
+    waiter("receive", move || receiver.recv_timeout(Duration::from_secs(3600)));
+    waiter("send", move || sender.send(()));
+    waiter("join", move || endless.join());
+    waiter("child", move || child.wait());
+    waiter("accept", move || listener.accept());
+    waiter("tcp", move || client.read(&mut [0]));
+    waiter("udp", move || udp.recv(&mut [0]));
+    waiter("pipe-read", move || empty.read(&mut [0]));
+    waiter("pipe-write", move || full.write_all(&vec![0; 1 << 21]));
+    // SAFETY: there are no descriptors.
+    waiter("poll", || unsafe { libc::poll(std::ptr::null_mut(), 0, -1) });
+    // Its buffer is on the stack, so its prologue probes pages in a loop.
+    waiter("big-frame", || {
+        std::io::pipe().map(|(mut reader, _writer)| reader.read(black_box(&mut [0; 100_000])))
+    });
+    black_box(profiler);
+    hang();
+}

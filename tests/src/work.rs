@@ -1,0 +1,95 @@
+//! What host programs are made of.
+
+use std::fmt::Display;
+use std::hint::black_box;
+use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
+
+/// Tells the test something.
+pub fn fact(name: &str, value: impl Display) {
+    println!("{name}: {value}");
+}
+
+/// Milliseconds.
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn clock(id: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: writes one `timespec`.
+    assert_eq!(unsafe { libc::clock_gettime(id, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// This thread's CPU time.
+pub fn thread_cpu() -> Duration {
+    clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// The process's CPU time.
+pub fn process_cpu() -> Duration {
+    clock(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+/// The time that this thread has waited for a core.
+pub fn thread_ready() -> Duration {
+    let text = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+    Duration::from_nanos(text.split(' ').nth(1).unwrap().parse().unwrap())
+}
+
+/// Uses about this much CPU time in the caller's frame, however busy the machine is, and says
+/// exactly how much.
+#[inline(always)]
+pub fn burn(time: Duration) -> Duration {
+    let start = thread_cpu();
+    loop {
+        let mut value = 1u64;
+        for _ in 0..2000 {
+            value = black_box(value.wrapping_mul(31));
+        }
+        let used = thread_cpu() - start;
+        if used >= time {
+            return used;
+        }
+    }
+}
+
+/// Starts a named thread.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    Builder::new().name(name.into()).spawn(body).unwrap()
+}
+
+/// Blocks this thread for good.
+pub fn hang() -> ! {
+    loop {
+        std::thread::park();
+    }
+}
+
+/// The options for a test at this interval. The governor is off, since an unoptimised profiler
+/// on a busy machine would trip it.
+pub fn config(interval_ms: u64) -> sprofile::Config {
+    sprofile::Config::new().interval(ms(interval_ms)).cpu_budget(f64::INFINITY)
+}
+
+/// Starts a profiler and waits until it is sampling.
+pub fn start(config: sprofile::Config) -> sprofile::Profiler {
+    let profiler = config.try_start().unwrap();
+    profiler.flush().unwrap();
+    profiler
+}
+
+/// Runs the scenario that the first argument names. Each is a function with no arguments.
+#[macro_export]
+macro_rules! scenarios {
+    ($($module:ident: $($name:ident)*;)*) => {
+        match std::env::args().nth(1).unwrap_or_default().as_str() {
+            $($(stringify!($name) => $module::$name(),)*)*
+            other => panic!("there is no scenario {other:?}"),
+        }
+    };
+}
