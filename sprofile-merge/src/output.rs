@@ -25,6 +25,13 @@ pub(crate) fn write_file<T>(
     })
 }
 
+/// It has a hidden name, so that neither `logs/*` nor a folder input picks up half a file.
+pub(crate) fn temporary(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
+    tempfile::Builder::new()
+        .prefix(".sprofile-merge-")
+        .make_in(folder, |path| File::create_new(path))
+}
+
 fn replace<T>(
     path: &Path,
     fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<T, Error>,
@@ -44,10 +51,7 @@ fn replace<T>(
     let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
     fs::metadata(folder)?;
-    // A hidden name, so that neither `logs/*` nor a folder input picks up half a file.
-    let temporary = tempfile::Builder::new()
-        .prefix(".sprofile-merge-")
-        .make_in(folder, |path| File::create_new(path))?;
+    let temporary = temporary(folder)?;
     if let Some(metadata) = existing {
         temporary.as_file().set_permissions(metadata.permissions())?;
     }

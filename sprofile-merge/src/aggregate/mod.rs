@@ -7,6 +7,7 @@ mod frames;
 mod overview;
 mod profile;
 mod query;
+mod rollup;
 mod sink;
 mod totals;
 
@@ -15,5 +16,6 @@ pub use epoch::Epoch;
 pub use overview::{Overview, Run};
 pub use profile::{Keep, Profile, Row};
 pub use query::{Query, Scan};
+pub(crate) use rollup::{Resolution, Rollup};
 pub use sink::{Merge, Sink};
 pub use totals::{Measure, Share, Totals};

@@ -101,7 +101,7 @@ pub struct Totals {
     pub last_ns: u64,
     /// The longest unbroken wait; 0 if none lasted from one tick to the next.
     pub longest_wait_ns: u64,
-    /// The most ready time in one sample.
+    /// The most ready time in one sample; in a rolled-up log, the greatest mean.
     pub longest_ready_ns: u64,
 }
 
@@ -134,7 +134,8 @@ impl Totals {
         }
         self.first_ns = self.first_ns.min(sample.start_ns);
         self.last_ns = self.last_ns.max(sample.end_ns);
-        self.longest_ready_ns = self.longest_ready_ns.max(sample.ready_ns);
+        self.longest_ready_ns =
+            self.longest_ready_ns.max(sample.ready_ns / u64::from(sample.count.max(1)));
         // A first sighting's weight stands for other waits too, so it is no wait's length.
         if sample.count == 0 && sample.wait_ns > 0 && sample.activity != Default::default() {
             let length = sample.stuck_ns.saturating_add(sample.wait_ns);

@@ -2,15 +2,16 @@
 
 use super::args::{Boilerplate, Selection};
 use super::console::Console;
-use crate::export::{Export, Format};
-use crate::{Dimension, Error, Measure, output};
+use crate::aggregate::Resolution;
+use crate::export::{Export, Format, Table};
+use crate::{Dimension, Error, Measure};
 use clap::Args;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 #[derive(Args, Debug)]
 pub(super) struct Merge {
-    /// Write a file, in the format that its extension names
+    /// Write a file, in the format that its extension names; or a folder/ of Parquet files
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Write this format, to standard output unless -o is given
@@ -27,6 +28,12 @@ pub(super) struct Merge {
     /// what their viewers can load
     #[arg(long, value_name = "MB", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     max_size: u32,
+    /// Add like samples up in buckets of this width, such as 1m, in a merged log or Parquet
+    #[arg(long, value_name = "WIDTH")]
+    resolution: Option<Resolution>,
+    /// Which Parquet table to write [default: samples]
+    #[arg(long)]
+    table: Option<Table>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -39,6 +46,12 @@ impl Merge {
             (None, Some(path)) => Format::of(path)?,
             (None, None) => Format::Folded,
         };
+        if self.resolution.is_some() && !matches!(format, Format::Sprof | Format::Parquet) {
+            return Err(Error::Usage("--resolution is for a .sprof or Parquet output".into()));
+        }
+        if self.table.is_some() && format != Format::Parquet {
+            return Err(Error::Usage("--table is for a Parquet output".into()));
+        }
         if path.is_none() && format.is_binary() && io::stdout().is_terminal() {
             return Err(Error::Usage("that format is binary; add -o FILE, or redirect it".into()));
         }
@@ -46,9 +59,11 @@ impl Merge {
         console.with_logs(&self.selection, &self.selection.logs, |logs| {
             let measure = self.measure.unwrap_or(format.default_measure());
             let max_bytes = u64::from(self.max_size) * 1_000_000;
-            let export = Export { logs, query, measure, by: &self.by, max_bytes };
+            let (resolution, table) = (self.resolution, self.table.unwrap_or_default());
+            let export =
+                Export { logs, query, measure, by: &self.by, max_bytes, resolution, table };
             if let Some(path) = path {
-                output::write_file(path, logs, |out| format.write(&export, out))?;
+                format.write_to(&export, path)?;
             } else {
                 let mut out = BufWriter::new(io::stdout());
                 format.write(&export, &mut out)?;

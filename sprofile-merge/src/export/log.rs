@@ -1,6 +1,7 @@
 //! The merged log. Each epoch keeps its id, so that it is known again beside its source.
 
 use super::Export;
+use crate::aggregate::{Resolution, Rollup};
 use crate::load::Part;
 use crate::{Epoch, Error, FrameRef, Merge, Module, Sink, Span, StackRef};
 use foldhash::HashMap;
@@ -19,6 +20,7 @@ pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
     let cuts = if exact.cuts_epochs() { exact.steps() } else { Vec::new() };
     let mut steps = [cuts, query.shape.steps()].concat();
     let partial = !steps.is_empty();
+    steps.extend(export.resolution.map(Resolution::step));
     if steps.is_empty() || query.symbolizer.is_some() {
         let scan = query.scan(logs, || Discard { stacks: query.symbolizer.is_some() })?;
         steps.extend(scan.enriched.then(|| SYMBOLIZED.into()));
@@ -28,7 +30,11 @@ pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
     }
     let (writer, ids) = (Writer::new(out)?, Ids::default());
     let rewriter = Rewriter { writer, steps, partial, range, ids, result: Ok(()) };
-    Ok(query.scan_in_order(logs, rewriter)?.sink.result?)
+    Ok(query
+        .scan_in_order(logs, Rollup::new(rewriter, export.resolution, false))?
+        .sink
+        .inner
+        .result?)
 }
 
 const SYMBOLIZED: &str = "symbols added";

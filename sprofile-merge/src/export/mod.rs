@@ -4,9 +4,12 @@ mod firefox;
 mod folded;
 mod interner;
 mod log;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod pprof;
 pub(crate) mod svg;
 
+use crate::aggregate::Resolution;
 use crate::{Dimension, Error, Logs, Measure, Overview, Query, text};
 use interner::Interner;
 use std::io::Write;
@@ -22,6 +25,20 @@ pub(crate) struct Export<'a> {
     pub by: &'a [Dimension],
     /// The most bytes, before compression, that the viewer of a pprof or Firefox export gets.
     pub max_bytes: u64,
+    /// The buckets that a merged log's or a Parquet file's samples are added up in.
+    pub resolution: Option<Resolution>,
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code))]
+    pub table: Table,
+}
+
+/// What a Parquet file's rows are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Table {
+    /// Samples
+    #[default]
+    Samples,
+    /// Each process's memory and CPU time, at each tick
+    Memory,
 }
 
 /// A kind of output.
@@ -37,6 +54,8 @@ pub(crate) enum Format {
     Pprof,
     /// For the Firefox Profiler, over time
     Firefox,
+    /// For DuckDB, Spark and other query engines
+    Parquet,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
@@ -45,10 +64,14 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".svg", Format::Svg),
     (".pb.gz", Format::Pprof),
     (".json.gz", Format::Firefox),
+    (".parquet", Format::Parquet),
 ];
 
 impl Format {
     pub fn of(path: &Path) -> Result<Self, Error> {
+        if is_folder(path) {
+            return Ok(Self::Parquet);
+        }
         let name = path.to_string_lossy().to_lowercase();
         let found = EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension));
         found.map(|&(_, format)| format).ok_or_else(|| {
@@ -82,8 +105,27 @@ impl Format {
             Self::Svg => svg::write(export, out),
             Self::Pprof => pprof::write(export, out),
             Self::Firefox => firefox::write(export, out),
+            #[cfg(feature = "parquet")]
+            Self::Parquet => parquet::write(export, out),
+            #[cfg(not(feature = "parquet"))]
+            Self::Parquet => Err(Error::Usage(
+                "this build has no Parquet; install it with the feature parquet".into(),
+            )),
         }
     }
+
+    /// Writes a file, or for Parquet a folder of them.
+    pub fn write_to(self, export: &Export<'_>, path: &Path) -> Result<(), Error> {
+        match self {
+            #[cfg(feature = "parquet")]
+            Self::Parquet if is_folder(path) => parquet::write_folder(export, path),
+            _ => crate::output::write_file(path, export.logs, |out| self.write(export, out)),
+        }
+    }
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(std::path::is_separator) || path.is_dir()
 }
 
 /// Whose samples an export holds, in a line.

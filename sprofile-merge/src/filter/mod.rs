@@ -7,6 +7,7 @@ mod time;
 pub(crate) mod window;
 
 pub use shape::{Label, Pattern, Shape};
+pub(crate) use time::parse_duration;
 pub use time::{Moment, Span};
 
 use crate::catalog::context_name;

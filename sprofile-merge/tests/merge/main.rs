@@ -2,6 +2,8 @@
 
 mod exports;
 mod inputs;
+mod parquet;
+mod rollup;
 #[allow(dead_code)]
 mod support;
 mod symbols;

@@ -3,7 +3,7 @@
 use super::gather::{CATEGORIES, Gather, Piece, What};
 use super::track;
 use crate::export::{Export, describe};
-use crate::{ProcessRef, Row, Scan, Span, Totals, text};
+use crate::{Measure, ProcessRef, Row, Scan, Span, Totals, text};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -17,6 +17,7 @@ pub(super) struct Clock {
     /// The time between the points that stand for a long sample.
     pub step_ns: u64,
     pub weighs_time: bool,
+    pub has_cpu: bool,
 }
 
 impl Clock {
@@ -82,6 +83,7 @@ impl<'a> Document<'a> {
             interval_ns,
             step_ns: step_ns.min(u64::MAX / 2),
             weighs_time: export.measure.is_time(),
+            has_cpu: matches!(export.measure, Measure::Cpu | Measure::Wall),
         };
         Self { scan, pieces, clock }
     }
@@ -149,6 +151,7 @@ impl<'a> Document<'a> {
             "startTime": self.clock.span.from_ns as f64 / 1e6,
             "interval": self.clock.interval_ns as f64 / 1e6,
             "categories": categories,
+            "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
             "symbolicated": true,
             "usesOnlyOneStackType": true,
             "sourceCodeIsNotOnSearchfox": true,

@@ -18,10 +18,12 @@ pub(super) const CATEGORIES: [(&str, &str); 7] = [
     ("Memory", "orange"),
 ];
 
+pub(super) const RUNNING: u8 = 1;
+
 /// An index into [`CATEGORIES`].
 fn category(part: Measure, state: State) -> u8 {
     match (part, state) {
-        (Measure::Cpu, _) => 1,
+        (Measure::Cpu, _) => RUNNING,
         (Measure::Ready, _) => 2,
         (Measure::Wait, State::DiskWait) => 4,
         (Measure::Wait, State::Stopped) => 5,

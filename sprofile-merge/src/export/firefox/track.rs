@@ -1,7 +1,7 @@
 //! One thread's tables: its samples, their stacks, and its contexts as markers.
 
 use super::document::Clock;
-use super::gather::{Piece, What};
+use super::gather::{Piece, RUNNING, What};
 use crate::export::Interner;
 use crate::{Catalog, ContextRef, FrameRef, Span, StackRef, text};
 use foldhash::HashMap;
@@ -17,6 +17,9 @@ struct Samples {
     stack: Vec<Option<usize>>,
     time: Vec<f64>,
     weight: Vec<f64>,
+    /// Microseconds on a core since the sample before, which is what a track's height shows.
+    #[serde(rename = "threadCPUDelta", skip_serializing_if = "Option::is_none")]
+    cpu: Option<Vec<u64>>,
 }
 
 #[derive(Serialize)]
@@ -104,15 +107,20 @@ impl Builder<'_> {
             let (stack, parts) = (self.stack(what), (span.duration_ns() / clock.step_ns).max(1));
             let until =
                 |part: u64| (u128::from(weight) * u128::from(part) / u128::from(parts)) as u64;
-            let time = |part: u64| span.from_ns + span.duration_ns() / parts * part;
-            points
-                .extend((0..parts).map(|part| (time(part), stack, until(part + 1) - until(part))));
+            let time = |part: u64| span.from_ns + span.duration_ns() / parts * (part + 1);
+            let running = what.category == RUNNING;
+            points.extend(
+                (0..parts).map(|part| (time(part), stack, until(part + 1) - until(part), running)),
+            );
         }
         points.sort_by_key(|point| point.0);
         let (weight_type, unit) =
             if clock.weighs_time { ("tracing-ms", 1e6) } else { ("bytes", 1.0) };
         Samples {
             length: points.len(),
+            cpu: clock
+                .has_cpu
+                .then(|| points.iter().map(|point| point.2 / 1000 * u64::from(point.3)).collect()),
             weight_type,
             time: points.iter().map(|point| clock.ms(point.0)).collect(),
             stack: points.iter().map(|point| point.1).collect(),

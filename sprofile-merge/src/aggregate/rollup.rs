@@ -1,0 +1,216 @@
+//! Adds like samples up in buckets of time, for logs that are kept long.
+
+use crate::filter::{parse_duration, window};
+use crate::{Epoch, Error, Merge, Sink, Span, text};
+use sprofile_format::{
+    ActivityId, ContextId, Ending, Event, Sample, StackId, ThreadId, ThreadUpdate, Tick,
+};
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::str::FromStr;
+
+const MS: u64 = 1_000_000;
+const SECOND: u64 = 1000 * MS;
+/// Past this many sums, those so far are passed on, and a bucket may come in several parts.
+const HELD: usize = 1 << 17;
+
+/// The width of a bucket. It divides a day, so that no bucket crosses midnight UTC.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Resolution(u64);
+
+impl Resolution {
+    pub const DAY: Self = Self(86_400 * SECOND);
+
+    /// The bucket that holds a time.
+    pub fn bucket(self, time_ns: u64) -> Span {
+        let from_ns = time_ns - time_ns % self.0;
+        Span::new(from_ns, from_ns.saturating_add(self.0))
+    }
+
+    /// A sample's part in each bucket, just as `--from` and `--to` would cut it.
+    pub fn cut(self, sample: Sample, interval_ns: u64) -> impl Iterator<Item = (Span, Sample)> {
+        // No recording has a week-long sample, and a damaged one must not be cut without end.
+        let whole = sample.end_ns.saturating_sub(sample.start_ns) > 7 * Self::DAY.0
+            || sample.end_ns == u64::MAX;
+        let first = if whole { sample.end_ns } else { sample.start_ns.min(sample.end_ns) };
+        (first / self.0..=sample.end_ns / self.0).filter_map(move |number| {
+            let bucket = self.bucket(number * self.0);
+            Some((bucket, if whole { sample } else { window::cut(&sample, bucket, interval_ns)? }))
+        })
+    }
+
+    /// What a derived log says was done to it.
+    pub fn step(self) -> String {
+        format!("rolled up to {}", text::duration(self.0))
+    }
+}
+
+impl FromStr for Resolution {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let fits = |&ns: &u64| ns.is_multiple_of(SECOND) && Self::DAY.0.is_multiple_of(ns);
+        parse_duration(text).filter(fits).map(Self).ok_or_else(|| {
+            Error::Usage(
+                "a resolution is whole seconds that divide a day, such as 10s, 1m or 1h".into(),
+            )
+        })
+    }
+}
+
+/// Samples of different kinds say different things about noise and about the length of a wait.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Sampled,
+    Known,
+    Sighting,
+    /// The longest unbroken wait, which is kept as it was. The others are added to `Sampled`.
+    Longest,
+}
+
+type Key = (u64, ThreadId, StackId, ContextId, ActivityId, Kind);
+
+/// Passes its sums on to another sink as each epoch ends. Without a resolution, it adds nothing up.
+pub(crate) struct Rollup<S> {
+    pub inner: S,
+    resolution: Option<Resolution>,
+    /// Whether a wait that outlasts a bucket is cut into buckets. In a log it is smaller whole.
+    cuts_waits: bool,
+    samples: BTreeMap<Key, Sample>,
+    ticks: BTreeMap<u64, Tick>,
+    updates: BTreeMap<(u64, ThreadId), ThreadUpdate>,
+}
+
+fn is_unbroken_wait(sample: &Sample) -> bool {
+    sample.count == 0
+        && sample.wait_ns > 0
+        && sample.activity != ActivityId::NONE
+        && sample.thread != ThreadId::NONE
+}
+
+impl<S: Sink> Rollup<S> {
+    pub fn new(inner: S, resolution: Option<Resolution>, cuts_waits: bool) -> Self {
+        let (samples, ticks, updates) = Default::default();
+        Self { inner, resolution, cuts_waits, samples, ticks, updates }
+    }
+
+    fn add(&mut self, bucket: Span, mut part: Sample) {
+        let Sample { thread, stack, context, activity, .. } = part;
+        let key = |kind| (bucket.from_ns, thread, stack, context, activity, kind);
+        let kind = if is_unbroken_wait(&part) {
+            let Some(longest) = self.samples.get_mut(&key(Kind::Longest)) else {
+                self.samples.insert(key(Kind::Longest), part);
+                return;
+            };
+            let length = |wait: &Sample| wait.stuck_ns.saturating_add(wait.wait_ns);
+            if length(&part) > length(longest) {
+                std::mem::swap(&mut part, longest);
+            }
+            Kind::Sampled
+        } else if part.wall_ns() == 0 {
+            Kind::Sighting
+        } else if part.count == 0 {
+            Kind::Known
+        } else {
+            Kind::Sampled
+        };
+        // Within the bucket, so that a sum is cut into the same one when it is read again.
+        part.end_ns = part.end_ns.min(bucket.to_ns - MS);
+        part.start_ns = part.start_ns.max(bucket.from_ns).min(part.end_ns);
+        part.stuck_ns = 0;
+        self.samples.entry(key(kind)).and_modify(|sum| add_sample(sum, &part)).or_insert(part);
+    }
+
+    fn flush(&mut self, epoch: &mut Epoch<'_>) {
+        take(&mut self.samples).values().for_each(|sample| self.inner.sample(sample, epoch));
+        take(&mut self.ticks).values().for_each(|tick| self.inner.tick(tick, epoch));
+        for update in take(&mut self.updates).into_values() {
+            self.inner.event(&Event::Thread(update), epoch);
+        }
+    }
+
+    fn flush_if_full(&mut self, epoch: &mut Epoch<'_>) {
+        if self.samples.len() + self.ticks.len() + self.updates.len() >= HELD {
+            self.flush(epoch);
+        }
+    }
+}
+
+fn add_sample(sum: &mut Sample, part: &Sample) {
+    (sum.start_ns, sum.end_ns) = (sum.start_ns.min(part.start_ns), sum.end_ns.max(part.end_ns));
+    sum.cpu_ns = sum.cpu_ns.saturating_add(part.cpu_ns);
+    sum.ready_ns = sum.ready_ns.saturating_add(part.ready_ns);
+    sum.wait_ns = sum.wait_ns.saturating_add(part.wait_ns);
+    sum.count = sum.count.saturating_add(part.count);
+}
+
+/// The sum has the later time, and the most memory.
+fn add_tick(sum: &mut Tick, tick: &Tick) {
+    sum.time_ns = tick.time_ns;
+    sum.cpu_ns = sum.cpu_ns.saturating_add(tick.cpu_ns);
+    sum.profiler_ns = sum.profiler_ns.saturating_add(tick.profiler_ns);
+    if let Some(now) = tick.memory {
+        let most = sum.memory.get_or_insert(now);
+        most.resident = most.resident.max(now.resident);
+        most.virtual_size = most.virtual_size.max(now.virtual_size);
+        most.peak_resident = most.peak_resident.max(now.peak_resident);
+    }
+}
+
+fn add_update(sum: &mut ThreadUpdate, update: &ThreadUpdate) {
+    (sum.time_ns, sum.exited) = (update.time_ns, sum.exited || update.exited);
+    sum.voluntary_switches = sum.voluntary_switches.saturating_add(update.voluntary_switches);
+    sum.involuntary_switches = sum.involuntary_switches.saturating_add(update.involuntary_switches);
+}
+
+impl<S: Sink> Sink for Rollup<S> {
+    fn begin(&mut self, epoch: &mut Epoch<'_>) {
+        // An epoch that could not be read to its end may have left sums with its own ids.
+        (self.samples, self.ticks, self.updates) = Default::default();
+        self.inner.begin(epoch);
+    }
+
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        let stays_whole =
+            |width| !self.cuts_waits && is_unbroken_wait(sample) && sample.wait_ns > width;
+        let Some(resolution) = self.resolution.filter(|resolution| !stays_whole(resolution.0))
+        else {
+            return self.inner.sample(sample, epoch);
+        };
+        for (bucket, part) in resolution.cut(*sample, epoch.batch().process.interval_ns) {
+            self.add(bucket, part);
+            self.flush_if_full(epoch);
+        }
+    }
+
+    fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
+        let Some(resolution) = self.resolution else { return self.inner.tick(tick, epoch) };
+        let bucket = resolution.bucket(tick.time_ns).from_ns;
+        self.ticks.entry(bucket).and_modify(|sum| add_tick(sum, tick)).or_insert(*tick);
+        self.flush_if_full(epoch);
+    }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        let (Some(resolution), Event::Thread(update)) = (self.resolution, event) else {
+            return self.inner.event(event, epoch);
+        };
+        let key = (resolution.bucket(update.time_ns).from_ns, update.thread);
+        self.updates.entry(key).and_modify(|sum| add_update(sum, update)).or_insert(*update);
+        self.flush_if_full(epoch);
+    }
+
+    fn end(&mut self, ending: Ending, epoch: &mut Epoch<'_>) {
+        self.flush(epoch);
+        self.inner.end(ending, epoch);
+    }
+
+    fn is_done(&self) -> bool {
+        self.inner.is_done()
+    }
+}
+
+impl<S: Merge> Merge for Rollup<S> {
+    fn merge(&mut self, other: Self) {
+        self.inner.merge(other.inner);
+    }
+}

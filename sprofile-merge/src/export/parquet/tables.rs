@@ -1,0 +1,143 @@
+//! The two tables, as `docs/fleet.md` describes them. Columns are only ever added, at the end.
+
+use super::columns::Columns;
+use crate::aggregate::Resolution;
+use crate::export::Table;
+use crate::{Epoch, ThreadState};
+use parquet::errors::Result;
+use parquet::file::metadata::KeyValue;
+use sprofile_format::{Sample, State, ThreadId, Tick};
+use std::io::Write;
+
+const PROCESS: &str = "
+    required int64 time (TIMESTAMP(MICROS, true));
+    required binary service (STRING);
+    required binary host (STRING);
+    required int64 pid;
+    required binary run_id (STRING);
+    required group tags (MAP) {
+        repeated group key_value { required binary key (STRING); required binary value (STRING); }
+    }";
+
+const SAMPLES: &str = "
+    required int64 end_time (TIMESTAMP(MICROS, true));
+    optional binary thread (STRING);
+    optional int64 tid;
+    required binary state (STRING);
+    optional binary syscall (STRING);
+    optional binary wait_kind (STRING);
+    required binary leaf (STRING);
+    required group stack (LIST) { repeated group list { required binary element (STRING); } }
+    required group contexts (LIST) {
+        repeated group list {
+            required group element { required binary key (STRING); required binary value (STRING); }
+        }
+    }
+    required int64 samples;
+    required int64 wall_ns;
+    required int64 cpu_ns;
+    required int64 ready_ns;
+    required int64 wait_ns;";
+
+const MEMORY: &str = "
+    optional int64 resident_bytes;
+    optional int64 virtual_bytes;
+    optional int64 peak_resident_bytes;
+    required int64 cpu_ns;
+    required int64 profiler_ns;";
+
+/// The key, in a file's metadata, of [`File::held`].
+pub(super) const HELD_KEY: &str = "sprofile.held_ns";
+
+/// One Parquet file.
+pub(super) struct File<W: Write + Send> {
+    columns: Columns<W>,
+    resolution: Option<Resolution>,
+    /// The time in its rows, which tells a whole conversion from one of a part of the same log.
+    pub held: u64,
+}
+
+impl<W: Write + Send> File<W> {
+    pub fn new(out: W, table: Table, resolution: Option<Resolution>) -> Result<Self> {
+        let own = if table == Table::Samples { SAMPLES } else { MEMORY };
+        let columns = Columns::new(out, &format!("message sprofile {{ {PROCESS} {own} }}"))?;
+        Ok(Self { columns, resolution, held: 0 })
+    }
+
+    /// Names come from the epoch's own tables, so that the catalog grows only with stacks.
+    fn start_row(&mut self, time_ns: u64, epoch: &Epoch<'_>) {
+        let (row, batch) = (&mut self.columns, epoch.batch());
+        row.numbers(
+            [self.resolution.map_or(time_ns, |width| width.bucket(time_ns).from_ns) / 1000],
+        );
+        row.texts([&*batch.process.service]);
+        row.texts([&*batch.process.host]);
+        row.numbers([batch.process.pid.into()]);
+        row.texts([&*batch.epoch.run.to_string()]);
+        // A map's keys must differ, and the last of a tag's values is the one that counts.
+        let all = &batch.process.tags;
+        let tags =
+            all.iter().enumerate().filter(|&(at, tag)| all[at + 1..].iter().all(|t| t.0 != tag.0));
+        row.texts(tags.clone().map(|(_, tag)| &*tag.0));
+        row.texts(tags.map(|(_, tag)| &*tag.1));
+    }
+
+    pub fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) -> Result<()> {
+        self.start_row(sample.start_ns, epoch);
+        let (row, tables, catalog) = (&mut self.columns, &epoch.batch().tables, epoch.catalog());
+        row.numbers([sample.end_ns / 1000]);
+        let thread = (sample.thread != ThreadId::NONE).then(|| tables.thread(sample.thread));
+        row.texts(thread.map(|thread| tables.string(thread.name)));
+        row.numbers(thread.map(|thread| thread.tid.into()));
+
+        let (activity, stack) = (tables.activity(sample.activity), epoch.stack(sample.stack));
+        row.texts([state(sample, activity.state).name()]);
+        row.texts(Some(tables.string(activity.syscall)).filter(|name| !name.is_empty()));
+        row.texts(
+            (sample.wait_ns > 0)
+                .then(|| catalog.wait_kind(stack, epoch.activity(sample.activity)).name()),
+        );
+        let frames: Vec<_> = catalog.frames(stack).map(|frame| &*frame.function).collect();
+        row.texts([frames[0]]);
+        row.texts(frames.into_iter().rev());
+        let contexts: Vec<_> = tables.values(sample.context).collect();
+        row.texts(contexts.iter().rev().map(|context| context.0));
+        row.texts(contexts.iter().rev().map(|context| context.1));
+        for value in
+            [sample.count.into(), sample.wall_ns(), sample.cpu_ns, sample.ready_ns, sample.wait_ns]
+        {
+            row.numbers([value]);
+        }
+        self.held = self.held.saturating_add(sample.wall_ns());
+        row.end_row()
+    }
+
+    pub fn tick(&mut self, tick: &Tick, epoch: &Epoch<'_>) -> Result<()> {
+        self.start_row(tick.time_ns, epoch);
+        let row = &mut self.columns;
+        row.numbers(tick.memory.map(|memory| memory.resident));
+        row.numbers(tick.memory.map(|memory| memory.virtual_size));
+        row.numbers(tick.memory.map(|memory| memory.peak_resident));
+        row.numbers([tick.cpu_ns]);
+        row.numbers([tick.profiler_ns]);
+        self.held = self.held.saturating_add(tick.cpu_ns).saturating_add(tick.profiler_ns);
+        row.end_row()
+    }
+
+    pub fn finish(self) -> Result<W> {
+        let pairs = [("sprofile.schema", 1), (HELD_KEY, self.held)];
+        self.columns.finish(pairs.map(|(key, n)| KeyValue::new(key.into(), n.to_string())).into())
+    }
+}
+
+/// What the thread was doing when it was sampled.
+fn state(sample: &Sample, seen: State) -> ThreadState {
+    match (sample.cpu_ns, sample.ready_ns, sample.wait_ns) {
+        (.., 1..) if seen != State::Running => ThreadState::blocked(seen),
+        (0, 1.., _) => ThreadState::Ready,
+        _ if matches!(seen, State::Running | State::Unknown) || sample.cpu_ns > 0 => {
+            ThreadState::Running
+        }
+        _ => ThreadState::blocked(seen),
+    }
+}
