@@ -39,8 +39,8 @@ mod export;
 mod filter;
 mod load;
 mod output;
+mod report;
 mod symbols;
-#[allow(dead_code)]
 mod text;
 
 pub use aggregate::{

@@ -11,12 +11,7 @@ pub(crate) fn write_file<T>(
     inputs: &Logs,
     fill: impl FnOnce(&mut (dyn Write + Send)) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    if inputs.contains(path) {
-        let path = path.display();
-        return Err(Error::Refused(format!(
-            "{path} is one of the inputs and would be replaced; choose another name, or move it"
-        )));
-    }
+    refuse_input(path, inputs)?;
     replace(path, fill).map_err(|error| match error {
         Error::Io(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Error::Write(path.into(), error)
@@ -30,6 +25,16 @@ pub(crate) fn temporary(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new()
         .prefix(".sprofile-merge-")
         .make_in(folder, |path| File::create_new(path))
+}
+
+pub(crate) fn refuse_input(path: &Path, inputs: &Logs) -> Result<(), Error> {
+    if inputs.contains(path) {
+        let path = path.display();
+        return Err(Error::Refused(format!(
+            "{path} is one of the inputs and would be replaced; choose another name, or move it"
+        )));
+    }
+    Ok(())
 }
 
 fn replace<T>(

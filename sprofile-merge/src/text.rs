@@ -3,18 +3,26 @@
 use jiff::{Timestamp, Zoned, tz::TimeZone};
 use std::borrow::Cow;
 
-/// Spells out whatever could end a line, drive a terminal or reorder the text around it.
-pub(crate) fn escape(text: &str) -> Cow<'_, str> {
-    let unsafe_char =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(unsafe_char) {
+/// Whether a character could end a line, drive a terminal or reorder the text around it.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn respell(text: &str, wanted: impl Fn(char) -> bool, spell: fn(char) -> String) -> Cow<'_, str> {
+    if !text.contains(&wanted) {
         return text.into();
     }
-    let mut escaped = String::with_capacity(text.len() + 8);
-    for c in text.chars() {
-        if unsafe_char(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped.into()
+    text.chars().map(|c| if wanted(c) { spell(c) } else { c.into() }).collect()
+}
+
+/// Spells out the characters that are not safe to show.
+pub(crate) fn escape(text: &str) -> Cow<'_, str> {
+    respell(text, is_unsafe, |c| c.escape_default().collect())
+}
+
+/// The same for JSON text, whose own rules let some of them through.
+pub(crate) fn escape_json(json: &str) -> Cow<'_, str> {
+    respell(json, |c| c > ' ' && is_unsafe(c), |c| format!("\\u{:04x}", u32::from(c)))
 }
 
 /// Three significant digits, or fewer where the number is whole.

@@ -93,12 +93,22 @@ impl Profile {
     /// parts where its CPU, ready and wait time have different names.
     ///
     /// The profile must have kept [`Dimension::keep`].
-    pub fn group(&self, by: &[Dimension], mut visit: impl FnMut(&[String], &Row, &Totals)) {
+    pub fn group(&self, by: &[Dimension], visit: impl FnMut(&[String], &Row, &Totals)) {
+        self.group_rows(&self.rows, by, visit);
+    }
+
+    /// The same for other rows from the same scan.
+    pub(crate) fn group_rows(
+        &self,
+        rows: &[Row],
+        by: &[Dimension],
+        mut visit: impl FnMut(&[String], &Row, &Totals),
+    ) {
         let split = by.iter().any(|by| matches!(by, Dimension::State | Dimension::Wait));
         let parts: &[_] =
             if split { &[Measure::Cpu, Measure::Ready, Measure::Wait] } else { &[Measure::Wall] };
         let mut names = Vec::new();
-        for row in &self.rows {
+        for row in rows {
             for &part in parts.iter().filter(|&&part| !split || row.totals.get(part) > 0) {
                 names.clear();
                 by.iter().for_each(|dimension| dimension.name(self, row, part, &mut names));

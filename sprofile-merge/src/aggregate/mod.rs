@@ -19,3 +19,4 @@ pub use query::{Query, Scan};
 pub(crate) use rollup::{Resolution, Rollup};
 pub use sink::{Merge, Sink};
 pub use totals::{Measure, Share, Totals};
+pub(crate) use {feed::Feed, profile::Sums};

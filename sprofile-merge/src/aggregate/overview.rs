@@ -38,6 +38,8 @@ pub struct Run {
     pub sources: BTreeSet<String>,
     /// What was done to it by earlier merges.
     pub steps: BTreeSet<String>,
+    /// Whether they left samples or frames out.
+    pub is_filtered: bool,
     /// The kernel's count of its CPU time, less the profiler's.
     pub cpu_ns: u64,
     /// The profiler's own CPU time.
@@ -71,6 +73,7 @@ impl Run {
     pub(super) fn record(&mut self, batch: &Batch, range: Span, source: &Source) {
         if batch.first {
             (self.process, self.header) = (Process::of(batch), batch.process.clone());
+            self.is_filtered = batch.derivation.as_ref().is_some_and(|made| made.partial);
             self.sources.insert(source.name.clone());
             self.steps.extend(batch.derivation.iter().flat_map(|made| made.steps.clone()));
         }
@@ -160,6 +163,7 @@ impl Run {
         self.epochs.extend(other.epochs);
         self.sources.extend(other.sources);
         self.steps.extend(other.steps);
+        self.is_filtered |= other.is_filtered;
         self.modules.extend(other.modules);
         self.cpu_ns = self.cpu_ns.saturating_add(other.cpu_ns);
         self.profiler_ns = self.profiler_ns.saturating_add(other.profiler_ns);

@@ -98,6 +98,11 @@ impl Sums {
         &mut self.rows[place as usize].totals
     }
 
+    /// In no particular order.
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
     pub fn finish(self, catalog: Catalog, overview: Overview) -> Profile {
         let (mut rows, mut total) = (self.rows, Totals::default());
         rows.sort_by_cached_key(|row| catalog.order(row));

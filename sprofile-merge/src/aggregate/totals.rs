@@ -6,7 +6,8 @@ use std::ops::AddAssign;
 use std::str::FromStr;
 
 /// What is being counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Measure {
     /// Nanoseconds on a core.

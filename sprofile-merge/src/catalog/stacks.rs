@@ -29,6 +29,7 @@ pub(super) struct Verdict {
 pub(super) struct Node {
     parent: StackRef,
     frame: FrameRef,
+    root: FrameRef,
     /// The innermost node shown above this one.
     caller: StackRef,
     /// The innermost node shown when this is the whole stack.
@@ -52,7 +53,7 @@ impl Catalog {
             let (function, symbol) = (name.into(), name.into());
             let frame = Frame { function, symbol, kind: FrameKind::Marker, ..Frame::default() };
             let frame = self.add_frame(frame);
-            let node = Node { frame, shown: id, ..Node::default() };
+            let node = Node { frame, root: frame, shown: id, ..Node::default() };
             self.stacks.intern((HIDDEN, frame), |_, _| (node, digest(name)));
         }
     }
@@ -103,10 +104,11 @@ impl Catalog {
         }
         let boilerplate = self.shape.hide_boilerplate && (verdict.boilerplate || starting);
         let removed = above.collapsed || verdict.hidden;
-        let own = (!verdict.library && !verdict.boilerplate).then_some(frame);
+        let own = (!verdict.library && !verdict.boilerplate && !removed).then_some(frame);
         let nearest = if above.shown_above == EMPTY { HIDDEN } else { above.shown_above };
         Node {
             parent,
+            root: if parent == EMPTY { frame } else { above.root },
             caller: above.shown_above,
             frame,
             // Boilerplate that was itself running stays, or its time would go to another function.
@@ -158,12 +160,25 @@ impl Catalog {
         self.node(stack).label.map(|label| self.shape.labels[usize::from(label)].name.as_str())
     }
 
-    /// The outermost frame that is not the runtime's or a well-known library's.
-    pub fn entry(&self, stack: StackRef) -> Option<&Frame> {
-        self.node(stack).entry.map(|frame| self.frame(frame))
+    /// The outermost frame as recorded, which says whether the stack is cut.
+    pub(crate) fn root(&self, stack: StackRef) -> FrameRef {
+        self.node(stack).root
     }
 
-    /// The innermost such frame: the function that a wait is named by.
+    /// The outermost of the user's own frames, unless the outer frames are missing.
+    pub(crate) fn entry(&self, stack: StackRef) -> Option<FrameRef> {
+        let node = self.node(stack);
+        node.entry.filter(|_| self.frame(node.root).kind != FrameKind::Marker)
+    }
+
+    /// The frame that stands for a stack: its [`site`](Self::site), or else its innermost.
+    pub(crate) fn blame(&self, stack: StackRef) -> FrameRef {
+        let node = self.node(stack);
+        node.site.unwrap_or_else(|| self.node(node.shown).frame)
+    }
+
+    /// The innermost frame that is not the runtime's or a well-known library's: the function that
+    /// a wait is named by.
     pub fn site(&self, stack: StackRef) -> Option<&Frame> {
         self.node(stack).site.map(|frame| self.frame(frame))
     }

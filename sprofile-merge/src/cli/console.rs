@@ -13,11 +13,16 @@ pub(super) fn say(prefix: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{prefix}: {}", text::escape(message));
 }
 
+fn prefix(notice: &Notice) -> &'static str {
+    if notice.is_damage() { "warning" } else { "note" }
+}
+
 /// Gathers what must be said once the result is out.
 #[derive(Default)]
 pub(super) struct Console {
     notices: BTreeSet<Notice>,
     strict: bool,
+    failed: bool,
 }
 
 impl Console {
@@ -43,18 +48,26 @@ impl Console {
         self.notices.extend(notices);
     }
 
+    /// Prints notices at once, for a command that may never finish.
+    pub fn tell_now(&mut self, selection: &Selection, notices: impl Iterator<Item = Notice>) {
+        for notice in notices {
+            say(prefix(&notice), &notice.text);
+            self.failed |= selection.strict && notice.is_damage();
+        }
+    }
+
     /// Prints the notices, and says whether they fail `--strict`.
     pub fn finish(self) -> bool {
         const SHOWN_OF_A_KIND: usize = 10;
         let notices = Vec::from_iter(self.notices);
         for like in notices.chunk_by(|a, b| a.kind == b.kind) {
-            let prefix = if like[0].is_damage() { "warning" } else { "note" };
+            let prefix = prefix(&like[0]);
             like.iter().take(SHOWN_OF_A_KIND).for_each(|notice| say(prefix, &notice.text));
             if like.len() > SHOWN_OF_A_KIND {
                 say(prefix, &format!("and {} more like these", like.len() - SHOWN_OF_A_KIND));
             }
         }
-        self.strict && notices.iter().any(Notice::is_damage)
+        self.failed || self.strict && notices.iter().any(Notice::is_damage)
     }
 }
 

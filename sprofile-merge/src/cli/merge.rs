@@ -2,8 +2,10 @@
 
 use super::args::{Boilerplate, Selection};
 use super::console::Console;
+use super::style::Style;
 use crate::aggregate::Resolution;
 use crate::export::{Export, Format, Table};
+use crate::report::summary::Summary;
 use crate::{Dimension, Error, Measure};
 use clap::Args;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -12,10 +14,10 @@ use std::path::{Path, PathBuf};
 #[derive(Args, Debug)]
 pub(super) struct Merge {
     /// Write a file, in the format that its extension names; or a folder/ of Parquet files
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", conflicts_with = "json")]
     output: Option<PathBuf>,
     /// Write this format, to standard output unless -o is given
-    #[arg(long)]
+    #[arg(long, conflicts_with = "json")]
     format: Option<Format>,
     /// What to count: cpu, ready, wait or wall [default: cpu]
     #[arg(short, long)]
@@ -35,16 +37,45 @@ pub(super) struct Merge {
     #[arg(long)]
     table: Option<Table>,
     #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
     selection: Selection,
 }
 
 impl Merge {
+    fn summarize(&self, console: &mut Console) -> Result<(), Error> {
+        let selection = &self.selection;
+        if let Some(by) = self.by.first() {
+            return Err(Error::Usage(format!(
+                "the summary takes no --by; try `top --by {by}`, or add -o FILE"
+            )));
+        }
+        if self.resolution.is_some() || self.table.is_some() {
+            return Err(Error::Usage(
+                "--resolution and --table are for an output; add -o FILE".into(),
+            ));
+        }
+        let (query, measure) =
+            (selection.query(Boilerplate::Hide), self.measure.unwrap_or_default());
+        self.style.print(
+            &console.with_logs(selection, &selection.logs, |logs| {
+                Summary::new(logs, &query, measure)
+            })?,
+        )
+    }
+
+    /// An input that does not exist and has no look of a path, as a misplaced view would be.
+    pub fn bare_word(&self) -> Option<&str> {
+        let word = self.selection.logs.first().filter(|path| !path.exists())?.to_str()?;
+        word.chars().all(|c| c.is_ascii_lowercase()).then_some(word)
+    }
+
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let path = self.output.as_deref().filter(|path| *path != Path::new("-"));
         let format = match (self.format, &self.output) {
             (Some(format), _) => format,
             (None, Some(path)) => Format::of(path)?,
-            (None, None) => Format::Folded,
+            (None, None) => return self.summarize(console),
         };
         if self.resolution.is_some() && !matches!(format, Format::Sprof | Format::Parquet) {
             return Err(Error::Usage("--resolution is for a .sprof or Parquet output".into()));

@@ -2,27 +2,64 @@
 
 mod args;
 mod console;
+mod diff;
+mod dump;
 mod merge;
+mod style;
+mod views;
 
 use crate::Error;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use console::Console;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-/// Combines sprofile logs and says where the time went.
+const EXAMPLES: &str = "Examples:
+  sprofile-merge logs/*                             a summary of all the processes
+  sprofile-merge logs/* -o flame.svg --by context   a flame graph for each input
+  sprofile-merge logs/* -o all.sprof                one log that can be merged again
+  sprofile-merge top logs/ --from 02:00 --to 02:15  what was running then
+  sprofile-merge hang logs/ --process 4120          why that process is stuck
+  sprofile-merge diff monday/ tuesday/              what changed
+
+Times are in the system's zone, or that of TZ. The exit status is 1 if nothing could be read or
+written, 2 for a mistake in usage, and 3 for damage under --strict.";
+
+/// Combines sprofile logs and says where the time went. With no command, prints a summary.
 #[derive(Parser, Debug)]
-#[command(name = "sprofile-merge", version, max_term_width = 100, arg_required_else_help = true)]
+#[command(name = "sprofile-merge", version, max_term_width = 100, after_help = EXAMPLES)]
+#[command(arg_required_else_help = true, args_conflicts_with_subcommands = true)]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<views::Command>,
     #[command(flatten)]
     merge: merge::Merge,
+}
+
+impl Cli {
+    fn run(&self, console: &mut Console) -> Result<(), Error> {
+        if let Some(command) = &self.command {
+            return command.run(console);
+        }
+        if let Some(word) = self.merge.bare_word() {
+            let cli = Self::command();
+            let names = cli.get_subcommands().map(clap::Command::get_name);
+            let nearest = names.min_by_key(|name| strsim::osa_distance(name, word));
+            if let Some(name) = nearest.filter(|name| strsim::osa_distance(name, word) <= 1) {
+                return Err(Error::Usage(format!(
+                    "there is no file {word}; for that view, put `{name}` first, before any option"
+                )));
+            }
+        }
+        self.merge.run(console)
+    }
 }
 
 /// Runs the command on the process's arguments.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let mut console = Console::default();
-    let result = cli.merge.run(&mut console);
+    let result = cli.run(&mut console);
     if let Err(Error::NoLogs(notices)) = &result {
         console.add(notices.iter().cloned());
     }

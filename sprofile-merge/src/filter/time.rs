@@ -6,7 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A stretch of time in Unix nanoseconds, from `from_ns` up to but not including `to_ns`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Span {
     /// The start.

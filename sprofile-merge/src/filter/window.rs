@@ -7,15 +7,20 @@ use sprofile_format::{Sample, State, ThreadId};
 ///
 /// An ordinary sample counts where it was taken, as its tick does. A long one is cut at the edges.
 pub(crate) fn cut(sample: &Sample, range: Span, interval_ns: u64) -> Option<Sample> {
-    let span = Span::new(sample.start_ns, sample.end_ns);
-    let length = span.duration_ns();
+    let length = sample.end_ns.saturating_sub(sample.start_ns);
     let extended = sample.count == 0 && sample.wait_ns > 0;
     let long = extended || sample.count > 1 || length > interval_ns.saturating_mul(2);
     // Time with no thread is a sum over threads, so its length says nothing of when it began.
     if !long || length == 0 || sample.thread == ThreadId::NONE {
         return range.contains(sample.end_ns).then_some(*sample);
     }
-    let kept = span.within(range);
+    spread(sample, range)
+}
+
+/// The part of a sample that lies in `range`, taking it to be even over its length.
+pub(crate) fn spread(sample: &Sample, range: Span) -> Option<Sample> {
+    let span = Span::new(sample.start_ns, sample.end_ns);
+    let (kept, length) = (span.within(range), span.duration_ns());
     if kept.duration_ns() == 0 {
         return None;
     }

@@ -1,5 +1,6 @@
 //! Finds the epochs in the inputs, each once, and hands them out to be read.
 
+mod follow;
 mod inputs;
 mod notice;
 mod parallel;
@@ -7,6 +8,7 @@ mod part;
 mod repeats;
 mod survey;
 
+pub(crate) use follow::Follower;
 pub use notice::{Notice, NoticeKind};
 pub(crate) use {inputs::Source, part::Findings, part::Part, survey::Outline, survey::epoch_start};
 

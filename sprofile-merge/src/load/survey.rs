@@ -10,6 +10,7 @@ use std::ops::ControlFlow;
 pub(crate) struct Outline {
     pub process: Process,
     pub span: Span,
+    pub interval_ns: u64,
 }
 
 /// When an epoch began, given its first batch.
@@ -34,10 +35,10 @@ pub(super) fn outlines(parts: &[Part], threads: usize) -> Vec<Outline> {
 
 fn outline(parts: &[Part]) -> Option<Outline> {
     // An epoch may have no whole chunk, so go on to the next one that has.
-    let (process, from_ns) = parts.iter().find_map(|part| {
+    let (process, from_ns, interval_ns) = parts.iter().find_map(|part| {
         let mut found = None;
         part.read(|batch| {
-            found = Some((Process::of(batch), epoch_start(batch)));
+            found = Some((Process::of(batch), epoch_start(batch), batch.process.interval_ns));
             ControlFlow::Break(())
         });
         found
@@ -50,5 +51,5 @@ fn outline(parts: &[Part]) -> Option<Outline> {
         });
         found
     })?;
-    Some(Outline { process, span: Span::new(from_ns, to_ns) })
+    Some(Outline { process, span: Span::new(from_ns, to_ns), interval_ns })
 }

@@ -1,9 +1,12 @@
 //! Tests of the command and the library, on logs with known contents.
 
+mod diff;
 mod exports;
+mod filters;
 mod inputs;
 mod parquet;
 mod rollup;
-#[allow(dead_code)]
 mod support;
 mod symbols;
+mod terminal;
+mod views;

@@ -163,6 +163,12 @@ pub type Doing = (State, &'static str, Target, u64);
 pub const RUNNING: Doing = (State::Running, "", Target::None, 0);
 pub const PIPE: Doing = (State::Sleeping, "read", Target::Pipe, 0);
 
+pub const SLEEP: Doing = (State::Sleeping, "clock_nanosleep", Target::None, 0);
+
+pub fn futex(address: u64) -> Doing {
+    (State::Sleeping, "futex", Target::Futex, address)
+}
+
 /// A folder to run the command in.
 pub struct Folder(TempDir);
 
@@ -200,6 +206,10 @@ impl Folder {
         ran.out
     }
 
+    pub fn json(&self, args: &str) -> serde_json::Value {
+        serde_json::from_str(&self.out(&format!("{args} --json"))).unwrap()
+    }
+
     /// Folded lines, in milliseconds.
     pub fn folded(&self, args: &str) -> BTreeMap<String, u64> {
         let out = self.out(&format!("--format folded {args}"));
@@ -232,4 +242,35 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// Some fields of each row as a line, with nanoseconds as milliseconds: `/name /self/value`.
+pub fn columns(rows: &serde_json::Value, fields: &str) -> Vec<String> {
+    let cell = |row: &serde_json::Value, field: &str| {
+        let value = row.pointer(field).unwrap_or_else(|| panic!("no {field} in {row}"));
+        match value.as_u64() {
+            Some(ns) if field.ends_with("_ns") || field.ends_with("value") => (ns / MS).to_string(),
+            _ => value.to_string().replace('"', ""),
+        }
+    };
+    let line = |row| Vec::from_iter(fields.split(' ').map(|field| cell(row, field))).join(" ");
+    rows.as_array().unwrap().iter().map(line).collect()
+}
+
+/// A batch job: one costly file, one on a slow pipe, one killed worker, and an idle pool.
+pub fn batch_job() -> Folder {
+    const LOAD: &str = "_start;main;std::rt::lang_start_internal;job::main;job::load";
+    const RECV: &str = "start_thread;job::pool;std::sync::mpsc::Receiver<T>::recv;syscall";
+    let mut one = Log::new("job", 100);
+    for serial in 2..10 {
+        one.thread(serial, &format!("pool-{serial}")).block(RECV, futex(0x100 * u64::from(serial)));
+    }
+    one.thread(1, "main").context("file=a.csv").cpu(&format!("{LOAD};job::parse"), 10);
+    one.context("file=big.csv").cpu(&format!("{LOAD};job::dedupe;core::cmp::eq"), 150);
+    let mut two = Log::new("job", 200);
+    two.context("file=b.csv").cpu(&format!("{LOAD};job::parse"), 10).context("file=feed");
+    two.wait(&format!("{LOAD};csv::Reader::read;std::fs::File::read;read"), PIPE, 1500);
+    let mut three = Log::new("job", 300);
+    three.context("file=c.csv").starved(&format!("{LOAD};job::parse"), 12, 5);
+    Folder::with(&[("d/1", &one.exit()), ("d/2", &two.exit()), ("d/3", &three.flushed())])
 }

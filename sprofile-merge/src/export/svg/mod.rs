@@ -35,7 +35,6 @@ pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
 
 /// Draws what grew in red and what shrank in blue. `scale` multiplies the values of `before`, for
 /// comparing unequal periods. Both profiles must have kept stacks and [`Dimension::keep`].
-#[allow(dead_code)]
 pub(crate) fn write_diff(
     [before, after]: [&Profile; 2],
     scale: f64,

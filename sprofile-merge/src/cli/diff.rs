@@ -1,0 +1,121 @@
+//! `diff`: from its three ways of naming two sides to two profiles.
+
+use super::args::{self, Boilerplate, Selection};
+use super::console::Console;
+use super::style::Style;
+use crate::report::diff as report;
+use crate::report::top::Grouping;
+use crate::{Error, Keep, Logs, Measure, Moment, Profile, Query, export::svg, output};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+#[derive(clap::Args, Debug)]
+pub(super) struct Diff {
+    /// The logs to compare the others with. Without this, --before or --after, give two inputs
+    #[arg(long, value_name = "LOG", num_args = 1..)]
+    vs: Vec<PathBuf>,
+    /// What the earlier side is: a range FROM..TO (either may be left out), or a tag KEY=VALUE
+    #[arg(long, value_name = "SIDE", allow_hyphen_values = true, requires = "after")]
+    before: Option<Side>,
+    /// What the later side is
+    #[arg(long, value_name = "SIDE", allow_hyphen_values = true, requires = "before")]
+    after: Option<Side>,
+    /// Also draw a flame graph in this SVG file: red for more time, blue for less
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    options: report::Options,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Clone, Debug)]
+enum Side {
+    Range(Option<Moment>, Option<Moment>),
+    Tag((String, String)),
+}
+
+impl FromStr for Side {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let bound = |text: &str| (!text.is_empty()).then(|| text.parse()).transpose();
+        match text.split_once("..") {
+            _ if text.contains('=') => args::tag(text).map(Self::Tag),
+            Some((from, to)) => Ok(Self::Range(bound(from)?, bound(to)?)),
+            None => Err(Error::Usage(
+                "give a range, as in 01:00..02:00, or a tag, as in version=1.4".into(),
+            )),
+        }
+    }
+}
+
+/// One side's samples. An empty side would make everything look new or gone.
+fn profile(logs: &Logs, query: &Query, side: Option<&Side>, keep: Keep) -> Result<Profile, Error> {
+    let mut query = query.clone();
+    let filter = &mut query.filter;
+    match side.cloned() {
+        Some(Side::Range(from, to)) => {
+            (filter.from, filter.to) = (from.or(filter.from.take()), to.or(filter.to.take()));
+        }
+        Some(Side::Tag(tag)) => {
+            filter.tags.retain(|(key, _)| *key != tag.0);
+            filter.tags.push(tag);
+        }
+        None => {}
+    }
+    let profile = query.profile(logs, keep)?;
+    if profile.overview.runs.is_empty() && profile.total.get(Measure::Wall) == 0 {
+        return Err(Error::Refused("one side is empty, so there is nothing to compare".into()));
+    }
+    Ok(profile)
+}
+
+impl Diff {
+    pub fn run(&self, console: &mut Console) -> Result<(), Error> {
+        let (selection, grouping) = (&self.selection, Grouping::new(&self.options.rows.by)?);
+        let query = selection.query(Boilerplate::Hide);
+        if self.output.as_ref().is_some_and(|path| path.extension().is_none_or(|e| e != "svg")) {
+            return Err(Error::Usage("diff draws only SVG; end the name in .svg".into()));
+        }
+        let (first, second) = match (&selection.logs[..], &self.vs[..]) {
+            (logs, []) if self.before.is_some() => (logs, None),
+            (logs @ [_, _], []) => (&logs[..1], Some(&logs[1..])),
+            (logs, vs @ [_, ..]) => (logs, Some(vs)),
+            _ => {
+                return Err(Error::Usage(
+                    "say what to compare: two inputs, LOG... --vs LOG..., or --before and --after"
+                        .into(),
+                ));
+            }
+        };
+        let side = |logs: &Logs, side: &Option<Side>| {
+            profile(logs, &query, side.as_ref(), grouping.keep())
+        };
+        let compare = |before: &Profile, logs: &Logs| {
+            let after = side(logs, &self.after)?;
+            let (profiles, measure) = ([before, &after], self.options.rows.measure);
+            let diff = report::Diff::new(profiles, &grouping, &self.options, logs);
+            if let Some(path) = &self.output {
+                output::write_file(path, logs, |out| {
+                    svg::write_diff(profiles, diff.scale(), &grouping.dimensions, measure, out)
+                })?;
+            }
+            Ok(diff)
+        };
+        let diff = match second {
+            None => console
+                .with_logs(selection, first, |logs| compare(&side(logs, &self.before)?, logs))?,
+            Some(second) => {
+                let before = console.with_logs(selection, first, |logs| {
+                    self.output.iter().try_for_each(|path| output::refuse_input(path, logs))?;
+                    side(logs, &self.before)
+                })?;
+                console.with_logs(selection, second, |logs| compare(&before, logs))?
+            }
+        };
+        self.style.print(&diff)
+    }
+}

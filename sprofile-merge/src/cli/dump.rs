@@ -1,0 +1,60 @@
+//! `dump`, once or as the logs grow.
+
+use super::args::{Boilerplate, Selection};
+use super::console::Console;
+use crate::load::Follower;
+use crate::report::dump as report;
+use crate::{Catalog, Error, Logs, Query, Span};
+use std::io::{self, BufWriter};
+use std::time::Duration;
+
+#[derive(clap::Args, Debug)]
+pub(super) struct Dump {
+    /// Go on printing as the logs grow and rotate: until their processes end, or for a folder,
+    /// until interrupted
+    #[arg(short, long)]
+    follow: bool,
+    /// It always is; accepted because every view takes it
+    #[arg(long, hide = true)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Dump {
+    pub fn run(&self, console: &mut Console) -> Result<(), Error> {
+        let (selection, query) = (&self.selection, self.selection.query(Boilerplate::Show));
+        if self.follow {
+            return self.follow(&query, console);
+        }
+        let sink = report::Dump::new(BufWriter::new(io::stdout()));
+        console.with_logs(selection, &selection.logs, |logs| {
+            Ok(query.scan_in_order(logs, sink)?.sink.flush()?)
+        })
+    }
+
+    fn follow(&self, query: &Query, console: &mut Console) -> Result<(), Error> {
+        let (paths, filter) = (&self.selection.logs, &query.filter);
+        let stream = |path: &std::path::PathBuf| path.exists() && !path.is_file() && !path.is_dir();
+        if paths.iter().any(|path| path.as_os_str() == "-" || stream(path)) {
+            return Err(Error::Usage("--follow needs files or folders, not a stream".into()));
+        }
+        let mut range = Span::ALWAYS;
+        if filter.from.is_some() || filter.to.is_some() || filter.last {
+            let found = filter.range(&Logs::open(paths)?)?;
+            range = found.span.within(Span::new(found.newest_ns, u64::MAX));
+        }
+        let catalog = Catalog::new(query);
+        let mut follower = Follower::new(paths, query, range, &catalog);
+        let mut sink = report::Dump::new(BufWriter::new(io::stdout()));
+        loop {
+            let more = follower.poll(&mut sink);
+            sink.flush()?;
+            console.tell_now(&self.selection, follower.notices.drain(..));
+            if !more {
+                return if follower.found_any() { Ok(()) } else { Err(Error::NoLogs(Vec::new())) };
+            }
+            std::thread::sleep(Duration::from_millis(200));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The subcommands. A new view is a variant here and a file in `report/`.
+
+use super::args::{Boilerplate, Selection};
+use super::console::Console;
+use super::style::Style;
+use super::{Cli, diff, dump};
+use crate::report::{Report, contexts, hang, info, threads, timeline, top, tree, waits};
+use crate::{Error, Logs, Query};
+use clap::{Args, CommandFactory, Subcommand};
+use std::io::{self, Write};
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Self and inclusive time by function, line, crate or module
+    #[command(after_help = "Examples:
+  sprofile-merge top logs/
+  sprofile-merge top logs/ --by crate --from 02:00 --to 02:15
+  sprofile-merge top logs/ --by label --label 'io=std::fs|std::net' --measure wall")]
+    Top(View<top::Options>),
+    /// The call tree, from the root down or from a function up
+    #[command(after_help = "Examples:
+  sprofile-merge tree logs/ --context big.csv
+  sprofile-merge tree logs/ --callers memcpy")]
+    Tree(View<tree::Options>),
+    /// Time by context: which input, request or shard
+    #[command(after_help = "Examples:
+  sprofile-merge contexts logs/ --key file
+  sprofile-merge contexts logs/ --sort elapsed")]
+    Contexts(View<contexts::Options>),
+    /// Time, starvation and context switches by thread or pool
+    #[command(after_help = "Examples:
+  sprofile-merge threads logs/ --pools
+  sprofile-merge threads logs/ --measure ready")]
+    Threads(View<threads::Options>),
+    /// Why threads were not running, by kind and stack
+    #[command(after_help = "Examples:
+  sprofile-merge waits logs/
+  sprofile-merge waits logs/ --thread 'worker-*' --stacks")]
+    Waits(View<waits::Options>),
+    /// Every thread at the end of a log or at one time, and which are stuck
+    #[command(after_help = "Examples:
+  sprofile-merge hang logs/ --process 4120
+  sprofile-merge hang logs/ --at 02:15")]
+    Hang(View<hang::Options>),
+    /// CPU, memory and thread states over time
+    #[command(after_help = "Examples:
+  sprofile-merge timeline logs/
+  sprofile-merge timeline logs/ --from -10m --step 15s")]
+    Timeline(View<timeline::Options>),
+    /// What changed between two sets of logs, two ranges of time or two tag values
+    #[command(after_help = "Examples:
+  sprofile-merge diff monday/ tuesday/ -o diff.svg
+  sprofile-merge diff old/*.sprof --vs new/*.sprof
+  sprofile-merge diff logs/ --before 01:00..02:00 --after 02:00..03:00
+  sprofile-merge diff logs/ --before version=1.3 --after version=1.4")]
+    Diff(diff::Diff),
+    /// Who was recorded and how, with any losses
+    #[command(after_help = "Examples:
+  sprofile-merge info logs/ --last")]
+    Info(View<info::Options>),
+    /// The records, as JSON Lines
+    #[command(after_help = "Examples:
+  sprofile-merge dump logs/ --state disk
+  sprofile-merge dump logs/ --follow --from -5s")]
+    Dump(dump::Dump),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:
+  source <(sprofile-merge completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// A view's own options, and those of every view.
+#[derive(Args, Debug)]
+pub(super) struct View<O: Args> {
+    #[command(flatten)]
+    options: O,
+    #[command(flatten)]
+    style: Style,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl<O: Args> View<O> {
+    fn show<R: Report>(
+        &self,
+        console: &mut Console,
+        build: fn(&Logs, &Query, &O) -> Result<R, Error>,
+    ) -> Result<(), Error> {
+        let Self { options, style, selection } = self;
+        let query = selection.query(Boilerplate::Hide);
+        style.print(
+            &console.with_logs(selection, &selection.logs, |logs| build(logs, &query, options))?,
+        )
+    }
+}
+
+impl Command {
+    pub fn run(&self, console: &mut Console) -> Result<(), Error> {
+        match self {
+            Self::Top(view) => view.show(console, top::Top::new),
+            Self::Tree(view) => view.show(console, tree::Tree::new),
+            Self::Contexts(view) => view.show(console, contexts::Contexts::new),
+            Self::Threads(view) => view.show(console, threads::Threads::new),
+            Self::Waits(view) => view.show(console, waits::Waits::new),
+            Self::Hang(view) => view.show(console, hang::Hang::new),
+            Self::Timeline(view) => view.show(console, timeline::Timeline::new),
+            Self::Info(view) => view.show(console, info::Info::new),
+            Self::Diff(diff) => diff.run(console),
+            Self::Dump(dump) => dump.run(console),
+            Self::Completions { shell } => {
+                // The generator panics if its output fails.
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut Cli::command(), "sprofile-merge", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! What changed between two profiles, and whether it is more than noise.
+
+use super::figures::{self, Scope, amount, ratio};
+use super::noise::{Bar, Estimate};
+use super::top::{self, Grouping, Sort};
+use super::{Page, Report, Table, Tone, caveats};
+use crate::{Logs, Measure, Profile, Run, Span, Totals, text};
+use serde::Serialize;
+use sprofile_format::Ending;
+use std::collections::BTreeMap;
+
+#[derive(Debug, clap::Args)]
+#[group(id = "diff")]
+pub(crate) struct Options {
+    #[command(flatten)]
+    pub rows: top::Options,
+    /// What to rank and judge by [default: total for whole runs, as many on each side; else rate]
+    #[arg(long)]
+    basis: Option<Basis>,
+    /// Count a change below this percentage as noise, however many samples show it
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = super::tree::parse_percent)]
+    threshold: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Basis {
+    /// Sums, as for a job that does the same work each time
+    Total,
+    /// Sums per second that a process was recorded, as for a service
+    Rate,
+}
+
+#[derive(Debug, Serialize)]
+struct Side {
+    scope: Scope,
+    /// The time recorded, summed over processes.
+    recorded_ns: u64,
+    samples: u64,
+    caveats: Vec<String>,
+}
+
+impl Side {
+    fn new(profile: &Profile, measure: Measure) -> Self {
+        let spans = |run: &Run| Span::join(run.epochs.values().copied(), 0);
+        let spans = profile.overview.runs.iter().flat_map(spans);
+        Self {
+            scope: Scope::new(&profile.overview),
+            recorded_ns: spans.map(Span::duration_ns).fold(0, u64::saturating_add),
+            samples: profile.total.samples(measure),
+            caveats: caveats::of(profile, measure),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+struct Change {
+    before: f64,
+    after: f64,
+    /// The greatest difference that would be noise.
+    noise: f64,
+    significant: bool,
+}
+
+impl Change {
+    fn new([before, after]: [Estimate; 2], bar: Bar) -> Self {
+        let (noise, significant) = (bar.margin(before, after), bar.is_cleared(before, after));
+        Self { before: before.value, after: after.value, noise, significant }
+    }
+
+    fn difference(&self) -> f64 {
+        self.after - self.before
+    }
+
+    /// Such as `+12%`, or `~+3%` within the noise.
+    fn relative(&self) -> String {
+        let mark = if self.significant { "" } else { "~" };
+        match (self.before > 0.0, self.after > 0.0) {
+            (true, true) => format!("{mark}{:+.0}%", self.difference() / self.before * 100.0),
+            (false, true) => format!("{mark}new"),
+            (true, false) => format!("{mark}gone"),
+            (false, false) => String::new(),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+struct DiffRow {
+    name: String,
+    total: Change,
+    per_second: Change,
+    /// Whether it changed significantly, and by more than everything else did.
+    stands_out: bool,
+}
+
+impl DiffRow {
+    fn on(&self, basis: Basis) -> &Change {
+        if basis == Basis::Total { &self.total } else { &self.per_second }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Diff {
+    before: Side,
+    after: Side,
+    measure: Measure,
+    unit: &'static str,
+    by: String,
+    inclusive: bool,
+    basis: Basis,
+    /// Whether anything changed significantly on that basis.
+    significant: bool,
+    verdict: String,
+    all: DiffRow,
+    rows: Vec<DiffRow>,
+    omitted: usize,
+}
+
+fn natural_basis(profiles: [&Profile; 2]) -> Basis {
+    let whole = |run: &Run| {
+        let ended = matches!(run.ending, Ending::Exited | Ending::Stopped);
+        ended && run.span().from_ns <= run.process.started_ns
+    };
+    let [before, after] = profiles.map(|profile| &profile.overview.runs);
+    let alike = before.len() == after.len() && before.iter().chain(after).all(whole);
+    if alike { Basis::Total } else { Basis::Rate }
+}
+
+impl Diff {
+    /// The profiles, before and after, must have kept what `grouping` needs.
+    pub fn new(
+        profiles: [&Profile; 2],
+        grouping: &Grouping,
+        options: &Options,
+        logs: &Logs,
+    ) -> Self {
+        let (measure, inclusive) = (options.rows.measure, options.rows.sort == Sort::Inclusive);
+        let mut sums = BTreeMap::<String, [Totals; 2]>::new();
+        for (side, profile) in profiles.into_iter().enumerate() {
+            for sum in grouping.add_up(profile, measure) {
+                let totals = if inclusive { sum.inclusive } else { sum.own };
+                if totals.get(measure) > 0 {
+                    sums.entry(sum.title()).or_default()[side] += &totals;
+                }
+            }
+        }
+        let sides = profiles.map(|profile| Side::new(profile, measure));
+        let basis = options.basis.unwrap_or_else(|| natural_basis(profiles));
+        let wholes = profiles.map(|profile| Estimate::new(&profile.total, measure));
+        let compare = |name: String, totals: [Totals; 2], bar: Bar| {
+            let sums = totals.map(|totals| Estimate::new(&totals, measure));
+            let rates = [0, 1].map(|side| sums[side].per(sides[side].recorded_ns as f64 / 1e9));
+            let (total, per_second) = (Change::new(sums, bar), Change::new(rates, bar));
+            let mut row = DiffRow { name, total, per_second, stands_out: false };
+            let share =
+                Change::new([0, 1].map(|side| sums[side].of(wholes[side])), Bar::new(1, 0.0));
+            let agrees = share.significant && share.difference() * row.on(basis).difference() > 0.0;
+            row.stands_out = row.on(basis).significant && agrees;
+            row
+        };
+        let all =
+            compare("[all]".into(), profiles.map(|p| p.total), Bar::new(1, options.threshold));
+        // A row with a handful of samples cannot clear any bar, so it need not raise it.
+        let testable = |totals: &&[Totals; 2]| totals.iter().any(|t| t.samples(measure) >= 5);
+        let bar = Bar::new(sums.values().filter(testable).count(), options.threshold);
+        let mut rows: Vec<_> =
+            sums.into_iter().map(|(name, totals)| compare(name, totals, bar)).collect();
+        // A known time has no variance, so a trifling one would otherwise be significant.
+        let trifle = 0.005 * all.on(basis).before.max(all.on(basis).after);
+        for row in rows.iter_mut().filter(|row| row.on(basis).difference().abs() < trifle) {
+            (row.total.significant, row.per_second.significant, row.stands_out) =
+                (false, false, false);
+        }
+        let size = |row: &DiffRow| (row.on(basis).significant, row.on(basis).difference().abs());
+        rows.sort_by(|a, b| size(b).partial_cmp(&size(a)).unwrap_or(std::cmp::Ordering::Equal));
+
+        let significant = rows.iter().chain([&all]).any(|row| row.on(basis).significant);
+        let [before, after] = sides;
+        let mut diff = Self {
+            before,
+            after,
+            measure,
+            unit: figures::unit(measure),
+            by: grouping.title(),
+            inclusive,
+            basis,
+            significant,
+            verdict: String::new(),
+            all,
+            rows,
+            omitted: 0,
+        };
+        diff.verdict = diff.judge();
+        options.rows.select(&mut diff.rows, |row| row.name.clone(), logs);
+        diff.omitted = figures::keep_top(&mut diff.rows, options.rows.top);
+        diff
+    }
+
+    /// What the earlier side's values must be multiplied by to compare with the later's.
+    pub fn scale(&self) -> f64 {
+        if self.basis == Basis::Rate {
+            ratio(self.after.recorded_ns, self.before.recorded_ns)
+        } else {
+            1.0
+        }
+    }
+
+    fn signed(&self, difference: f64) -> String {
+        let sign = if difference < 0.0 { "-" } else { "+" };
+        format!("{sign}{}", amount(self.measure, difference.abs() as u64))
+    }
+
+    fn judge(&self) -> String {
+        let per = if self.basis == Basis::Rate { " per second" } else { "" };
+        let (all, noun) = (self.all.on(self.basis), figures::noun(self.measure) + per);
+        if !self.significant {
+            let least = ratio(all.noise as u64, all.before as u64) * 100.0;
+            return format!(
+                "No significant change in {noun}; one of {least:.0}% overall would show."
+            );
+        }
+        let overall =
+            format!("Overall, {noun} changed by {}", all.relative().trim_start_matches('~'));
+        let overall = if all.significant { overall } else { overall + ", within the noise" };
+        let culprit = |row: &DiffRow| {
+            let change = row.on(self.basis);
+            format!(
+                "{} {} ({}{per})",
+                row.name,
+                change.relative(),
+                self.signed(change.difference())
+            )
+        };
+        let culprits: Vec<_> =
+            self.rows.iter().filter(|row| row.stands_out).take(3).map(culprit).collect();
+        match &culprits[..] {
+            [] if self.rows.len() < 2 => format!("{overall}."),
+            [] => format!(
+                "{overall}. No {} changed more than the rest, which points to the machine, the \
+                 load or the input rather than to the code.",
+                self.by
+            ),
+            _ => format!("Changed: {}. {overall}.", culprits.join(", ")),
+        }
+    }
+}
+
+impl Report for Diff {
+    fn render(&self, page: &mut Page) {
+        for (label, side) in [("Before: ", &self.before), ("After:  ", &self.after)] {
+            let samples = text::count(side.samples, "sample");
+            page.item(Tone::Plain, label, &format!("{}; {samples}", side.scope.describe()));
+        }
+        page.heading(&self.verdict);
+        page.gap();
+        let title = format!("<{}", self.by.to_uppercase());
+        let titles = ["BEFORE", "AFTER", "DIFF", "CHANGE", "BEFORE/S", "AFTER/S", "CHANGE", &title];
+        let mut table = Table::new(titles);
+        for row in [&self.all].into_iter().chain(&self.rows) {
+            let (total, rate, judged) = (&row.total, &row.per_second, row.on(self.basis));
+            let tone = match (judged.significant, judged.difference() > 0.0) {
+                (false, _) => Tone::Faint,
+                (true, true) => Tone::Alert,
+                (true, false) => Tone::Good,
+            };
+            let value = |value: f64| amount(self.measure, value as u64);
+            let sums = [value(total.before), value(total.after), self.signed(total.difference())];
+            let rates = [total.relative(), value(rate.before), value(rate.after), rate.relative()];
+            table.row(tone, sums.into_iter().chain(rates).chain([row.name.clone()]));
+        }
+        table.render(page);
+        figures::more(page, self.omitted, "row");
+        let (which, noun) =
+            (if self.inclusive { "Inclusive" } else { "Self" }, figures::noun(self.measure));
+        let key =
+            format!("{which} {noun}. ~ is within the noise. /S is per second of one process.");
+        page.prose(Tone::Faint, &key);
+        let of = |label: &str, side: &Side| {
+            Vec::from_iter(side.caveats.iter().map(|c| format!("{label}, {c}")))
+        };
+        caveats::render(&[of("before", &self.before), of("after", &self.after)].concat(), page);
+    }
+}

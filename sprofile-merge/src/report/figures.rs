@@ -1,0 +1,224 @@
+//! The parts that the views share.
+
+use super::{Page, Tone};
+use crate::{Catalog, Frame, Measure, Overview, Run, Share, Span, StackRef, Totals, text};
+use foldhash::HashMap;
+use serde::{Serialize, Serializer};
+use sprofile_format::Ending;
+use std::collections::BTreeSet;
+use std::hash::Hash;
+
+/// Unix nanoseconds; RFC 3339 in JSON.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(pub u64);
+
+impl Time {
+    /// As short as it can be and still be clear within `span`.
+    pub fn brief(self, span: Span) -> String {
+        let format = match span.duration_ns() / 1_000_000_000 {
+            0..120 => "%T%.1f",
+            120..86_400 => "%T",
+            _ => "%m-%d %R",
+        };
+        text::local(self.0).strftime(format).to_string()
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let time = jiff::Timestamp::from_nanosecond(self.0.into()).unwrap_or_default();
+        serializer.collect_str(&format_args!("{time:.3}"))
+    }
+}
+
+/// What a report is about.
+#[derive(Debug, Serialize)]
+pub(crate) struct Scope {
+    pub from: Option<Time>,
+    pub to: Option<Time>,
+    pub processes: u64,
+    pub services: BTreeSet<String>,
+    pub hosts: BTreeSet<String>,
+    pub filters: Vec<String>,
+    /// False if no process's kernel reported ready time.
+    pub ready_known: bool,
+}
+
+impl Scope {
+    pub fn new(overview: &Overview) -> Self {
+        let (span, runs) = (overview.span(), &overview.runs);
+        Self {
+            from: runs.first().map(|_| Time(span.from_ns)),
+            to: runs.first().map(|_| Time(span.to_ns)),
+            processes: runs.len() as u64,
+            services: runs.iter().map(|run| run.process.service.clone()).collect(),
+            hosts: runs.iter().map(|run| run.process.host.clone()).collect(),
+            filters: overview.filters.clone(),
+            ready_known: runs.is_empty() || runs.iter().any(Run::knows_ready),
+        }
+    }
+
+    pub fn span(&self) -> Span {
+        Span::new(self.from.unwrap_or_default().0, self.to.unwrap_or_default().0)
+    }
+
+    pub fn describe(&self) -> String {
+        let some = |names: &BTreeSet<String>, noun| match names.len() {
+            1..=3 => Vec::from_iter(names.iter().map(String::as_str)).join(", "),
+            all => text::count(all as u64, noun),
+        };
+        let mut line = match self.processes {
+            0 => "No process".into(),
+            all => format!(
+                "{} of {} on {}, {} ({})",
+                text::count(all, "process"),
+                some(&self.services, "service"),
+                some(&self.hosts, "host"),
+                text::period(self.span()),
+                text::duration(self.span().duration_ns()),
+            ),
+        };
+        if !self.filters.is_empty() {
+            line += &format!(", with {}", self.filters.join(" "));
+        }
+        line
+    }
+
+    pub fn render(&self, page: &mut Page) {
+        page.prose(Tone::Plain, &self.describe());
+    }
+
+    /// What a percentage is a share of, such as `3.20 s of cpu time (320 samples)`.
+    pub fn whole(&self, measure: Measure, value: u64, samples: u64) -> String {
+        let matching = if self.filters.is_empty() { "" } else { " that matches" };
+        let (value, samples) = (amount(measure, value), text::count(samples, "sample"));
+        format!("{value} of {}{matching} ({samples})", noun(measure))
+    }
+}
+
+/// Wall time and its parts.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Times {
+    pub wall_ns: u64,
+    pub cpu_ns: u64,
+    /// Absent where the kernel does not report it.
+    pub ready_ns: Option<u64>,
+    pub wait_ns: u64,
+    pub samples: u64,
+}
+
+impl Times {
+    pub fn new(totals: &Totals, ready_known: bool) -> Self {
+        Self {
+            wall_ns: totals.get(Measure::Wall),
+            cpu_ns: totals.get(Measure::Cpu),
+            ready_ns: Some(totals.get(Measure::Ready)).filter(|&ns| ready_known || ns > 0),
+            wait_ns: totals.get(Measure::Wait),
+            samples: totals.samples(Measure::Wall),
+        }
+    }
+
+    /// CPU, ready and wait.
+    pub fn cells(&self) -> [String; 3] {
+        let ready = self.ready_ns.map_or("unknown".into(), text::duration);
+        [text::duration(self.cpu_ns), ready, text::duration(self.wait_ns)]
+    }
+}
+
+/// A measure's value, in its unit.
+pub(crate) fn amount(measure: Measure, value: u64) -> String {
+    if measure.is_time() { text::duration(value) } else { text::bytes(value) }
+}
+
+/// The unit of a measure's values in JSON.
+pub(crate) fn unit(measure: Measure) -> &'static str {
+    if measure.is_time() { "nanoseconds" } else { "bytes" }
+}
+
+/// A measure in a sentence.
+pub(crate) fn noun(measure: Measure) -> String {
+    format!("{} {}", measure.name(), if measure.is_time() { "time" } else { "bytes" })
+}
+
+pub(crate) fn ratio(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
+}
+
+/// Rounded outwards, so that it never claims more than is known.
+pub(crate) fn interval(share: Share) -> String {
+    let (decimals, scale) = if share.high - share.low < 0.03 { (1, 10.0) } else { (0, 1.0) };
+    let (low, high) = ((share.low * 100.0 * scale).floor(), (share.high * 100.0 * scale).ceil());
+    format!("{:.decimals$}-{:.decimals$}%", low / scale, high / scale)
+}
+
+/// Nested names on one line.
+pub(crate) fn path(names: &[String]) -> String {
+    names.join(" > ")
+}
+
+/// How a run stands at the end of what was read.
+pub(crate) fn ending(run: &Run) -> &'static str {
+    if run.live { "running" } else { ending_name(run.ending) }
+}
+
+pub(crate) fn ending_name(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Exited => "exited",
+        Ending::Stopped => "stopped",
+        Ending::Terminated => "terminated",
+        Ending::Continued => "continues",
+        _ => "abrupt",
+    }
+}
+
+/// The function that stands for a stack: the innermost of the user's own, or else the innermost.
+pub(crate) fn blame(catalog: &Catalog, stack: StackRef) -> &Frame {
+    catalog.frame(catalog.blame(stack))
+}
+
+/// Sums by key, to find the greatest. Ties go to the least key, so the order of adding is moot.
+#[derive(Debug)]
+pub(crate) struct Tally<K>(HashMap<K, u64>);
+
+impl<K> Default for Tally<K> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<K: Hash + Ord> Tally<K> {
+    pub fn add(&mut self, key: K, value: u64) {
+        if value > 0 {
+            let sum = self.0.entry(key).or_default();
+            *sum = sum.saturating_add(value);
+        }
+    }
+
+    pub fn greatest(&self) -> Option<(&K, u64)> {
+        let all = self.0.iter().map(|(key, &value)| (key, value));
+        all.max_by(|a, b| a.1.cmp(&b.1).then(b.0.cmp(a.0)))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+/// Says that a list goes on, if it does.
+pub(crate) fn more(page: &mut Page, omitted: usize, noun: &str) {
+    if omitted > 0 {
+        let rest = text::count(omitted as u64, &format!("more {noun}"));
+        page.prose(Tone::Faint, &format!("and {rest}; --top N shows more"));
+    }
+}
+
+/// Keeps the first `top` rows, or all for 0, and returns how many it dropped.
+pub(crate) fn keep_top<T>(rows: &mut Vec<T>, top: usize) -> usize {
+    let omitted = if top == 0 { 0 } else { rows.len().saturating_sub(top) };
+    rows.truncate(rows.len() - omitted);
+    omitted
+}

@@ -1,0 +1,27 @@
+//! The views. Each is a plain struct: serializing it gives `--json`, and rendering it gives the
+//! text, so the two cannot disagree.
+
+mod caveats;
+pub(crate) mod contexts;
+pub(crate) mod diff;
+pub(crate) mod dump;
+mod figures;
+pub(crate) mod hang;
+pub(crate) mod info;
+mod noise;
+mod page;
+pub(crate) mod summary;
+mod table;
+pub(crate) mod threads;
+pub(crate) mod timeline;
+pub(crate) mod top;
+pub(crate) mod tree;
+pub(crate) mod waits;
+
+pub(crate) use page::{Page, Tone};
+use table::Table;
+
+/// An answer to a question.
+pub(crate) trait Report: serde::Serialize {
+    fn render(&self, page: &mut Page);
+}

@@ -1,0 +1,200 @@
+//! Why threads were not running: by kind of wait, and by where they blocked.
+
+use super::figures::{self, Scope, Tally, Times, blame, percent, ratio};
+use super::{Page, Report, Table, Tone, caveats};
+use crate::{
+    Catalog, ContextRef, Error, Keep, Logs, Measure, Profile, Query, Row, Share, Totals, WaitKind,
+    text,
+};
+use serde::Serialize;
+use sprofile_format::FrameKind;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Print each wait's whole stack
+    #[arg(long)]
+    stacks: bool,
+    /// How many rows, of waits and of idle threads each; 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
+    top: usize,
+}
+
+/// Whether a row is a thread waiting for work, rather than work waiting for something: it has no
+/// context, and it is where pools, event loops and listeners rest.
+pub(super) fn is_idle(catalog: &Catalog, row: &Row) -> bool {
+    use WaitKind::{Channel, Condition, Idle, Poll};
+    row.context == ContextRef::default()
+        && (matches!(catalog.wait_kind(row.stack, row.activity), Channel | Condition | Idle | Poll)
+            || catalog.activity(row.activity).syscall.starts_with("accept"))
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct WaitRow {
+    pub kind: WaitKind,
+    pub idle: bool,
+    /// The innermost of the user's own functions.
+    pub function: String,
+    /// Innermost first. Empty where the rows are by function.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<String>,
+    syscall: Option<String>,
+    pub wait_ns: u64,
+    share: Share,
+    /// Absent if none lasted from one tick to the next.
+    pub longest_ns: Option<u64>,
+    /// Waits shorter than the interval are mostly not seen.
+    seen: u64,
+    /// The one that waited longest, of `contexts`.
+    pub context: Option<String>,
+    contexts: u64,
+    /// How much of the wait is that context's.
+    pub context_ns: u64,
+}
+
+/// The waits of a profile that kept stacks, contexts and activities, greatest first.
+pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
+    let catalog = &profile.catalog;
+    let mut groups = BTreeMap::<_, (Totals, Tally<&str>, Tally<String>)>::new();
+    for row in profile.rows.iter().filter(|row| row.totals.get(Measure::Wait) > 0) {
+        let frames = catalog.frames(row.stack).filter(|_| by_stack);
+        let stack: Vec<_> = frames.map(|frame| &*frame.function).collect();
+        let kind = catalog.wait_kind(row.stack, row.activity);
+        let blamed = blame(catalog, row.stack);
+        let key = (kind, is_idle(catalog, row), &*blamed.function, stack);
+        let (totals, calls, contexts) = groups.entry(key).or_default();
+        let wait_ns = row.totals.get(Measure::Wait);
+        *totals += &row.totals;
+        if blamed.kind == FrameKind::Marker && &*blamed.function == "[unsampled]" {
+            totals.longest_wait_ns = 0;
+        }
+        calls.add(&catalog.activity(row.activity).syscall, wait_ns);
+        if row.context != ContextRef::default() {
+            contexts.add(figures::path(&catalog.context_names(row.context)), wait_ns);
+        }
+    }
+    let mut rows = Vec::new();
+    for ((kind, idle, function, stack), (totals, calls, contexts)) in groups {
+        rows.push(WaitRow {
+            kind,
+            idle,
+            function: function.into(),
+            stack: stack.into_iter().map(Into::into).collect(),
+            syscall: calls.greatest().map(|call| call.0.to_string()).filter(|c| !c.is_empty()),
+            wait_ns: totals.get(Measure::Wait),
+            share: totals.share(&profile.total, Measure::Wait),
+            longest_ns: Some(totals.longest_wait_ns).filter(|&ns| ns > 0),
+            seen: totals.samples(Measure::Wait),
+            context: contexts.greatest().map(|(name, _)| name.clone()),
+            contexts: contexts.len(),
+            context_ns: contexts.greatest().map_or(0, |(_, ns)| ns),
+        });
+    }
+    rows.sort_by_key(|row| Reverse(row.wait_ns));
+    rows
+}
+
+impl WaitRow {
+    /// Such as `pipe (read)`.
+    fn what(&self) -> String {
+        let kind = self.kind.name();
+        match self.syscall.as_deref() {
+            None | Some("futex" | "nanosleep" | "clock_nanosleep") => kind.into(),
+            Some(call) => format!("{kind} ({call})"),
+        }
+    }
+
+    /// The function, and enough of its callers to tell it from other rows.
+    fn place(&self) -> String {
+        let callers = self.stack.iter().skip_while(|name| **name != self.function).skip(1);
+        let names = [&self.function].into_iter().chain(callers.take(2));
+        names.map(String::as_str).collect::<Vec<_>>().join(" < ")
+    }
+}
+
+pub(super) fn table(rows: &[WaitRow]) -> Table {
+    let mut table = Table::new("WAIT|SHARE|LONGEST|SEEN|<KIND|<FUNCTION|<CONTEXT".split('|'));
+    for row in rows {
+        let others = (row.contexts > 1).then(|| format!(" +{}", row.contexts - 1));
+        let context = row.context.clone().unwrap_or_default() + &others.unwrap_or_default();
+        let longest = row.longest_ns.map_or("-".into(), text::duration);
+        let figures = [text::duration(row.wait_ns), percent(row.share.value), longest];
+        let rest = [text::number(row.seen), row.what(), row.place(), context];
+        table.row(Tone::Plain, figures.into_iter().chain(rest));
+    }
+    table
+}
+
+#[derive(Debug, Serialize)]
+struct KindRow {
+    kind: WaitKind,
+    wait_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Waits {
+    scope: Scope,
+    #[serde(flatten)]
+    times: Times,
+    kinds: Vec<KindRow>,
+    rows: Vec<WaitRow>,
+    omitted: usize,
+    caveats: Vec<String>,
+    #[serde(skip)]
+    stacks: bool,
+}
+
+impl Waits {
+    pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
+        let profile = query.profile(logs, Keep::STACK | Keep::CONTEXT | Keep::ACTIVITY)?;
+        let (all, mut kinds) = (rank(&profile, true), BTreeMap::<_, u64>::new());
+        for row in &all {
+            let sum = kinds.entry(row.kind).or_default();
+            *sum = sum.saturating_add(row.wait_ns);
+        }
+        let mut kinds: Vec<_> =
+            kinds.into_iter().map(|(kind, wait_ns)| KindRow { kind, wait_ns }).collect();
+        kinds.sort_by_key(|row| Reverse(row.wait_ns));
+        let (mut idle, mut rows): (Vec<_>, Vec<_>) = all.into_iter().partition(|row| row.idle);
+        let omitted =
+            figures::keep_top(&mut rows, options.top) + figures::keep_top(&mut idle, options.top);
+        rows.extend(idle);
+        let scope = Scope::new(&profile.overview);
+        let times = Times::new(&profile.total, scope.ready_known);
+        let caveats = caveats::of(&profile, Measure::Wait);
+        Ok(Self { scope, times, kinds, rows, omitted, caveats, stacks: options.stacks })
+    }
+}
+
+impl Report for Waits {
+    fn render(&self, page: &mut Page) {
+        self.scope.render(page);
+        let [cpu, ready, wait] = self.times.cells();
+        page.prose(
+            Tone::Plain,
+            &format!("Running {cpu}, waiting for a core {ready}, blocked {wait}"),
+        );
+        let share = |row: &KindRow| percent(ratio(row.wait_ns, self.times.wait_ns));
+        let kinds: Vec<_> =
+            self.kinds.iter().map(|k| format!("{} {}", k.kind.name(), share(k))).collect();
+        if !kinds.is_empty() {
+            page.item(Tone::Plain, "Blocked on: ", &kinds.join(", "));
+        }
+        for rows in self.rows.chunk_by(|a, b| a.idle == b.idle) {
+            let what = if rows[0].idle { "Idle threads, waiting for work" } else { "Waits" };
+            page.heading(&format!("{what}: shares of the {wait} blocked"));
+            if !self.stacks {
+                table(rows).render(page);
+                continue;
+            }
+            for row in rows {
+                table(std::slice::from_ref(row)).render(page);
+                row.stack.iter().for_each(|name| page.name(Tone::Plain, "    ", name));
+                page.gap();
+            }
+        }
+        figures::more(page, self.omitted, "wait");
+        caveats::render(&self.caveats, page);
+    }
+}

@@ -1,0 +1,140 @@
+//! Filters, shaping and `--by`.
+
+use crate::support::{Folder, Log, PIPE, SLEEP, assert_has, lines};
+
+fn fleet() -> Folder {
+    let mut api = Log::with("api", 10, |process| process.tags = vec![("v".into(), "1".into())]);
+    api.context("shard 1;file=in/a.csv").starved("m;parse;copy", 2, 5);
+    api.thread(2, "io-1").context("shard 10").wait("m;read", PIPE, 100);
+    let mut job = Log::with("job", 20, |process| process.host = "web10".into());
+    Folder::with(&[("d/a", &api.exit()), ("d/b", &job.cpu("m;sum", 4).exit())])
+}
+
+#[test]
+fn each_filter_selects_the_same_time_in_a_view_an_export_and_a_merged_log() {
+    let folder = fleet();
+    for (filter, wall_ms) in [
+        ("--service api", 130),
+        ("--service api --service j*", 170),
+        ("--host web1", 130),
+        ("--process 20", 40),
+        ("--process api[10]@web1", 130),
+        ("--tag v=1", 130),
+        ("--thread io-*", 100),
+        ("--thread 11", 100),
+        ("--state ready", 10),
+        ("--state running,sleeping", 160),
+        ("--context shard\\_1", 30),
+        ("--context file=a.csv", 30),
+        ("--context [no\\_context]", 40),
+        ("--include parse|sum --exclude ^copy$", 40),
+    ] {
+        let total = |args: &str| folder.folded(&format!("-m wall {args}")).values().sum::<u64>();
+        assert_eq!(total(&format!("d {filter}")), wall_ms, "{filter}");
+        assert_eq!(folder.json(&format!("top d -m wall {filter}"))["total"], wall_ms * 1_000_000);
+        folder.out(&format!("d {filter} -o cut.sprof"));
+        assert_eq!(total("cut.sprof"), wall_ms, "{filter}");
+    }
+}
+
+#[test]
+fn a_long_wait_is_cut_at_times_as_people_type_them() {
+    // 23:00 to 03:00 UTC.
+    let folder =
+        Folder::with(&[("a", &Log::new("job", 1).wait("nap", SLEEP, 4 * 3_600_000).exit())]);
+    for (range, minutes) in [
+        ("--from 2026-12-25T03:00:00+02:00", 120),
+        ("--from 2026-12-24\\_23:30", 210),
+        ("--from 2:15", 45),
+        ("--from 23:30 --to 01:00", 90),
+        ("--from 1h30m --to 2h", 30),
+        ("--from -10m", 10),
+        ("--from 2026-12-25", 180),
+    ] {
+        let expected = lines([("nap", minutes * 60_000)]);
+        assert_eq!(folder.folded(&format!("a -m wait {range}")), expected, "{range}");
+        folder.out(&format!("a {range} -o cut.sprof"));
+        assert_eq!(folder.folded("cut.sprof -m wait"), expected, "{range}");
+    }
+    let output = folder.command("top a -m wait --from 03:45").env("TZ", "CET-1").output().unwrap();
+    assert_has(
+        &String::from_utf8(output.stdout).unwrap(),
+        &["03:45:00 to 04:00:00 CET", "15m 00s"],
+    );
+}
+
+#[test]
+fn adjoining_ranges_add_up_to_the_whole() {
+    let folder = fleet();
+    let total =
+        |range: &str| folder.json(&format!("top d -m wall {range}"))["total"].as_u64().unwrap();
+    for at in [10, 15, 33, 40, 77] {
+        assert_eq!(total(&format!("--to {at}ms")) + total(&format!("--from {at}ms")), total(""));
+    }
+}
+
+#[test]
+fn a_filter_that_matches_nothing_lists_near_values() {
+    let folder = fleet();
+    for (filter, hint) in [
+        ("--service apj", "the logs have: api, job"),
+        ("--context a.cvs", "the logs have: file=in/a.csv"),
+        ("--thread io", "io-1"),
+        ("--tag v=2", "v=1"),
+        ("--include pars3", ": parse"),
+        ("--from 5h", "the logs cover 2026-12-24 23:00:00"),
+    ] {
+        let ran = folder.run(&format!("top d {filter}"));
+        assert_eq!(ran.status, 0);
+        assert_has(&ran.err, &["no sample matches", hint]);
+    }
+}
+
+#[test]
+fn dimensions_become_root_frames() {
+    let folder = fleet();
+    assert_eq!(
+        folder.folded("d -m wall --by tag:v,state,context:file"),
+        lines([
+            ("v=1;running;file=in/a.csv;m;parse;copy", 20),
+            ("v=1;ready;file=in/a.csv;m;parse;copy", 10),
+            ("v=1;sleeping;[no file];m;read", 100),
+            ("[no v];running;[no file];m;sum", 40),
+        ])
+    );
+    assert_eq!(
+        folder.folded("d --by process,context"),
+        lines([
+            ("api[10]@web1;shard 1;file=in/a.csv;m;parse;copy", 20),
+            ("job[20]@web10;[no context];m;sum", 40),
+        ])
+    );
+}
+
+#[test]
+fn shaping_changes_stacks_and_no_total() {
+    let folder = fleet();
+    let folded = |shape: &str| folder.folded(&format!("d {shape}"));
+    assert_eq!(folded("--hide parse"), lines([("m;copy", 20), ("m;sum", 40)]));
+    assert_eq!(folded("--hide copy|sum|^m$"), lines([("parse", 20), ("[hidden]", 40)]));
+    assert_eq!(folded("--collapse parse"), lines([("m;parse", 20), ("m;sum", 40)]));
+    assert_eq!(
+        folded("--collapse ^m$ --label text=parse --label bytes=copy --by label"),
+        lines([("bytes;m", 20), ("[no label];m", 40)])
+    );
+}
+
+#[test]
+fn boilerplate_is_hidden_in_views_unless_it_was_running() {
+    let start = "_start;main;std::rt::lang_start_internal;core::ops::function::FnOnce::call_once";
+    let mut log = Log::new("job", 1);
+    log.cpu(&format!("{start};_ZN3job4main17h0123456789abcdefE"), 2);
+    let folder = Folder::with(&[("a", &log.cpu("start_thread;tokio::runtime::steal", 1).exit())]);
+    assert_eq!(
+        folder.folded("a --boilerplate hide"),
+        lines([("job::main", 20), ("tokio::runtime::steal", 10)])
+    );
+    assert!(folder.folded("a").contains_key(&format!("{start};job::main")));
+    assert!(!folder.out("tree a").contains("FnOnce"));
+    assert!(folder.out("tree a --boilerplate show").contains("FnOnce"));
+}
