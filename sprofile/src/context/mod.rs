@@ -78,8 +78,9 @@ impl ContextGuard {
     #[cfg(not(recorder))]
     fn push(&mut self, _: &str, _: Value<'_>) {}
 
+    // Forced inlining in an unoptimised build would add kilobytes to the caller's stack frame.
     #[cfg(recorder)]
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&mut self, key: &str, value: Value<'_>) {
         use buffer::Kind;
         let Some(buffer) = registry::claim() else { return };
@@ -97,7 +98,7 @@ impl ContextGuard {
 }
 
 impl Drop for ContextGuard {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         #[cfg(recorder)]
         if let Some(buffer) = registry::current() {
