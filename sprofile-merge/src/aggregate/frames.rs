@@ -4,7 +4,7 @@
 //! it has not met in any epoch.
 
 use super::epoch::Memo;
-use crate::catalog::demangle;
+use crate::catalog::{demangle, qualify};
 use crate::{Catalog, Frame, FrameRef, Module, StackRef, Symbolizer};
 use foldhash::HashMap;
 use sprofile_format::{FrameId, FrameKind, ModuleId, StringId, Tables};
@@ -129,6 +129,11 @@ impl Frames {
 
     fn name(&mut self, frame: &Frame) -> Arc<str> {
         let Frame { symbol, module, address, .. } = frame;
+        if frame.kind == FrameKind::Inlined
+            && let Some(name) = qualify(symbol, &frame.file)
+        {
+            return self.shared(&name).0;
+        }
         if !symbol.is_empty() {
             let name = self.functions.entry(symbol.clone());
             return name.or_insert_with(|| demangle(symbol).into()).clone();

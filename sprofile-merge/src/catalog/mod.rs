@@ -11,7 +11,7 @@ pub use entries::{
     Activity, ActivityRef, ContextRef, Frame, FrameRef, Module, Process, ProcessRef, SourceFrame,
     StackRef, Symbolizer, Thread, ThreadRef,
 };
-pub(crate) use names::{crate_of, demangle};
+pub(crate) use names::{crate_of, demangle, qualify};
 pub use roles::WaitKind;
 
 use crate::{Pattern, Query, Row, Shape};

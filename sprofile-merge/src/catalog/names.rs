@@ -14,6 +14,28 @@ pub(crate) fn demangle(symbol: &str) -> String {
     symbol.starts_with("_Z").then(cpp).flatten().unwrap_or_else(|| symbol.into())
 }
 
+/// Line tables name an inlined Rust function without its path: `next<u8>`. Its source file gives
+/// the crate and module, as far as the usual layout holds.
+pub(crate) fn qualify(symbol: &str, file: &str) -> Option<String> {
+    let bare = symbol.split('<').next().filter(|name| !name.is_empty() && !name.contains("::"))?;
+    if rustc_demangle::try_demangle(symbol).is_ok() {
+        return None;
+    }
+    let (package, inside) = file.strip_suffix(".rs")?.rsplit_once("/src/")?;
+    let folder = package.rsplit('/').next()?;
+    // A downloaded crate's folder ends in its version.
+    let versioned = |&(at, _): &(usize, &str)| {
+        folder[at + 1..].split_once('.').is_some_and(|(major, _)| major.parse::<u32>().is_ok())
+    };
+    let name = &folder[..folder.match_indices('-').find(versioned).map_or(folder.len(), |v| v.0)];
+    let path = inside.strip_prefix("bin/").map_or_else(|| format!("{name}/{inside}"), Into::into);
+    let mut parts: Vec<_> = path.split('/').collect();
+    if let [_, .., "lib" | "main" | "mod"] = parts[..] {
+        parts.pop();
+    }
+    Some(format!("{}::{bare}", parts.join("::").replace('-', "_")))
+}
+
 /// The first segment of the path that `text` starts with, past any `<`, `&` or `dyn`.
 fn first_segment(text: &str) -> Option<&str> {
     let mut rest = text;
@@ -69,6 +91,19 @@ mod tests {
             ("_Zjunk", "_Zjunk"),
         ] {
             assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn a_bare_inlined_name_takes_its_path_from_its_file() {
+        for (symbol, file, name) in [
+            ("next<u8>", "/rustc/59807616/library/core/src/iter/mod.rs", Some("core::iter::next")),
+            ("scan", "/c/src/index/csv-core-0.1.13/src/reader.rs", Some("csv_core::reader::scan")),
+            ("sum", "/app/src/bin/job/main.rs", Some("job::sum")),
+            ("_ZN3app5parse17h0123456789abcdefE", "/app/src/lib.rs", None),
+            ("copy", "/zlib/src/inflate.c", None),
+        ] {
+            assert_eq!(qualify(symbol, file).as_deref(), name);
         }
     }
 

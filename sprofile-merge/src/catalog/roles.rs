@@ -28,8 +28,10 @@ pub enum WaitKind {
     Poll,
     /// A pipe.
     Pipe,
-    /// A file or a page of memory.
+    /// A disk or a page of memory, uninterruptibly.
     Disk,
+    /// A path that can keep a thread waiting, such as a named pipe or a FUSE file.
+    File,
     /// A child process.
     Child,
     /// Being continued, after a signal or a debugger stopped it.
@@ -52,6 +54,7 @@ impl WaitKind {
             Self::Poll => "poll",
             Self::Pipe => "pipe",
             Self::Disk => "disk",
+            Self::File => "file",
             Self::Child => "child",
             Self::Stopped => "stopped",
             Self::Other => "other",
@@ -69,7 +72,8 @@ impl WaitKind {
             (.., Target::Socket) => Self::Network,
             (.., Target::Pipe) => Self::Pipe,
             (_, "flock" | "fcntl", _) => Self::Lock,
-            (State::DiskWait, ..) | (.., Target::File) => Self::Disk,
+            (State::DiskWait, ..) => Self::Disk,
+            (.., Target::File) | (_, "open" | "openat", _) => Self::File,
             (_, "futex", _) | (.., Target::Futex) => hint.unwrap_or(Self::Lock),
             (_, call, _) if starts(call, "accept connect recv send") => Self::Network,
             (_, call, _) if starts(call, "epoll poll ppoll select pselect io_uring") => hint
@@ -82,7 +86,8 @@ impl WaitKind {
 
 /// Frames that start threads, call closures or drive futures, and say nothing of the work.
 const BOILERPLATE: &str = "std::rt:: std::sys::backtrace:: std::sys_common::backtrace:: \
-    std::panicking::try std::panicking::catch_unwind std::panic::catch_unwind \
+    std::panicking::try std::panicking::do_call alloc::boxed::call \
+    std::thread::lifecycle::{ std::panicking::__rust_try std::panicking::catch_unwind std::panic::catch_unwind \
     core::panic::unwind_safe:: core::ops::function:: std::thread::Builder std::thread::builder:: \
     std::thread::lifecycle::spawn_unchecked std::thread::lifecycle::ThreadInit \
     std::thread::local:: std::thread::spawnhook:: tokio::runtime:: tokio::task::coop:: \
@@ -106,16 +111,20 @@ const SYSTEM_FUNCTIONS: &str = "syscall read readv pread64 write writev pwrite64
     recvfrom recvmsg send sendto sendmsg waitpid waitid wait4 fsync fdatasync flock";
 
 /// Parts of a library function's name, and what a wait below it is for. The first match counts.
-const HINTS: [(&str, WaitKind); 9] = [
+const HINTS: [(&str, WaitKind); 10] = [
     ("mpsc:: mpmc:: crossbeam_channel:: flume:: oneshot:: async_channel::", WaitKind::Channel),
     ("JoinHandle JoinInner thread::scoped::scope Thread::join Thread>::join", WaitKind::Join),
-    ("pthread_join pthread_clockjoin LockLatch", WaitKind::Join),
+    ("join_handle:: pthread_join pthread_clockjoin LockLatch", WaitKind::Join),
     ("rayon_core::sleep:: worker::Context::park worker::Context>::park", WaitKind::Idle),
     (
         "Condvar Barrier thread::park functions::park Parker pthread_cond sem_wait",
         WaitKind::Condition,
     ),
-    ("Mutex RwLock sync::once pthread_mutex pthread_rwlock lll_lock", WaitKind::Lock),
+    ("condvar:: barrier::", WaitKind::Condition),
+    (
+        "Mutex RwLock mutex:: rwlock:: sync::once pthread_mutex pthread_rwlock lll_lock",
+        WaitKind::Lock,
+    ),
     ("thread::sleep functions::sleep nanosleep", WaitKind::Sleep),
     ("std::process::", WaitKind::Child),
     ("std::net::", WaitKind::Network),
@@ -144,7 +153,7 @@ pub(super) fn is_library(frame: &Frame) -> bool {
     let Some(owner) = crate_of(name) else {
         return frame.kind == FrameKind::Marker
             || in_system_module(frame)
-            || starts(name, "_ pthread_")
+            || starts(name, "__ _IO_ _int_ _dl_ _Unwind_ pthread_")
             || among(name, SYSTEM_FUNCTIONS)
             || among(name, BOILERPLATE_EXACTLY);
     };
@@ -152,6 +161,14 @@ pub(super) fn is_library(frame: &Frame) -> bool {
         owner.strip_prefix(library).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
     };
     LIBRARIES.split(' ').any(covers)
+}
+
+/// Whether it is Rust's standard library or the C library.
+pub(super) fn is_standard(frame: &Frame) -> bool {
+    match crate_of(&frame.function) {
+        Some(owner) => among(owner, "std core alloc __rustc hashbrown"),
+        None => is_library(frame) && frame.kind != FrameKind::Marker,
+    }
 }
 
 pub(super) fn in_system_module(frame: &Frame) -> bool {

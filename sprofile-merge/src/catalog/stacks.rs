@@ -21,6 +21,7 @@ pub(super) struct Verdict {
     collapses: bool,
     boilerplate: bool,
     library: bool,
+    standard: bool,
     hint: Option<WaitKind>,
     label: Option<u16>,
 }
@@ -36,6 +37,8 @@ pub(super) struct Node {
     shown: StackRef,
     /// The innermost node shown above a callee.
     shown_above: StackRef,
+    /// The innermost node shown that is not the standard library's.
+    outside: Option<StackRef>,
     /// The outermost and innermost of the user's own frames.
     entry: Option<FrameRef>,
     site: Option<FrameRef>,
@@ -75,6 +78,7 @@ impl Catalog {
             collapses: self.shape.collapse.iter().any(matches),
             boilerplate: roles::is_boilerplate(frame),
             library,
+            standard: library && roles::is_standard(frame),
             hint: library.then(|| roles::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
         }
@@ -97,7 +101,7 @@ impl Catalog {
             && code.function.starts_with("std::rt::lang_start");
         let mut above = *above;
         if c_main {
-            (above.entry, above.site) = (None, None);
+            (above.entry, above.site, above.outside) = (None, None, None);
             if self.shape.hide_boilerplate && !above.collapsed {
                 above.shown_above = self.node(above.parent).shown_above;
             }
@@ -106,13 +110,16 @@ impl Catalog {
         let removed = above.collapsed || verdict.hidden;
         let own = (!verdict.library && !verdict.boilerplate && !removed).then_some(frame);
         let nearest = if above.shown_above == EMPTY { HIDDEN } else { above.shown_above };
+        let outside = if removed || verdict.standard { above.outside } else { Some(id) };
+        let folded = outside.filter(|_| self.shape.fold_std);
         Node {
             parent,
+            outside,
             root: if parent == EMPTY { frame } else { above.root },
             caller: above.shown_above,
             frame,
             // Boilerplate that was itself running stays, or its time would go to another function.
-            shown: if removed { nearest } else { id },
+            shown: folded.unwrap_or(if removed { nearest } else { id }),
             shown_above: if removed || boilerplate && !verdict.collapses {
                 above.shown_above
             } else {
@@ -171,10 +178,11 @@ impl Catalog {
         node.entry.filter(|_| self.frame(node.root).kind != FrameKind::Marker)
     }
 
-    /// The frame that stands for a stack: its [`site`](Self::site), or else its innermost.
+    /// The frame that stands for a stack: its [`site`](Self::site), or else its innermost
+    /// outside the standard library, or else its innermost.
     pub(crate) fn blame(&self, stack: StackRef) -> FrameRef {
         let node = self.node(stack);
-        node.site.unwrap_or_else(|| self.node(node.shown).frame)
+        node.site.unwrap_or_else(|| self.node(node.outside.unwrap_or(node.shown)).frame)
     }
 
     /// The innermost frame that is not the runtime's or a well-known library's: the function that

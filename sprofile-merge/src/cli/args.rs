@@ -95,6 +95,16 @@ struct ShapeArgs {
     /// exports]
     #[arg(long, value_name = "WHAT")]
     boilerplate: Option<Boilerplate>,
+    /// Whether time in Rust's standard library and the C library is shown as theirs, or folded
+    /// into their caller's [default: fold in the summary and diff, else show]
+    #[arg(long, value_name = "WHAT")]
+    std: Option<Std>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Std {
+    Fold,
+    Show,
 }
 
 /// Whether the runtime's own frames appear.
@@ -112,6 +122,13 @@ pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
 }
 
 impl Selection {
+    /// For a view that must name the culprit unaided, where `core::ptr::read` would be no answer.
+    pub fn brief_query(&self) -> Query {
+        let mut query = self.query(Boilerplate::Hide);
+        query.shape.fold_std = self.shape.std != Some(Std::Show);
+        query
+    }
+
     /// `boilerplate` applies unless the user chose.
     pub fn query(&self, boilerplate: Boilerplate) -> Query {
         let (filter, shape) = (&self.filter, &self.shape);
@@ -134,6 +151,7 @@ impl Selection {
                 hide: shape.hide.clone(),
                 collapse: shape.collapse.clone(),
                 hide_boilerplate: shape.boilerplate.unwrap_or(boilerplate) == Boilerplate::Hide,
+                fold_std: shape.std == Some(Std::Fold),
                 labels: shape.label.clone(),
             },
             symbolizer: (!self.symbols.no_symbols)

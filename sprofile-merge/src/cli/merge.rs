@@ -55,8 +55,7 @@ impl Merge {
                 "--resolution and --table are for an output; add -o FILE".into(),
             ));
         }
-        let (query, measure) =
-            (selection.query(Boilerplate::Hide), self.measure.unwrap_or_default());
+        let (query, measure) = (selection.brief_query(), self.measure.unwrap_or_default());
         self.style.print(
             &console.with_logs(selection, &selection.logs, |logs| {
                 Summary::new(logs, &query, measure)

@@ -79,6 +79,9 @@ pub struct Shape {
     /// Leaves out thread start-up, closure shims and executors' internals, except as the
     /// innermost frame.
     pub hide_boilerplate: bool,
+    /// Ends each stack at its last frame outside Rust's standard library and the C library, so that
+    /// their time is their caller's own.
+    pub fold_std: bool,
     /// A stack takes the label of its innermost frame that has one.
     pub labels: Vec<Label>,
 }
@@ -89,6 +92,9 @@ impl Shape {
         let hide = self.hide.iter().map(|pattern| format!("--hide {pattern}"));
         let collapse = self.collapse.iter().map(|pattern| format!("--collapse {pattern}"));
         let boilerplate = self.hide_boilerplate.then(|| "--boilerplate hide".into());
-        hide.chain(collapse).chain(boilerplate).collect()
+        hide.chain(collapse)
+            .chain(boilerplate)
+            .chain(self.fold_std.then(|| "--std fold".into()))
+            .collect()
     }
 }

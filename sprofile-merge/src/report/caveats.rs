@@ -29,7 +29,8 @@ fn few_samples(profile: &Profile, measure: Measure) -> Option<String> {
     let interval_ns = profile.overview.runs.iter().map(|run| run.header.interval_ns).max()?;
     // A wait that was followed from tick to tick is known, however few samples began it.
     let noisy = profile.total.variance(measure) * FEW_SAMPLES as f64 > (total as f64).powi(2);
-    let unsampled = samples == 0 && (total > 0 || profile.overview.filters.is_empty());
+    let unsampled = samples == 0
+        && (total > 0 || profile.rows.is_empty() && profile.overview.filters.is_empty());
     if samples >= FEW_SAMPLES || !noisy && !unsampled {
         return None;
     }

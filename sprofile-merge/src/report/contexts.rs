@@ -70,7 +70,7 @@ pub(super) fn gather<'a>(
     profile.group(by, |names, row, totals| {
         each_level(names, &|group| {
             group.totals += totals;
-            group.functions.add(&blame(catalog, row.stack).function, totals.get(measure));
+            group.functions.add(blame(catalog, row.stack), totals.get(measure));
         });
     });
     profile.group_rows(by_process, by, |names, row, totals| {
@@ -114,7 +114,9 @@ impl ContextRow {
 
     pub fn hottest(&self) -> String {
         let share = self.hottest_share * 100.0;
-        self.hottest_function.as_ref().map_or(String::new(), |name| format!("{share:3.0}% {name}"))
+        self.hottest_function
+            .as_ref()
+            .map_or(String::new(), |name| format!("{share:3.0}% in {name}"))
     }
 }
 
@@ -228,7 +230,13 @@ impl Report for Contexts {
             let (first, last) = (row.first_seen.brief(span), row.last_seen.brief(span));
             let (share, elapsed) = (percent(row.share.value), text::duration(row.elapsed_ns));
             let cells = [row.indented(), share, cpu, ready, wait, elapsed, first, last];
-            table.row(Tone::Plain, cells.into_iter().chain([row.process(), row.hottest()]));
+            if page.is_narrow() {
+                table.row(Tone::Plain, cells);
+                let indent = "  ".repeat(row.context.len() - 1);
+                table.detail(format!("{indent}{}  {}", row.process(), row.hottest().trim_start()));
+            } else {
+                table.row(Tone::Plain, cells.into_iter().chain([row.process(), row.hottest()]));
+            }
         }
         table.render(page);
         figures::more(page, self.omitted, "context");

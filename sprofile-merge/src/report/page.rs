@@ -27,6 +27,11 @@ impl Page {
         Self { text: String::new(), width: width.map(|width| width.max(40)), colour }
     }
 
+    /// Whether a table with several columns of names would crush them.
+    pub fn is_narrow(&self) -> bool {
+        self.width.is_some_and(|width| width < 150)
+    }
+
     pub fn finish(self) -> String {
         self.text
     }
@@ -100,6 +105,12 @@ pub(super) fn fit(text: &str, room: usize) -> String {
         chars.take_while(fits).collect::<Vec<_>>()
     };
     // The end of a path or a function's name says the most.
+    if let (Some((head, _)), Some((_, name))) = (text.split_once("::"), text.rsplit_once("::"))
+        && !text.contains(['<', '{'])
+        && head.width() + name.width() + 5 <= room
+    {
+        return format!("{head}::…::{name}");
+    }
     let indent = text.len() - text.trim_start().len();
     let head = ((room.saturating_sub(indent)) / 3 + indent).min(room.saturating_sub(1));
     let tail = take(&mut text.chars().rev(), room.saturating_sub(head + 1));
@@ -132,6 +143,7 @@ mod tests {
         assert_eq!(fit(name, 43), name);
         assert_eq!(fit(name, 42), "<app::Map<…> as app::Store>::get");
         assert_eq!(fit(name, 16), "<app:…tore>::get");
+        assert_eq!(fit("app::store::index::get", 16), "app::…::get");
         assert_eq!(fit("日本語のファイル名.csv", 12), "日本…名.csv");
     }
 }

@@ -13,17 +13,28 @@ const LEAST: usize = 12;
 pub(crate) struct Table {
     titles: Vec<String>,
     rows: Vec<(Tone, Vec<String>)>,
+    /// Lines that run across the columns, each with how many rows come before it.
+    details: Vec<(usize, String)>,
 }
 
 impl Table {
     pub fn new(titles: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { titles: titles.into_iter().map(Into::into).collect(), rows: Vec::new() }
+        Self {
+            titles: titles.into_iter().map(Into::into).collect(),
+            rows: Vec::new(),
+            details: Vec::new(),
+        }
     }
 
     pub fn row(&mut self, tone: Tone, cells: impl IntoIterator<Item = String>) {
         let mut cells: Vec<String> = cells.into_iter().map(|c| text::escape(&c).into()).collect();
         cells.resize(self.titles.len(), String::new());
         self.rows.push((tone, cells));
+    }
+
+    /// Adds a line under the last row, for what would not fit beside it.
+    pub fn detail(&mut self, text: String) {
+        self.details.push((self.rows.len(), text));
     }
 
     pub fn render(mut self, page: &mut Page) {
@@ -54,13 +65,17 @@ impl Table {
             used.iter().filter(|&&c| is_text[c]).for_each(|&c| widths[c] = widths[c].min(cap));
         }
 
-        for (tone, cells) in &self.rows {
+        let mut details = self.details.iter().peekable();
+        for (number, (tone, cells)) in self.rows.iter().enumerate() {
             let cell = |&column: &usize| {
                 let content = fit(&cells[column], widths[column]);
                 let padding = " ".repeat(widths[column].saturating_sub(content.width()));
                 if is_text[column] { content + &padding } else { padding + &content }
             };
             page.put(*tone, &used.iter().map(cell).collect::<Vec<_>>().join(GAP));
+            while let Some((_, text)) = details.next_if(|detail| detail.0 == number) {
+                page.name(Tone::Faint, "    ", text);
+            }
         }
     }
 }

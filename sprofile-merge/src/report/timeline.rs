@@ -1,6 +1,6 @@
 //! CPU, memory and thread states over time.
 
-use super::figures::{Scope, Tally, Time, Times, ratio};
+use super::figures::{Scope, Tally, Time, Times, owner, ratio};
 use super::{Page, Report, Table, Tone, caveats};
 use crate::filter::{parse_duration, window};
 use crate::{
@@ -157,7 +157,7 @@ impl Timeline {
 
         let mut functions: Vec<_> = sink.rows.iter().map(|_| Tally::default()).collect();
         for (&(row, frame), &cpu_ns) in &sink.functions {
-            functions[row].add(&*catalog.frame(frame).function, cpu_ns);
+            functions[row].add(owner(&catalog.frame(frame).function), cpu_ns);
         }
         let (mut resident, mut processes) = (vec![0_u64; grid.rows()], vec![0; grid.rows()]);
         for (&(row, _), &bytes) in &sink.resident {

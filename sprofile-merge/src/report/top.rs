@@ -35,7 +35,11 @@ impl Unit {
         let module = || frame.module.as_ref().map(|module| module.name());
         match self {
             _ if frame.kind == FrameKind::Marker => function.to_string(),
-            Self::Line if *line != 0 => format!("{function} {file}:{line}"),
+            Self::Line if *line != 0 => {
+                // The standard library's files start with `/rustc/` and a commit's hash.
+                let standard = file.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/'));
+                format!("{function} {}:{line}", standard.map_or(&**file, |(_, path)| path))
+            }
             Self::Function | Self::Line => function.to_string(),
             Self::Crate => match (crate_of(function), module()) {
                 (Some(name), _) => name.into(),
@@ -253,7 +257,8 @@ pub(super) fn highlights(profile: &Profile, measure: Measure, rows: usize) -> Ve
     const CALLERS: usize = 2;
     let mut blamed = HashMap::<&str, u64>::default();
     for row in &profile.rows {
-        let sum = blamed.entry(&figures::blame(&profile.catalog, row.stack).function).or_default();
+        let frame = profile.catalog.frame(profile.catalog.blame(row.stack));
+        let sum = blamed.entry(&frame.function).or_default();
         *sum = sum.saturating_add(row.totals.get(measure));
     }
     let sums = Grouping::FUNCTIONS.add_up(profile, measure);

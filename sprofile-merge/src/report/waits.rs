@@ -7,7 +7,6 @@ use crate::{
     text,
 };
 use serde::Serialize;
-use sprofile_format::FrameKind;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -62,11 +61,11 @@ pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
         let stack: Vec<_> = frames.map(|frame| &*frame.function).collect();
         let kind = catalog.wait_kind(row.stack, row.activity);
         let blamed = blame(catalog, row.stack);
-        let key = (kind, is_idle(catalog, row), &*blamed.function, stack);
+        let key = (kind, is_idle(catalog, row), blamed, stack);
         let (totals, calls, contexts) = groups.entry(key).or_default();
         let wait_ns = row.totals.get(Measure::Wait);
         *totals += &row.totals;
-        if blamed.kind == FrameKind::Marker && &*blamed.function == "[unsampled]" {
+        if blamed == "[unsampled]" {
             totals.longest_wait_ns = 0;
         }
         calls.add(&catalog.activity(row.activity).syscall, wait_ns);
@@ -85,7 +84,8 @@ pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
             wait_ns: totals.get(Measure::Wait),
             share: totals.share(&profile.total, Measure::Wait),
             longest_ns: Some(totals.longest_wait_ns).filter(|&ns| ns > 0),
-            seen: totals.samples(Measure::Wait),
+            // A wait that was under way when the range began has no sample of its own.
+            seen: totals.samples(Measure::Wait).max(u64::from(totals.longest_wait_ns > 0)),
             context: contexts.greatest().map(|(name, _)| name.clone()),
             contexts: contexts.len(),
             context_ns: contexts.greatest().map_or(0, |(_, ns)| ns),
@@ -105,11 +105,12 @@ impl WaitRow {
         }
     }
 
-    /// The function, and enough of its callers to tell it from other rows.
-    fn place(&self) -> String {
-        let callers = self.stack.iter().skip_while(|name| **name != self.function).skip(1);
-        let names = [&self.function].into_iter().chain(callers.take(2));
-        names.map(String::as_str).collect::<Vec<_>>().join(" < ")
+    /// The function's nearest callers.
+    fn callers(&self) -> String {
+        let names = self.stack.iter().map(|name| figures::owner(name));
+        let callers = names.skip_while(|&name| name != self.function);
+        let callers: Vec<_> = callers.filter(|&name| name != self.function).take(3).collect();
+        callers.join(" < ")
     }
 }
 
@@ -120,8 +121,13 @@ pub(super) fn table(rows: &[WaitRow]) -> Table {
         let context = row.context.clone().unwrap_or_default() + &others.unwrap_or_default();
         let longest = row.longest_ns.map_or("-".into(), text::duration);
         let figures = [text::duration(row.wait_ns), percent(row.share.value), longest];
-        let rest = [text::number(row.seen), row.what(), row.place(), context];
+        let rest = [text::number(row.seen), row.what(), row.function.clone(), context];
         table.row(Tone::Plain, figures.into_iter().chain(rest));
+        // Rows that would look alike differ in their stacks.
+        let alike = rows.iter().filter(|other| other.function == row.function).count() > 1;
+        if alike && !row.callers().is_empty() {
+            table.detail(format!("from {}", row.callers()));
+        }
     }
     table
 }

@@ -2,10 +2,10 @@
 
 use crate::support::{Folder, Log, assert_has, columns};
 
-fn run(pid: u32, version: &str, [parse, sum, write]: [u64; 3]) -> Vec<u8> {
+fn run(pid: u32, version: &str, [parse, sum, store]: [u64; 3]) -> Vec<u8> {
     let mut log =
         Log::with("job", pid, |process| process.tags = vec![("v".into(), version.into())]);
-    log.cpu("m;parse", parse).cpu("m;sum", sum).cpu("m;write", write).exit()
+    log.cpu("m;parse", parse).cpu("m;sum", sum).cpu("m;store", store).exit()
 }
 
 #[test]
@@ -15,7 +15,7 @@ fn a_regression_is_named_however_the_sides_are_given() {
     for sides in ["old new", "old --vs new", "old new --before v=1 --after v=2"] {
         let diff = folder.json(&format!("diff {sides}"));
         let rows = columns(&diff["rows"], "/name /total/significant /stands_out");
-        assert_eq!(rows, ["sum true true", "parse false false", "write false false"], "{sides}");
+        assert_eq!(rows, ["sum true true", "parse false false", "store false false"], "{sides}");
     }
     assert_has(&folder.out("diff old new -o d.svg"), &["Changed: sum +50% (+1.00 s)", "~-1%"]);
     assert_has(&std::fs::read_to_string(folder.path("d.svg")).unwrap(), &["<svg", "sum"]);

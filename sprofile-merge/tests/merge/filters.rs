@@ -125,6 +125,21 @@ fn shaping_changes_stacks_and_no_total() {
 }
 
 #[test]
+fn the_standard_library_folds_into_its_caller() {
+    let mut log = Log::new("job", 1);
+    log.cpu("job::sort;core::slice::sort;job::compare", 1).cpu("job::sort;core::slice::sort", 2);
+    let folder = Folder::with(&[("a", &log.cpu("core::hint::spin", 3).exit())]);
+    assert_eq!(
+        folder.folded("a --std fold"),
+        lines([
+            ("job::sort;core::slice::sort;job::compare", 10),
+            ("job::sort", 20),
+            ("core::hint::spin", 30)
+        ])
+    );
+}
+
+#[test]
 fn boilerplate_is_hidden_in_views_unless_it_was_running() {
     let start = "_start;main;std::rt::lang_start_internal;core::ops::function::FnOnce::call_once";
     let mut log = Log::new("job", 1);

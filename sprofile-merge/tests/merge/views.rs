@@ -18,7 +18,7 @@ fn the_summary_names_the_costly_file_the_slow_pipe_and_the_killed_worker() {
         ]
     );
     assert_has(&text, &["3 processes of job on web1", "UTC", "cpu 1.82 s (54%)", "9.00 MiB"]);
-    assert_has(&text, &["idle threads waited 13.2 s", "no samples lost"]);
+    assert_has(&text, &["idle threads 13.2 s more", "no samples lost"]);
     assert!(text.lines().count() <= 40 && !text.contains("job::pool"), "{text}");
 }
 
@@ -184,6 +184,7 @@ fn hang_groups_threads_at_the_end_at_a_time_or_in_a_snapshot() {
     assert_eq!(columns(&end["groups"], fields), ["sleeping pay a 4020", "sleeping audit b 3010"]);
     assert_eq!(columns(&end["locks"], "/address /tids"), ["0xa0 [10,12]", "0xb0 [11]"]);
     assert_has(&folder.out("hang a"), &["Possible deadlock", "order=1"]);
+    assert_has(&folder.out("a"), &["bank[10] may be deadlocked"]);
     let earlier = scene("hang a --at 300ms");
     assert_eq!(columns(&earlier["groups"], fields), ["sleeping pay a 281", "running audit b null"]);
     assert_eq!(earlier["possible_deadlock"], false);

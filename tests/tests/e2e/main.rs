@@ -3,6 +3,7 @@
 
 mod accuracy;
 mod contexts;
+mod questions;
 mod waits;
 
 use sprofile_tests::Host;

@@ -1,15 +1,16 @@
 //! Every thread at one instant, and what may be holding them up.
 
+pub(super) mod groups;
 pub(super) mod latest;
 
-use super::figures::{self, Scope, Time, blame};
+use super::figures::{self, Scope, Time};
 use super::{Page, Report, Tone, caveats};
-use crate::{Catalog, Error, Logs, Moment, Query, Run, Scan, ThreadState, WaitKind, text};
-use latest::{Latest, Scene, Sighting};
+use crate::{Catalog, Error, Logs, Moment, Query, Run, Scan, text};
+use groups::{Call, Group, Lock, diagnose, group, locks, some};
+use latest::{Latest, Scene};
 use serde::Serialize;
-use sprofile_format::{Ending, SnapshotReason, State};
+use sprofile_format::{Ending, SnapshotReason};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -25,39 +26,6 @@ pub(crate) struct Options {
 }
 
 #[derive(Debug, Serialize)]
-struct ThreadRow {
-    name: String,
-    tid: u32,
-    context: Vec<String>,
-    /// How long it has been blocked without running, at least; absent if it is not blocked.
-    stuck_ns: Option<u64>,
-    futex: Option<String>,
-    last_seen: Time,
-}
-
-/// Threads with the same stack and state.
-#[derive(Debug, Serialize)]
-struct Group {
-    state: &'static str,
-    kind: Option<WaitKind>,
-    syscall: Option<String>,
-    function: String,
-    /// Innermost first, with files and lines where known.
-    stack: Vec<String>,
-    threads: Vec<ThreadRow>,
-}
-
-/// The threads that wait at one address.
-#[derive(Debug, Serialize)]
-struct Lock {
-    address: String,
-    kind: WaitKind,
-    tids: Vec<u32>,
-    #[serde(skip)]
-    names: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
 struct ProcessScene {
     process: String,
     time: Time,
@@ -70,100 +38,6 @@ struct ProcessScene {
     groups: Vec<Group>,
     #[serde(skip)]
     interval_ns: u64,
-}
-
-fn group(catalog: &Catalog, sightings: &[Sighting]) -> Vec<Group> {
-    let mut groups = BTreeMap::<_, Vec<ThreadRow>>::new();
-    for seen in sightings {
-        let (activity, thread) = (catalog.activity(seen.activity), catalog.thread(seen.thread));
-        let state = match seen.stuck_ns {
-            Some(_) => ThreadState::blocked(activity.state),
-            None if activity.state == State::Ready => ThreadState::Ready,
-            None => ThreadState::Running,
-        };
-        let kind = seen.stuck_ns.map(|_| catalog.wait_kind(seen.stack, seen.activity));
-        let stack = catalog.frames(seen.stack).map(|frame| match frame.line {
-            0 => frame.function.to_string(),
-            line => format!("{} at {}:{line}", frame.function, frame.file),
-        });
-        let function = &blame(catalog, seen.stack).function;
-        let key = (kind, state.name(), &activity.syscall, function, stack.collect::<Vec<_>>());
-        groups.entry(key).or_default().push(ThreadRow {
-            name: thread.name.to_string(),
-            tid: thread.tid,
-            context: catalog.context_names(seen.context),
-            stuck_ns: seen.stuck_ns,
-            futex: seen.futex.map(|address| format!("{address:#x}")),
-            last_seen: Time(seen.time_ns),
-        });
-    }
-    let mut all = Vec::new();
-    for ((kind, state, syscall, function, stack), mut threads) in groups {
-        threads.sort_by_key(|thread| (thread.context.is_empty(), Reverse(thread.stuck_ns)));
-        let syscall = (!syscall.is_empty()).then(|| syscall.to_string());
-        all.push(Group { state, kind, syscall, function: function.to_string(), stack, threads });
-    }
-    // Locks first, then whatever has work in hand.
-    all.sort_by_key(|Group { kind, threads, .. }| {
-        let resting = threads[0].context.is_empty() && kind.is_some();
-        (*kind != Some(WaitKind::Lock), resting, *kind, Reverse(threads[0].stuck_ns))
-    });
-    all
-}
-
-fn locks(groups: &[Group]) -> Vec<Lock> {
-    let mut locks = BTreeMap::new();
-    for group in groups {
-        for thread in &group.threads {
-            let (Some(address), Some(kind)) = (&thread.futex, group.kind) else { continue };
-            let new = || Lock { address: address.clone(), kind, tids: vec![], names: vec![] };
-            let lock = locks.entry(address).or_insert_with(new);
-            lock.tids.push(thread.tid);
-            lock.names.push(thread.name.clone());
-        }
-    }
-    let notable = |lock: &Lock| lock.kind == WaitKind::Lock || lock.tids.len() > 1;
-    let mut locks: Vec<_> = locks.into_values().filter(notable).collect();
-    locks.sort_by_key(|lock| (lock.kind, Reverse(lock.tids.len())));
-    locks
-}
-
-/// Whether it may be a deadlock, and what to say. A log does not show who holds an ordinary lock.
-fn diagnose(groups: &[Group], interval_ns: u64) -> (bool, Option<String>) {
-    let long_ns = interval_ns.saturating_mul(2).max(500_000_000);
-    let on_locks = groups.iter().filter(|group| group.kind == Some(WaitKind::Lock));
-    let stuck: Vec<_> = on_locks
-        .flat_map(|group| group.threads.iter().map(move |thread| (group, thread)))
-        .filter(|(_, thread)| thread.stuck_ns >= Some(long_ns))
-        .collect();
-    let Some(least_ns) = stuck.iter().filter_map(|(_, thread)| thread.stuck_ns).min() else {
-        return (false, None);
-    };
-    let locks = BTreeSet::from_iter(stuck.iter().map(|(_, thread)| &thread.futex)).len();
-    let functions = BTreeSet::from_iter(stuck.iter().map(|(group, _)| group.function.clone()));
-    let (threads, functions) = (text::count(stuck.len() as u64, "thread"), some(functions, 4));
-    let waited = format!("{threads} blocked for {} or more", text::duration(least_ns));
-    let text = if locks > 1 {
-        format!(
-            "Possible deadlock: {waited} on {locks} different locks, in {functions}. Check \
-             whether each holds a lock that another wants."
-        )
-    } else {
-        format!(
-            "{waited} on one lock, in {functions}. Its holder is another thread below, or one \
-             that is taking it twice."
-        )
-    };
-    (locks > 1, Some(text))
-}
-
-/// The first few names, and how many more there are.
-fn some(names: impl IntoIterator<Item = String>, shown: usize) -> String {
-    let mut names = Vec::from_iter(names);
-    match figures::keep_top(&mut names, shown) {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
 }
 
 impl ProcessScene {
@@ -237,9 +111,14 @@ impl ProcessScene {
         if group.threads.len() > THREADS {
             page.item(Tone::Faint, "  ", &format!("and {} more", group.threads.len() - THREADS));
         }
-        for frame in group.stack.iter().take(FRAMES) {
-            let tone = if frame.starts_with(&group.function) { Tone::Plain } else { Tone::Faint };
-            page.name(tone, "      ", frame);
+        for Call { function, file, line } in group.stack.iter().take(FRAMES) {
+            let place = file.as_deref().zip(*line).map(|(file, line)| {
+                format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file))
+            });
+            let own = figures::owner(function) == group.function;
+            let (tone, indent) =
+                if own { (Tone::Plain, "    > ") } else { (Tone::Faint, "      ") };
+            page.name(tone, indent, &format!("{function}{}", place.unwrap_or_default()));
         }
         if group.stack.len() > FRAMES {
             let rest = format!("and {} more; --json has them", group.stack.len() - FRAMES);

@@ -2,7 +2,7 @@
 
 use crate::report::contexts::{self, Groups};
 use crate::report::figures::{self, Tally, Time, blame, ratio};
-use crate::report::hang::latest::Latest;
+use crate::report::hang::{groups::may_be_deadlock, latest::Latest};
 use crate::report::waits::WaitRow;
 use crate::{Measure, Profile, Run, WaitKind, text};
 use serde::Serialize;
@@ -33,7 +33,7 @@ pub(super) fn abrupt_ends(profile: &Profile, latest: &Latest) -> Vec<Finding> {
         let doing = busiest.map(|seen| {
             let context = figures::path(&catalog.context_names(seen.context));
             let on = if context.is_empty() { context } else { format!(" on {context}") };
-            format!("; last seen in {}{on}", blame(catalog, seen.stack).function)
+            format!("; last seen in {}{on}", blame(catalog, seen.stack))
         });
         let (name, time) = (&run.name, Time(run.span().to_ns).brief(span));
         format!(
@@ -44,6 +44,18 @@ pub(super) fn abrupt_ends(profile: &Profile, latest: &Latest) -> Vec<Finding> {
     let rest = (more > 0).then(|| format!("{more} more ended abruptly; `info` lists them."));
     let texts = runs.into_iter().map(describe).chain(rest);
     texts.map(|text| Finding { kind: "abrupt_end", text }).collect()
+}
+
+pub(super) fn deadlocks(profile: &Profile, latest: &Latest) -> Vec<Finding> {
+    let stuck = profile.overview.runs.iter().filter(|run| {
+        latest.scenes.get(&run.process.run).is_some_and(|scene| {
+            may_be_deadlock(&profile.catalog, &scene.threads, run.header.interval_ns)
+        })
+    });
+    let text = |run: &Run| {
+        format!("{} may be deadlocked; `hang --process {}` shows where.", run.name, run.process.pid)
+    };
+    stuck.take(NAMED).map(|run| Finding { kind: "deadlock", text: text(run) }).collect()
 }
 
 pub(super) fn panics(profile: &Profile) -> Vec<Finding> {
@@ -87,8 +99,7 @@ pub(super) fn costly_context(profile: &Profile, groups: &Groups<'_>) -> Option<F
     let mut functions = Tally::default();
     for row in &profile.rows {
         if profile.catalog.context_names(row.context).starts_with(names) {
-            functions
-                .add(&*blame(&profile.catalog, row.stack).function, row.totals.get(Measure::Cpu));
+            functions.add(blame(&profile.catalog, row.stack), row.totals.get(Measure::Cpu));
         }
     }
     let (function, function_ns) = functions.greatest()?;

@@ -124,6 +124,7 @@ impl Summary {
             waits::rank(profile, false).into_iter().partition(|row| row.idle);
 
         let mut findings = findings::abrupt_ends(profile, &latest);
+        findings.extend(findings::deadlocks(profile, &latest));
         findings.extend(findings::panics(profile));
         findings.extend(findings::costly_context(profile, &groups));
         findings.extend(findings::long_wait(profile, &waits));
@@ -166,10 +167,9 @@ impl Summary {
         let part = |ns| format!("{} ({:.0}%)", text::duration(ns), ratio(ns, busy_ns) * 100.0);
         let (cpu, wait) = (part(cpu_ns), part(wait_ns.saturating_sub(self.idle_ns)));
         let (busy, ready) = (text::duration(busy_ns), ready_ns.map_or("unknown".into(), part));
-        let mut line =
-            format!("Wall time over threads {busy}: cpu {cpu}, ready {ready}, wait {wait}");
+        let mut line = format!("Wall time {busy}: cpu {cpu}, ready {ready}, wait {wait}");
         if self.idle_ns > 0 {
-            line += &format!("; and idle threads waited {} for work", text::duration(self.idle_ns));
+            line += &format!("; idle threads {} more", text::duration(self.idle_ns));
         }
         page.prose(Tone::Plain, &line);
 

@@ -1,0 +1,63 @@
+//! The command alone answers what the examples are there to ask.
+
+use crate::{HOST, host};
+use sprofile_tests::{Host, Outcome, sibling};
+use std::path::Path;
+use std::process::Command;
+
+/// The command's output, in which no sentence is wrapped.
+fn ask(view: &[&str], hosts: &[&Path]) -> String {
+    let mut command = Command::new(sibling(HOST, "sprofile-merge"));
+    command.args(view).args(hosts.iter().map(|dir| dir.join("logs"))).env_remove("COLUMNS");
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn diff(before: &Outcome, after: &Outcome) -> String {
+    ask(&["diff", "--no-symbols"], &[before.dir.path(), after.dir.path()])
+}
+
+#[test]
+fn hang_diagnoses_a_deadlock_while_it_lasts_and_after_a_kill() {
+    let mut running = Host::new(sibling(HOST, "deadlock"), &[]).spawn();
+    running.until_logged(|log| !log.rows.is_empty());
+    running.until(|host| {
+        ask(&["hang", "--no-symbols"], &[host.dir()]).contains("deadlock: 3 threads")
+    });
+    let live = ask(&["hang"], &[running.dir()]);
+    running.signal(libc::SIGKILL);
+    let killed = ask(&["hang"], &[running.wait().dir.path()]);
+
+    for (text, when) in [(live, "still running"), (killed, "ends abruptly")] {
+        for part in [
+            when,
+            "on 2 different locks, in deadlock::audit, deadlock::transfer",
+            "is awaited by teller-1\n",
+            "in savings to current",
+            "in current to savings",
+        ] {
+            assert!(text.contains(part), "{part:?} is not in:\n{text}");
+        }
+        let shared = |line: &str| line.contains("awaited by") && line.contains("auditor");
+        assert!(text.lines().any(|line| shared(line) && line.contains("teller-2")), "{text}");
+    }
+}
+
+#[test]
+fn diff_names_a_planted_regression() {
+    let run = |version| Host::new(sibling(HOST, "regression"), &[version]).spawn();
+    // Side by side, so that whatever else the machine is doing slows both alike.
+    let [old, new] = ["1.3", "1.4"].map(run).map(|running| running.wait());
+    let text = diff(&old, &new);
+    assert!(text.contains("Changed: regression::validate +"), "{text}");
+}
+
+/// These runs are paced by their CPU clock. Fixed work would not do: on a shared machine it really
+/// does take longer in one run than in another.
+#[test]
+fn diff_finds_no_change_between_two_runs_of_one_program() {
+    let [one, two] = [(); 2].map(|()| host("cpu_split").spawn()).map(|running| running.wait());
+    let text = diff(&one, &two);
+    assert!(text.contains("No significant change"), "{text}");
+}
