@@ -3,6 +3,7 @@
 //! A host prints what it knows to be true with [`work::fact`]. Its test compares that with the log.
 #![cfg(target_os = "linux")]
 
+mod plugin;
 mod recording;
 mod run;
 pub mod work;

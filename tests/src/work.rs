@@ -86,10 +86,13 @@ pub fn start(config: sprofile::Config) -> sprofile::Profiler {
 /// Runs the scenario that the first argument names. Each is a function with no arguments.
 #[macro_export]
 macro_rules! scenarios {
-    ($($module:ident: $($name:ident)*;)*) => {
-        match std::env::args().nth(1).unwrap_or_default().as_str() {
-            $($(stringify!($name) => $module::$name(),)*)*
-            other => panic!("there is no scenario {other:?}"),
-        }
+    ($($(#[$only:meta])? $module:ident: $($name:ident)*;)*) => {
+        let asked = std::env::args().nth(1).unwrap_or_default();
+        $($(#[$only])?
+        match asked.as_str() {
+            $(stringify!($name) => return $module::$name(),)*
+            _ => {}
+        })*
+        panic!("there is no scenario {asked:?}");
     };
 }

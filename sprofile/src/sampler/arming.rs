@@ -50,10 +50,7 @@ impl Arming {
                 Ok(timer) => self.timer = Some(timer),
                 // It has just exited.
                 Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => {}
-                Err(cause) => pass.out.degrade(
-                    NoteKind::Degraded,
-                    format!("some CPU time is unsampled, for want of a timer: {cause}"),
-                ),
+                Err(cause) => explain(&cause, pass),
             }
         }
         let (Some(timer), clock, interval) = (&self.timer, seen.reading.cpu, pass.scale.interval)
@@ -71,11 +68,13 @@ impl Arming {
         };
         if is_due {
             self.set = Some((interval, clock));
-            if timer
-                .arm(pass.rng.u64(1..=interval), interval)
-                .is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
-            {
-                return Err(Replaced);
+            match timer.arm(pass.rng.u64(1..=interval), interval) {
+                Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Err(Replaced),
+                Err(cause) => {
+                    explain(&cause, pass);
+                    self.disarm();
+                }
+                Ok(()) => {}
             }
         }
         Ok(())
@@ -88,4 +87,9 @@ impl Arming {
             .zip(self.set)
             .is_some_and(|(timer, (period, _))| timer.arm(1, period).is_ok())
     }
+}
+
+fn explain(cause: &std::io::Error, pass: &Pass<'_>) {
+    let text = format!("some CPU time is unsampled, for want of a timer: {cause}");
+    pass.out.degrade(NoteKind::Degraded, text);
 }

@@ -55,6 +55,8 @@ pub(crate) struct Files {
     file_age: u64,
     retention: Retention,
     live_writers: u64,
+    /// Why the file could not be locked. Then no file can be known to be finished.
+    pub lock_failure: Option<io::Error>,
     /// Bytes written since retention last ran; `None` when it should run now.
     unchecked: Option<u64>,
 }
@@ -94,6 +96,7 @@ impl Files {
                 .min(config.max_age.map_or(u64::MAX, |age| nanos(age) / 4)),
             retention: Retention::new(config.max_size, config.max_age),
             live_writers: 1,
+            lock_failure: None,
             unchecked: None,
         })
     }
@@ -136,11 +139,15 @@ impl Files {
         self.unchecked = None;
     }
 
-    fn open(&self) -> Result<Open, Error> {
+    fn open(&mut self) -> Result<Open, Error> {
         // Until it is locked, another process's retention may look at it or delete it.
         for _ in 0..100 {
             let file = create(&self.dir, &self.path)?;
-            let is_busy = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+            let locked = file.try_lock();
+            let is_busy = matches!(locked, Err(TryLockError::WouldBlock));
+            if let Err(TryLockError::Error(cause)) = locked {
+                self.lock_failure = Some(cause);
+            }
             let now = file.metadata().map_err(|cause| Error::log(&self.path, cause))?;
             if !is_busy && now.nlink() > 0 {
                 return Ok(Open {

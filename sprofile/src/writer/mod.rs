@@ -157,6 +157,10 @@ impl Writer {
     fn append(&mut self) -> Result<(), Error> {
         let bytes = std::mem::take(self.interner.log.get_mut());
         self.files.append(&bytes)?;
+        if let Some(cause) = self.files.lock_failure.take() {
+            let text = format!("old logs are not deleted, since logs cannot be locked: {cause}");
+            self.shared.degrade(NoteKind::Degraded, text);
+        }
         let mut stats = self.shared.stats();
         stats.bytes_written += bytes.len() as u64;
         if stats.path.as_ref() != Some(&self.files.path) {

@@ -2,8 +2,14 @@
 #![cfg(target_os = "linux")]
 
 mod accuracy;
+mod bias;
 mod contexts;
+mod control;
+mod hostile;
 mod questions;
+mod resources;
+mod retention;
+mod signals;
 mod waits;
 
 use sprofile_tests::Host;
@@ -12,4 +18,12 @@ const HOST: &str = env!("CARGO_BIN_EXE_host");
 
 fn host(scenario: &str) -> Host {
     Host::new(HOST, &[scenario])
+}
+
+/// Builds a file from `tests/c`.
+fn compile_c(source: &str, output: &std::path::Path, flags: &[&str]) {
+    let source = format!("{}/c/{source}", env!("CARGO_MANIFEST_DIR"));
+    let mut command = std::process::Command::new("cc");
+    command.args(["-O1", "-Wall", "-Wextra", "-Werror", &source, "-o"]).arg(output).args(flags);
+    assert!(command.status().unwrap().success());
 }

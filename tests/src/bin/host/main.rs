@@ -2,16 +2,45 @@
 
 #[cfg(target_os = "linux")]
 mod accuracy;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod bad_stacks;
+#[cfg(target_os = "linux")]
+mod bias;
 #[cfg(target_os = "linux")]
 mod contexts;
 #[cfg(target_os = "linux")]
+mod control;
+#[cfg(target_os = "linux")]
+mod hostile;
+#[cfg(target_os = "linux")]
+mod resources;
+#[cfg(target_os = "linux")]
+mod signals;
+#[cfg(target_os = "linux")]
 mod waits;
 
+#[cfg(not(target_os = "linux"))]
+fn main() {}
+
+#[cfg(target_os = "linux")]
 fn main() {
-    #[cfg(target_os = "linux")]
+    resources::deny_from_environment();
     sprofile_tests::scenarios! {
         accuracy: cpu_split totals short_waits deep_stacks no_eintr;
+        #[cfg(target_arch = "x86_64")]
+        bad_stacks: wrong_unwind_data junk_coroutines;
+        bias: threads_of_2_ms threads_of_30_ms starved_thread in_step works_forever many_idle_threads;
         contexts: every_form unsampled_contexts hung_call misused_guards;
+        control: lifecycle default_start pauses fixed_duration over_budget forked_workers panics
+            symbol_settings rotates writes_a_lot;
+        hostile: vdso_loop busy_runtime errno_is_kept endless_novelty forks_and_flushes
+            guards_in_destructors nearly_full_stacks own_handler_on_alternate_stack
+            closes_descriptors starts_and_stops;
+        resources: thread_churn no_pending_signals small_file_limit folder_is_deleted
+            unwritable_folder plain_work not_dumpable no_proc reused_thread_id awkward_thread_names
+            swapped_plugins files_are_replaced;
+        signals: masked_threads huge_fork exec_while_sampled signal_is_owned signal_is_taken_later
+            sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself;
         waits: every_wait;
     }
 }

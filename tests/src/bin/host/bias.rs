@@ -1,0 +1,96 @@
+//! Work that fools naive samplers.
+
+use sprofile::ctx;
+use sprofile_tests::work::*;
+use std::thread::sleep;
+use std::time::Instant;
+
+fn successive_threads(life_ms: u64, interval_ms: u64) {
+    let profiler = start(config(interval_ms));
+    let before = process_cpu();
+    while process_cpu() - before < ms(2000) {
+        let work = move || {
+            let _c = ctx!("brief");
+            burn(ms(life_ms));
+        };
+        spawn("brief", work).join().unwrap();
+    }
+    profiler.stop().unwrap();
+    fact("cpu", (process_cpu() - before - profiler.stats().cpu_time).as_secs_f64());
+}
+
+pub fn threads_of_2_ms() {
+    successive_threads(2, 20);
+}
+
+pub fn threads_of_30_ms() {
+    successive_threads(30, 100);
+}
+
+/// A thread of the lowest priority shares one core with a busy one.
+pub fn starved_thread() {
+    let profiler = start(config(5));
+    // SAFETY: the set is valid, and only this thread and those that it starts are moved.
+    unsafe {
+        let mut one_core: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one_core);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one_core), &one_core), 0);
+    }
+    spawn("starved", || {
+        let _c = ctx!("starved");
+        burn(ms(30));
+        // SAFETY: changes only this thread's priority.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, libc::gettid() as _, 19) };
+        burn(ms(60_000));
+    });
+    let began = Instant::now();
+    burn(ms(1000));
+    profiler.stop().unwrap();
+    fact("life", began.elapsed().as_secs_f64());
+}
+
+/// Each cycle is exactly one interval long, of CPU time and then of wall time.
+pub fn in_step() {
+    start(config(12));
+    let mut due = thread_cpu();
+    for (name, time) in [("cpu a", 3), ("cpu b", 9)].iter().cycle().take(500) {
+        let _c = ctx!(name);
+        due += ms(*time);
+        burn(due.saturating_sub(thread_cpu()));
+    }
+    let mut due = Instant::now();
+    for (name, time) in [("wait a", 3), ("wait b", 9)].iter().cycle().take(500) {
+        let _c = ctx!(name);
+        due += ms(*time);
+        let (began, ready) = (Instant::now(), thread_ready());
+        sleep(due - began);
+        fact(name, began.elapsed().saturating_sub(thread_ready() - ready).as_secs_f64());
+    }
+}
+
+pub fn works_forever() {
+    start(config(10));
+    let _c = ctx!("forever");
+    fact("ready", 1);
+    loop {
+        burn(ms(2));
+        sleep(ms(5));
+    }
+}
+
+/// Most threads are idle throughout, and so are visited seldom. One wakes late and works.
+pub fn many_idle_threads() {
+    (0..300).for_each(|_| drop(spawn("idle", || hang())));
+    let late = spawn("late", || {
+        std::thread::park();
+        let _c = ctx!("late");
+        burn(ms(200));
+        hang();
+    });
+    sleep(ms(200));
+    let profiler = start(config(10));
+    sleep(ms(1500));
+    late.thread().unpark();
+    sleep(ms(1500));
+    profiler.stop().unwrap();
+}

@@ -1,0 +1,143 @@
+//! Hosts that use the profiler's options and handle.
+
+use crate::hostile::in_child;
+use crate::resources::work_then_wait;
+use sprofile::{Error, Symbols, ctx};
+use sprofile_tests::work::*;
+use std::thread::sleep;
+
+pub fn lifecycle() {
+    let first = start(config(5).service("first").tag("k", "v"));
+    assert!(matches!(config(5).try_start(), Err(Error::AlreadyRunning)));
+    work_then_wait();
+    first.stop().unwrap();
+    first.stop().unwrap();
+    assert!(matches!(first.flush(), Err(Error::NotRunning)));
+    let stats = first.stats();
+    assert!(
+        !stats.running
+            && stats.error.is_none()
+            && stats.lost_samples == 0
+            && !stats.cpu_time.is_zero()
+    );
+    assert_eq!(stats.bytes_written, std::fs::metadata(stats.path.unwrap()).unwrap().len());
+    fact("samples", stats.samples);
+    assert!(matches!(config(0).try_start(), Err(Error::InvalidConfig(_))));
+
+    sprofile::start(ms(5));
+    first.stop().unwrap();
+    spawn("still running", || burn(ms(60_000)));
+    burn(ms(50));
+    std::process::exit(0);
+}
+
+pub fn default_start() {
+    sprofile::start(ms(5)).flush().unwrap();
+    work_then_wait();
+}
+
+pub fn pauses() {
+    let profiler = start(config(2).paused(true));
+    let work = |name| {
+        let _c = ctx!(name);
+        burn(ms(100));
+    };
+    work("paused");
+    profiler.resume().unwrap();
+    work("running");
+    profiler.pause().unwrap();
+    assert!(profiler.stats().paused);
+    work("paused");
+    profiler.snapshot().unwrap();
+    profiler.resume().unwrap();
+    profiler.set_interval(ms(7)).unwrap();
+    assert_eq!(profiler.stats().interval, ms(7));
+    assert!(profiler.set_interval(ms(0)).is_err());
+    work("running");
+}
+
+pub fn fixed_duration() {
+    let profiler = config(5).duration(ms(200)).try_start().unwrap();
+    while profiler.stats().running {
+        sleep(ms(10));
+    }
+    let _c = ctx!("afterwards");
+    burn(ms(100));
+    profiler.stop().unwrap();
+}
+
+/// Any tick is over this budget.
+pub fn over_budget() {
+    let profiler = start(config(1).cpu_budget(0.0001));
+    let before = process_cpu();
+    while profiler.stats().interval < ms(16) {
+        burn(ms(20));
+        sleep(ms(20));
+    }
+    let _c = ctx!("slowed");
+    fact("slowed", burn(ms(1000)).as_secs_f64());
+    profiler.stop().unwrap();
+    fact("process", (process_cpu() - before).as_secs_f64());
+}
+
+pub fn forked_workers() {
+    let _c = ctx!("inherited");
+    start(config(2).service("parent"));
+    for _ in 0..2 {
+        in_child(|| {
+            start(config(2).service("worker"));
+            work_then_wait();
+        });
+    }
+}
+
+#[inline(never)]
+fn parse_row() {
+    let _c = ctx!(row = 7);
+    panic!("bad row");
+}
+
+pub fn panics() {
+    start(config(3_600_000).log_panics(true));
+    let _ = std::panic::catch_unwind(parse_row);
+    // SAFETY: ends the process with no flush at exit.
+    unsafe { libc::_exit(0) };
+}
+
+pub fn symbol_settings() {
+    for (symbols, name) in [(Symbols::Addresses, "addresses"), (Symbols::Full, "full")] {
+        let profiler = config(2).symbols(symbols).dir(name).try_start().unwrap();
+        work_then_wait();
+        // Loading debug info can outlast the deadline on a busy machine.
+        while let Err(error) = profiler.stop() {
+            assert!(matches!(error, Error::TimedOut), "{error}");
+        }
+    }
+}
+
+/// One thread is idle through every rotation, and one never is.
+pub fn rotates() {
+    spawn("idle", || hang());
+    sleep(ms(100));
+    let profiler = start(config(2).rotate(1 << 20, ms(150)));
+    for _ in 0..20 {
+        burn(ms(20));
+        sleep(ms(30));
+        profiler.flush().unwrap();
+    }
+    profiler.stop().unwrap();
+}
+
+/// Writes about 1 KB a round, for `ROUNDS` rounds.
+pub fn writes_a_lot() {
+    let profiler = config(3_600_000).symbols(Symbols::Addresses).try_start().unwrap();
+    let mut rng = fastrand::Rng::with_seed(std::process::id().into());
+    for _ in 0..std::env::var("ROUNDS").unwrap().parse().unwrap() {
+        let _c = [(); 5].map(|()| ctx!((0..250).map(|_| rng.alphanumeric()).collect::<String>()));
+        let _ = profiler.snapshot();
+    }
+    fact("written", profiler.stats().bytes_written);
+    if std::env::var_os("STAY").is_some() {
+        hang();
+    }
+}

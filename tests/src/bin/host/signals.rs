@@ -1,0 +1,163 @@
+//! Hosts that have their own ideas about signals, and the signals that control the profiler.
+
+use crate::hostile::in_child;
+use sprofile::{Error, Mode, ctx};
+use sprofile_tests::work::*;
+use std::hint::black_box;
+use std::mem::zeroed;
+use std::os::unix::process::CommandExt;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+static CAUGHT: AtomicU32 = AtomicU32::new(0);
+
+fn catch(signal: i32) {
+    extern "C" fn count(_: i32) {
+        CAUGHT.fetch_add(1, Relaxed);
+    }
+    // SAFETY: the handler only counts.
+    unsafe { libc::signal(signal, count as *const () as usize) };
+}
+
+/// Blocks one signal, or all.
+fn mask(signal: Option<i32>) -> libc::sigset_t {
+    // SAFETY: zeros are an empty set, and only this thread's mask changes.
+    unsafe {
+        let mut set = zeroed();
+        match signal {
+            Some(signal) => libc::sigaddset(&mut set, signal),
+            None => libc::sigfillset(&mut set),
+        };
+        libc::pthread_sigmask(libc::SIG_BLOCK, &set, null_mut());
+        set
+    }
+}
+
+/// Threads that mask every signal, and take them only in `ppoll` or `sigtimedwait`.
+pub fn masked_threads() {
+    let all = mask(None);
+    let barrier = std::sync::Arc::new(std::sync::Barrier::new(3));
+    let threads = [true, false].map(|polls| {
+        let barrier = barrier.clone();
+        spawn("masked", move || {
+            let (_c, mut disturbed) = (ctx!("masked"), 0);
+            barrier.wait();
+            while thread_cpu() < ms(300) {
+                burn(Duration::from_micros(300));
+                let timeout = libc::timespec { tv_sec: 0, tv_nsec: 200_000 };
+                // SAFETY: each pointer is valid or may be null.
+                disturbed += u32::from(unsafe {
+                    if polls {
+                        libc::ppoll(null_mut(), 0, &timeout, &zeroed()) != 0
+                    } else {
+                        libc::sigtimedwait(&all, null_mut(), &timeout) > 0
+                    }
+                });
+            }
+            fact("disturbed", disturbed);
+        })
+    });
+    start(config(1));
+    barrier.wait();
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+pub fn huge_fork() {
+    let memory = black_box(vec![0u8; 2 << 30]).leak();
+    // SAFETY: only advises on our own allocation. Small pages make the fork slow.
+    unsafe {
+        libc::madvise(
+            memory.as_mut_ptr().map_addr(|address| address & !4095).cast(),
+            memory.len(),
+            libc::MADV_NOHUGEPAGE,
+        )
+    };
+    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    start(config(1));
+    (0..3).for_each(|_| in_child(|| {}));
+    black_box(memory);
+}
+
+pub fn exec_while_sampled() {
+    start(config(1).signal(libc::SIGPROF));
+    spawn("execs", || {
+        burn(ms(50));
+        let script = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; ls /proc/$$/fd";
+        panic!("{}", std::process::Command::new("sh").args(["-c", script]).exec());
+    });
+    burn(ms(60_000));
+}
+
+pub fn signal_is_owned() {
+    catch(libc::SIGURG);
+    let refusal = config(1).try_start().unwrap_err();
+    assert!(matches!(refusal, Error::SignalInUse(libc::SIGURG)));
+    fact("refusal", refusal);
+    assert!(matches!(config(1).signal(libc::SIGSEGV).try_start(), Err(Error::InvalidConfig(_))));
+    start(config(1).mode(Mode::Passive)).stop().unwrap();
+    start(config(1).signal(libc::SIGRTMIN() + 3));
+    burn(ms(100));
+    assert_eq!(CAUGHT.load(Relaxed), 0);
+}
+
+pub fn signal_is_taken_later() {
+    let profiler = start(config(1));
+    burn(ms(50));
+    catch(libc::SIGURG);
+    profiler.flush().unwrap();
+    let before = CAUGHT.load(Relaxed);
+    burn(ms(200));
+    assert_eq!(CAUGHT.load(Relaxed), before);
+    fact("degraded", profiler.stats().degraded.concat());
+}
+
+/// The signal is blocked only after `start`, so any thread of the profiler's could take it.
+pub fn sigterm_reaches_signalfd() {
+    start(config(1));
+    let set = mask(Some(libc::SIGTERM));
+    // SAFETY: the set and the buffer are valid.
+    unsafe {
+        let (descriptor, mut info) =
+            (libc::signalfd(-1, &set, 0), zeroed::<libc::signalfd_siginfo>());
+        libc::kill(libc::getpid(), libc::SIGTERM);
+        burn(ms(50));
+        libc::read(descriptor, (&raw mut info).cast(), size_of_val(&info));
+        assert_eq!(info.ssi_signo, libc::SIGTERM as u32);
+    }
+}
+
+pub fn stack_overflow() {
+    fn endless(depth: u64) -> u64 {
+        if black_box(depth).is_multiple_of(64) {
+            burn(Duration::from_micros(50));
+        }
+        if depth == u64::MAX { 0 } else { black_box(endless(depth + 1)) + 1 }
+    }
+    start(config(1));
+    drop(spawn("deep", || endless(0)).join());
+}
+
+/// The interval is so long that only a signal gets anything written.
+pub fn control_signals() {
+    start(
+        config(3_600_000)
+            .snapshot_on(libc::SIGUSR1)
+            .toggle_on(libc::SIGUSR2)
+            .flush_on_sigterm(true),
+    );
+    let _c = ctx!("serving");
+    fact("ready", 1);
+    hang();
+}
+
+pub fn handles_sigterm_itself() {
+    catch(libc::SIGTERM);
+    start(config(3_600_000).flush_on_sigterm(true));
+    burn(ms(100));
+    // SAFETY: the signal has a handler, and nothing needs to run at exit.
+    unsafe {
+        libc::raise(libc::SIGTERM);
+        libc::_exit(if CAUGHT.load(Relaxed) == 1 { 0 } else { 1 });
+    }
+}

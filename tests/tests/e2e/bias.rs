@@ -1,0 +1,85 @@
+use crate::host;
+use sprofile_format::State;
+use sprofile_tests::{Row, assert_near, assert_share};
+use std::time::{Duration, Instant};
+
+#[test]
+fn threads_of_2_ms() {
+    let outcome = host("threads_of_2_ms").run();
+    let (log, cpu) = (&outcome.log, outcome.number("cpu"));
+    assert_near("cpu", log.cpu(|_| true), cpu, 0.03 * cpu);
+    // What no sample covers is named as such, and not charged to the thread that was there to see.
+    assert!(log.cpu(|row| row.calls("[unsampled]") || row.thread == "brief") > 0.85 * cpu);
+}
+
+#[test]
+fn threads_of_30_ms() {
+    let outcome = host("threads_of_30_ms").run();
+    let (log, cpu) = (&outcome.log, outcome.number("cpu"));
+    assert_near("cpu", log.cpu(|_| true), cpu, 0.03 * cpu);
+    // With a random first expiry, and no weight for the threads that were missed, this is under 5%.
+    assert!(log.cpu(|row| row.within("brief") && row.is_whole()) > 0.4 * cpu);
+}
+
+#[test]
+fn starved_thread() {
+    let outcome = host("starved_thread").run();
+    let (log, life, starved) =
+        (&outcome.log, outcome.number("life"), |row: &Row| row.thread == "starved");
+    assert_near("ready and cpu", log.ready(starved) + log.cpu(starved), life, 0.05 * life);
+    assert!(
+        log.wait(starved) < 0.02 * life
+            && log.ready(|row| row.within("starved") && row.is_whole()) > 0.8 * life
+    );
+}
+
+#[test]
+fn in_step() {
+    let outcome = host("in_step").run();
+    let (log, a, b) = (&outcome.log, outcome.number("wait a"), outcome.number("wait b"));
+    let cpu = |name| log.cpu(|row| row.within(name));
+    // Samples between two changes of phase are alike, so only one in twelve is independent.
+    assert_near("cpu", cpu("cpu a") / (cpu("cpu a") + cpu("cpu b")), 0.25, 0.22);
+    let wait = |name| log.wait(|row| row.within(name));
+    assert_share("wait", wait("wait a") / (wait("wait a") + wait("wait b")), a / (a + b), 250);
+}
+
+#[test]
+fn stopped_and_continued() {
+    let mut running = host("works_forever").spawn();
+    running.until_printed("ready");
+    let began = Instant::now();
+    running.signal(libc::SIGSTOP);
+    std::thread::sleep(Duration::from_millis(1500));
+    running.signal(libc::SIGCONT);
+    let stopped = began.elapsed().as_secs_f64();
+    running.until_logged(|log| log.wall(|_| true) > stopped + 0.5);
+    running.signal(libc::SIGKILL);
+    let log = running.wait().log;
+    assert_near("stopped", log.wait(|row| row.activity.state == State::Stopped), stopped, 0.25);
+    // The gap is not made up with a burst of ticks.
+    let after = log
+        .ticks
+        .windows(2)
+        .position(|pair| pair[1].time_ns - pair[0].time_ns > 1_000_000_000)
+        .unwrap()
+        + 1;
+    assert!(log.ticks[after + 3].time_ns - log.ticks[after].time_ns >= 20_000_000);
+}
+
+#[test]
+fn many_idle_threads() {
+    let outcome = host("many_idle_threads").run();
+    let log = &outcome.log;
+    let span = (log.ticks.last().unwrap().time_ns - log.ticks[0].time_ns) as f64 / 1e9;
+    assert_near(
+        "idle",
+        log.wait(|row| row.thread == "idle" && row.is_whole()),
+        300.0 * span,
+        0.03 * 300.0 * span,
+    );
+    assert_near("late", log.wall(|row| row.thread == "late"), span, 0.03 * span);
+    assert_near("its work", log.cpu(|row| row.within("late") && row.is_whole()), 0.2, 0.03);
+    // 90,000 sightings, at a byte each, would be several times this.
+    assert!(std::fs::metadata(&log.files[0]).unwrap().len() < 25_000);
+}

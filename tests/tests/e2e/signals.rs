@@ -1,0 +1,83 @@
+use crate::host;
+use sprofile_format::{Ending, NoteKind, SnapshotReason};
+use sprofile_tests::assert_near;
+use std::os::unix::process::ExitStatusExt;
+
+#[test]
+fn masked_threads() {
+    let outcome = host("masked_threads").run();
+    assert_eq!(outcome.number("disturbed"), 0.0);
+    assert_near(
+        "cpu",
+        outcome.log.cpu(|row| row.thread == "masked" && row.calls("[unsampled]")),
+        0.6,
+        0.06,
+    );
+}
+
+#[test]
+fn huge_fork() {
+    assert!(host("huge_fork").run().log.cpu(|_| true) > 0.0);
+}
+
+#[test]
+fn exec_while_sampled() {
+    // The shell, which SIGPROF would kill, lists its descriptors.
+    assert_eq!(host("exec_while_sampled").run().stdout, "0\n1\n2\n");
+}
+
+#[test]
+fn signal_is_owned() {
+    let outcome = host("signal_is_owned").run();
+    assert!(outcome.text("refusal").contains("Config::signal"));
+    assert!(outcome.log.cpu_samples().count() >= 5);
+}
+
+#[test]
+fn signal_is_taken_later() {
+    let outcome = host("signal_is_taken_later").run();
+    assert!(outcome.text("degraded").contains("took signal 23"));
+    assert_eq!(outcome.log.notes_of(NoteKind::Degraded), [outcome.text("degraded")]);
+    assert_near("cpu", outcome.log.cpu(|_| true), 0.25, 0.02);
+}
+
+#[test]
+fn sigterm_reaches_signalfd() {
+    assert_eq!(host("sigterm_reaches_signalfd").run().log.ending(), Ending::Exited);
+}
+
+#[test]
+fn stack_overflow() {
+    let outcome = host("stack_overflow").spawn().wait();
+    assert!(outcome.stderr.contains("has overflowed its stack"), "{}", outcome.stderr);
+    assert_eq!(outcome.status.signal(), Some(libc::SIGABRT));
+}
+
+#[test]
+fn control_signals() {
+    let mut running = host("control_signals").spawn();
+    running.until_printed("ready");
+    running.signal(libc::SIGUSR1);
+    running.until_logged(|log| {
+        log.snapshots.iter().any(|(reason, _, threads)| {
+            *reason == SnapshotReason::Request && threads[0].within("serving")
+        })
+    });
+    for kind in [NoteKind::Paused, NoteKind::Resumed] {
+        running.signal(libc::SIGUSR2);
+        running.until_logged(|log| log.notes_of(kind).len() == 1);
+    }
+    running.signal(libc::SIGTERM);
+    let outcome = running.wait();
+    assert_eq!(
+        (outcome.status.signal(), outcome.log.ending()),
+        (Some(libc::SIGTERM), Ending::Terminated)
+    );
+}
+
+#[test]
+fn handles_sigterm_itself() {
+    let log = host("handles_sigterm_itself").run().log;
+    assert_near("cpu", log.cpu(|_| true), 0.1, 0.02);
+    assert_eq!(log.ending(), Ending::Abrupt);
+}
