@@ -79,7 +79,9 @@ pub fn config(interval_ms: u64) -> sprofile::Config {
 /// Starts a profiler and waits until it is sampling.
 pub fn start(config: sprofile::Config) -> sprofile::Profiler {
     let profiler = config.try_start().unwrap();
-    profiler.flush().unwrap();
+    while let Err(error) = profiler.flush() {
+        assert!(matches!(error, sprofile::Error::TimedOut), "{error}");
+    }
     profiler
 }
 

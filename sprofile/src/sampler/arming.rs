@@ -10,7 +10,7 @@ use sprofile_format::NoteKind;
 #[derive(Default)]
 pub(super) struct Arming {
     timer: Option<Timer>,
-    /// The period, and the thread's clock when the phase was last chosen.
+    /// The mean period, and the thread's clock when the timer was last set.
     set: Option<(u64, u64)>,
     /// It has been seen masking our signal, or in a call that hides its mask.
     suspect: bool,
@@ -57,10 +57,10 @@ impl Arming {
         else {
             return Ok(());
         };
-        // A new phase now and then keeps samples out of step with the work. It must not depend on
+        // A new period and phase now and then keep samples out of step with the work. It must not depend on
         // when the timer fired, nor be so frequent as to cancel expiries that await a scheduler tick.
         let is_due = match self.set {
-            Some(_) if timer.has_backed_off() => seen.wait.is_some() || pass.is_sweep_for_flush,
+            Some(_) if timer.has_backed_off() => seen.wait.is_some() || pass.kind.sweep,
             Some((period, at)) => {
                 period != interval || clock.saturating_sub(at) >= 4 * period + 100 * MS
             }
@@ -68,7 +68,8 @@ impl Arming {
         };
         if is_due {
             self.set = Some((interval, clock));
-            match timer.arm(pass.rng.u64(1..=interval), interval) {
+            let period = pass.rng.u64(interval * 3 / 4..=interval * 5 / 4);
+            match timer.arm(pass.rng.u64(1..=period), period) {
                 Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Err(Replaced),
                 Err(cause) => {
                     explain(&cause, pass);

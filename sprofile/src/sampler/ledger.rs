@@ -36,7 +36,7 @@ impl Scale {
     /// The most CPU time that one sample stands for. A new random phase can put two periods between
     /// samples, and a timer fires only on a scheduler tick that finds its thread running.
     pub fn most_cpu(&self) -> u64 {
-        2 * self.interval + 40 * MS
+        5 * self.interval / 2 + 40 * MS
     }
 
     fn most_wait(&self) -> u64 {

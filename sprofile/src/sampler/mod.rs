@@ -12,7 +12,7 @@ mod tick;
 
 use crate::session::{Command, Request, Shared, bell};
 use crate::signal::{self, Collector, Lanes, Timers};
-use crate::sys::proc::{self, Leaf, TaskFiles};
+use crate::sys::proc::TaskFiles;
 use crate::sys::time::{self, MS, SECOND, nanos};
 use crate::sys::{self, Limit, Tid, memory};
 use crate::unwind::Registers;
@@ -142,7 +142,7 @@ impl Sampler {
             let text = "memory, states, blocked stacks and threads that use no context are missing; mount /proc for this process";
             self.out.degrade(NoteKind::Degraded, text.into());
         }
-        if self.read_own_ready().is_none() {
+        if !self.probe.knows_ready {
             let text = "ready time is unknown: the kernel does not report it in /proc/self/task/TID/schedstat";
             self.out.degrade(NoteKind::ReadyUnknown, text.into());
         }
@@ -167,34 +167,29 @@ impl Sampler {
         self.threads.all.is_empty() || !self.probe.has_proc || self.pace.interval > LONGEST_SLEEP
     }
 
-    fn read_own_ready(&mut self) -> Option<u64> {
-        self.probe
-            .read(self.own_threads[0], &mut self.own_files, Leaf::Schedstat)
-            .ok()
-            .and_then(proc::parse_schedstat)
-    }
-
     fn tick_if_due(&mut self, now: u64) -> bool {
         if self.paused || now < self.pace.next_tick {
             return false;
         }
-        let frozen = self.frozen(now);
+        let kind = self.tick_kind(now);
         self.pace.schedule(now);
         let sweep = self.pace.is_flush_due(self.out.flushed) || self.out.is_full();
-        self.tick(TickKind { sweep, frozen, caller: None });
+        self.tick(TickKind { sweep, ..kind });
         if sweep {
             self.flush(None);
         }
         true
     }
 
-    /// Oversleeping that was not for want of a core means that the whole process was stopped.
-    fn frozen(&mut self, now: u64) -> u64 {
+    /// Learns what it can from how late this thread woke. Oversleeping that was not for want of a
+    /// core means that the whole process was stopped.
+    fn tick_kind(&mut self, now: u64) -> TickKind {
         let late = now.saturating_sub(self.pace.next_tick.max(self.awake_until));
-        let ready = self.read_own_ready().unwrap_or(0);
-        let frozen = late
-            .saturating_sub(ready.saturating_sub(std::mem::replace(&mut self.own_ready, ready)));
-        if frozen > 100 * MS { frozen } else { 0 }
+        let ready = self.probe.ready(self.own_threads[0], &mut self.own_files).unwrap_or(0);
+        let starved = ready.saturating_sub(std::mem::replace(&mut self.own_ready, ready));
+        let frozen =
+            Some(late.saturating_sub(starved)).filter(|&frozen| frozen > 100 * MS).unwrap_or(0);
+        TickKind { frozen, is_contended: starved > MS, ..TickKind::default() }
     }
 
     /// Carries out a command, leaving every thread just visited. Returns how the run ends, if it does.
@@ -240,8 +235,8 @@ impl Sampler {
 
     fn sweep(&mut self, caller: Option<Tid>) {
         if !self.paused {
-            let frozen = self.frozen(time::monotonic());
-            self.tick(TickKind { sweep: true, frozen, caller });
+            let kind = self.tick_kind(time::monotonic());
+            self.tick(TickKind { sweep: true, caller, ..kind });
         }
     }
 

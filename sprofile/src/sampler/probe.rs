@@ -21,6 +21,8 @@ const COPY_WORDS: usize = 2048;
 pub(super) struct Probe {
     tid: Tid,
     pub has_proc: bool,
+    /// Whether the kernel counts the time that threads wait for a core.
+    pub knows_ready: bool,
     pub modules: ModuleWatch,
     /// 0 to leave blocked threads' stacks alone.
     wait_frames: usize,
@@ -53,15 +55,35 @@ pub(super) fn context(tid: Tid) -> Option<Box<[u64]>> {
 
 impl Probe {
     pub fn new(wait_frames: usize) -> Self {
-        let (modules, text, copy) = (ModuleWatch::default(), Vec::new(), vec![0; COPY_WORDS]);
-        Self {
+        let mut probe = Self {
             tid: sys::tid(),
             has_proc: proc::is_ours(),
-            modules,
+            knows_ready: false,
+            modules: ModuleWatch::default(),
             wait_frames,
-            text,
-            copy,
+            text: Vec::new(),
+            copy: vec![0; COPY_WORDS],
             pages: Pages::new(),
+        };
+        // Reading our clock makes the kernel count the time that we have run.
+        time::own_cpu();
+        let counts = probe.read(probe.tid, &mut TaskFiles::default(), Leaf::Schedstat);
+        probe.knows_ready =
+            counts.ok().and_then(proc::parse_schedstat).is_some_and(|(cpu, _)| cpu > 0);
+        probe
+    }
+
+    pub fn ready(&mut self, tid: Tid, files: &mut TaskFiles) -> Option<u64> {
+        let text =
+            if self.knows_ready { self.read(tid, files, Leaf::Schedstat).ok() } else { None };
+        text.and_then(proc::parse_schedstat).map(|(_, ready)| ready)
+    }
+
+    /// Whether a thread whose clock stands still has been woken, and is waiting for a core.
+    pub fn is_woken(&mut self, tid: Tid, files: &mut TaskFiles) -> bool {
+        match self.read(tid, files, Leaf::Syscall) {
+            Ok(text) => proc::parse_syscall(text).is_none(),
+            Err(_) => !self.is_blocked(tid, files),
         }
     }
 
@@ -116,7 +138,7 @@ impl Probe {
             wait = Some(Arc::new(Site { stack, context, doing: doing(tid, state, call) }));
         }
         let wall = time::monotonic();
-        let ready = self.read(tid, files, Leaf::Schedstat).ok().and_then(proc::parse_schedstat);
+        let ready = self.ready(tid, files);
         if let Err(cause) = blocked {
             // The file also fails for a thread that has just exited, which is no fault.
             time::thread_cpu(tid)?;

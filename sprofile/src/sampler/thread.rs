@@ -14,6 +14,8 @@ use sprofile_format::State;
 use std::sync::Arc;
 
 const UPDATE_EVERY: u64 = 10 * SECOND;
+/// A thread that blocked less than this long ago is likely to be woken soon.
+const RECENT: u64 = 100 * MS;
 
 /// A sample from the handler that has yet to be weighed.
 pub(super) struct CpuSample {
@@ -48,8 +50,8 @@ pub(super) struct Thread {
     unseen_ticks: u32,
     /// What its first sample may take of the CPU time of threads that were never found.
     claim: u64,
-    /// What its last wait is owed when it exits.
-    exit_credit: u64,
+    /// What is left of the step in which it was born, if it was seen that young.
+    rest_of_first_step: Option<u64>,
     switches: Switches,
 }
 
@@ -85,7 +87,7 @@ impl Thread {
             ran: None,
             unseen_ticks: 0,
             claim: 0,
-            exit_credit: pass.scale.interval / 2,
+            rest_of_first_step: None,
             switches: Switches { now: counted, reported: counted, reported_at: now.wall },
         };
         thread.arming.update(tid, &seen, false, now.runnable, pass).ok()?;
@@ -114,7 +116,7 @@ impl Thread {
         });
         self.ledger.advance(now, 0);
         self.switches.reported = [0; 2];
-        self.exit_credit = pass.scale.step.saturating_sub(age);
+        self.rest_of_first_step = Some(pass.scale.step.saturating_sub(age));
         if now.runnable && self.arming.fire() {
             let share = (now.cpu + 1) as f64 / (runnable + 1) as f64;
             self.claim = now.cpu.max((pass.scale.step as f64 * share) as u64);
@@ -139,10 +141,15 @@ impl Thread {
         let Some(clock) = time::thread_cpu(tid).filter(|&clock| clock >= before.cpu) else {
             return false;
         };
-        if clock == before.cpu
-            && self.samples.is_empty()
-            && self.wait.as_ref().is_some_and(|wait| wait.steady)
-        {
+        let steady = self
+            .wait
+            .as_ref()
+            .filter(|wait| wait.steady && clock == before.cpu && self.samples.is_empty());
+        // A still clock also fits a thread that was woken and has had no core yet. Asking costs, so
+        // it is done where that is likely.
+        let may_be_woken =
+            steady.is_some_and(|wait| pass.kind.is_contended || pass.out.now < wait.since + RECENT);
+        if steady.is_some() && (!may_be_woken || !pass.probe.is_woken(tid, &mut self.files)) {
             self.stay_idle(pass);
             return true;
         }
@@ -155,7 +162,7 @@ impl Thread {
             return false;
         }
         *pass.unexplained -= (now.cpu - before.cpu) as i64;
-        self.ledger.advance(now, pass.frozen);
+        self.ledger.advance(now, pass.kind.frozen);
 
         // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
         let skipped = pass.last_tick.saturating_sub(self.seen);
@@ -163,9 +170,10 @@ impl Thread {
             self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
             pass.out,
         );
-        if pass.frozen > 0 {
-            let wait =
-                self.ledger.pay_wait(pass.scale.round(self.ledger.owed().wait.min(pass.frozen)));
+        if pass.kind.frozen > 0 {
+            let wait = self
+                .ledger
+                .pay_wait(pass.scale.round(self.ledger.owed().wait.min(pass.kind.frozen)));
             let site = self.site_without_stack("[stopped]", State::Stopped);
             pass.out.sample(Some(&self.identity), &site, Times::wait(wait), 0);
         }
@@ -228,7 +236,7 @@ impl Thread {
         } else {
             self.unseen_ticks.saturating_add(1)
         };
-        if pass.caller == Some(self.identity.tid) {
+        if pass.kind.caller == Some(self.identity.tid) {
             // It is waiting for this very tick, so this is no random sample of its time.
             if let Some(last) = last_wait {
                 let wait =
@@ -335,16 +343,18 @@ impl Thread {
     pub fn finish(mut self, exited: bool, pass: &mut Pass<'_>) -> Times {
         self.weigh_samples(pass);
         let scale = pass.scale;
-        // When it exited is unknown. On average it stayed in its last wait for this much longer.
-        let unseen = pass.out.now.saturating_sub(self.seen);
-        let skipped = pass.last_tick.saturating_sub(self.seen) / 2;
-        let credit = if exited && self.wait.is_some() {
-            (self.exit_credit + skipped).min(unseen)
-        } else {
-            0
-        };
-        let end = self.seen.max(self.ledger.last.wall) + credit;
-        self.ledger.advance(Reading { wall: end, runnable: false, ..self.ledger.last }, 0);
+        // When it exited is unknown. On average it went on as it was for half the time since. One
+        // seen from birth gets the rest of its first step, and so stands for those never seen.
+        let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen));
+        let mut credit =
+            if exited { self.rest_of_first_step.unwrap_or(unseen / 2).min(unseen) } else { 0 };
+        if last.runnable {
+            // Only the ready part: the process's clock has the CPU time.
+            let ready = last.ready.unwrap_or(0) as f64;
+            credit = (credit as f64 * ready / (ready + last.cpu as f64 + 1.0)) as u64;
+        }
+        let end = self.seen.max(last.wall) + credit;
+        self.ledger.advance(Reading { wall: end, ..last }, 0);
         self.end_idle(end.min(pass.out.now), pass.out);
 
         let owed = self.ledger.owed();

@@ -47,10 +47,14 @@ impl Threads {
         }
     }
 
+    pub fn are_few(&self) -> bool {
+        self.all.len() <= FEW
+    }
+
     /// Visits the threads that are due, or with `sweep` all those not yet visited in this tick.
     /// Returns whether none was left out.
     pub fn visit(&mut self, sweep: bool, pass: &mut Pass<'_>) -> bool {
-        let (sweep, now) = (sweep || self.all.len() <= FEW, pass.out.now);
+        let (sweep, now) = (sweep || self.are_few(), pass.out.now);
         let (mut gone, mut whole) = (Vec::new(), true);
         for (&tid, thread) in &mut self.all {
             // The longer a thread has been idle, the less a late sight of its waking matters.

@@ -23,11 +23,7 @@ pub(super) struct Pass<'a> {
     pub number: u64,
     pub scale: Scale,
     pub last_tick: u64,
-    /// How long the whole process stood still just before.
-    pub frozen: u64,
-    /// The host thread that asked for this tick.
-    pub caller: Option<Tid>,
-    pub is_sweep_for_flush: bool,
+    pub kind: TickKind,
     pub timers: Option<&'a Timers>,
     pub probe: &'a mut Probe,
     pub out: &'a mut Outbox,
@@ -74,9 +70,7 @@ impl Sampler {
             number: self.ticks,
             scale: self.scale(),
             last_tick: self.pace.last_tick,
-            frozen: kind.frozen,
-            caller: kind.caller,
-            is_sweep_for_flush: kind.sweep,
+            kind: TickKind { is_contended: kind.is_contended && self.threads.are_few(), ..kind },
             timers: self.timers.as_ref(),
             probe: &mut self.probe,
             out: &mut self.out,
@@ -210,6 +204,10 @@ impl Sampler {
 pub(super) struct TickKind {
     /// Visit every thread, as must happen before a batch is sent.
     pub sweep: bool,
+    /// How long the whole process stood still just before.
     pub frozen: u64,
+    /// Threads are waiting for cores, so one that seems idle may be among them.
+    pub is_contended: bool,
+    /// The host thread that asked for this tick.
     pub caller: Option<Tid>,
 }

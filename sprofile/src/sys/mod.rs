@@ -67,7 +67,7 @@ pub(crate) fn limit(which: Limit) -> u64 {
     limit.rlim_cur
 }
 
-/// Gives this thread an empty descriptor table of its own, if the kernel can (Linux 5.9).
+/// Gives this thread an empty descriptor table of its own, unless that is denied.
 ///
 /// Then the host cannot close or reuse our descriptors, we use none of its allowance, and its
 /// children inherit neither our files nor their locks.
@@ -79,7 +79,11 @@ pub(crate) unsafe fn use_private_descriptors() -> bool {
     // SAFETY: only this thread's view changes, and the caller vouches for this thread.
     unsafe {
         if libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) != 0 {
-            return false;
+            // Before Linux 5.9, the table is copied and then emptied.
+            if !proc::is_ours() || libc::unshare(libc::CLONE_FILES) != 0 {
+                return false;
+            }
+            proc::own_descriptors().into_iter().for_each(|descriptor| _ = libc::close(descriptor));
         }
         // Stand-ins for the standard streams, so that a stray print cannot land in a log.
         for _ in 0..3 {

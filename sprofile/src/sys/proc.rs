@@ -14,9 +14,20 @@ pub(crate) fn is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|pid| pid.as_os_str() == &*std::process::id().to_string())
 }
 
+fn numbered(dir: &str) -> io::Result<impl Iterator<Item = u64>> {
+    Ok(fs::read_dir(dir)?.filter_map(|entry| number(entry.ok()?.file_name().as_bytes(), 10)))
+}
+
 pub(crate) fn tasks() -> io::Result<Vec<Tid>> {
-    let tid = |entry: io::Result<fs::DirEntry>| number(entry.ok()?.file_name().as_bytes(), 10);
-    Ok(fs::read_dir(TASKS)?.filter_map(tid).map(|tid| tid as Tid).collect())
+    Ok(numbered(TASKS)?.map(|tid| tid as Tid).collect())
+}
+
+/// The calling thread's. If they cannot be listed, for want of one more, all that it could have.
+pub(super) fn own_descriptors() -> Vec<i32> {
+    match numbered("/proc/thread-self/fd") {
+        Ok(open) => open.map(|descriptor| descriptor as i32).collect(),
+        Err(_) => (0..super::limit(super::Limit::Descriptors).min(1 << 20) as i32).collect(),
+    }
 }
 
 /// Far cheaper than listing them.
@@ -24,23 +35,31 @@ pub(crate) fn task_count() -> Option<usize> {
     (fs::metadata(TASKS).ok()?.nlink() as usize).checked_sub(2)
 }
 
-/// What a thread's descriptor is. Unlike `fstat`, this cannot block on a dead file server.
+/// What a thread's descriptor is. Unlike `fstat`, this does not ask a file server, which may be dead.
 pub(crate) fn target(tid: Tid, descriptor: u64) -> Target {
-    let Ok(link) = fs::read_link(format!("{TASKS}/{tid}/fd/{}", descriptor as u32)) else {
-        return Target::None;
+    const DONT_SYNC: i32 = 0x4000;
+    const WANT_TYPE: u32 = 1;
+    const MODE: usize = 14;
+    let (path, mut info) = (format!("{TASKS}/{tid}/fd/{}\0", descriptor as u32), [0u16; 128]);
+    // SAFETY: the path ends in a NUL, and `info` has the 256 bytes of a `struct statx`, which not
+    // every libc declares.
+    unsafe {
+        libc::syscall(
+            libc::SYS_statx,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            DONT_SYNC,
+            WANT_TYPE,
+            info.as_mut_ptr(),
+        )
     };
-    let kinds = [
-        ("socket:", Target::Socket),
-        ("pipe:", Target::Pipe),
-        ("/dev/shm/", Target::File),
-        ("/dev/", Target::Device),
-        ("/", Target::File),
-    ];
-    let link = link.as_os_str().as_bytes();
-    kinds
-        .iter()
-        .find(|(start, _)| link.starts_with(start.as_bytes()))
-        .map_or(Target::None, |kind| kind.1)
+    match u32::from(info[MODE]) & libc::S_IFMT {
+        libc::S_IFSOCK => Target::Socket,
+        libc::S_IFIFO => Target::Pipe,
+        libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK => Target::File,
+        libc::S_IFCHR => Target::Device,
+        _ => Target::None,
+    }
 }
 
 /// One of a thread's files.
@@ -77,13 +96,12 @@ impl TaskFiles {
             }
         };
         // One read gives the whole file if it fits. `status` grows with the user's groups.
-        let mut len = buffer.len();
-        while len == buffer.len() {
-            len = file.read_at(buffer, 0)?;
-            if len == buffer.len() {
-                buffer.resize((2 * len).max(4096), 0);
+        let len = loop {
+            match file.read_at(buffer, 0)? {
+                len if len < buffer.len() => break len,
+                len => buffer.resize((2 * len).max(4096), 0),
             }
-        }
+        };
         *slot = Some(file);
         Ok(&buffer[..len])
     }
@@ -149,11 +167,10 @@ fn unescape(name: &[u8]) -> Vec<u8> {
     .collect()
 }
 
-/// Time spent waiting for a core. A kernel that does not count it reports no time slices either.
-pub(crate) fn parse_schedstat(text: &[u8]) -> Option<u64> {
-    let mut fields = words(text).skip(1).map(|word| number(word, 10));
-    let (ready, slices) = (fields.next()??, fields.next()??);
-    (slices != 0).then_some(ready)
+/// Time spent on a core, and waiting for one. A kernel that does not count them reports zeros.
+pub(crate) fn parse_schedstat(text: &[u8]) -> Option<(u64, u64)> {
+    let mut fields = words(text).map(|word| number(word, 10));
+    Some((fields.next()??, fields.next()??))
 }
 
 /// When a thread started, in clock ticks since boot.
@@ -208,10 +225,5 @@ mod tests {
         let call = Some((202, [1, 2, 3, 4, 5, 6]));
         let text = b"202 0x1 0x2 0x3 0x4 0x5 0x6 0x10 0x20\n";
         assert_eq!(parse_syscall(text), Some(Blocked { call, sp: 16, pc: 32 }));
-    }
-
-    #[test]
-    fn ready_time_that_is_not_counted_is_unknown() {
-        assert_eq!((parse_schedstat(b"0 0 0\n"), parse_schedstat(b"5 0 1\n")), (None, Some(0)));
     }
 }

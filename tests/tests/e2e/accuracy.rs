@@ -21,11 +21,11 @@ fn cpu_split() {
 fn totals() {
     let outcome = host("totals").run();
     let (log, worker) = (&outcome.log, |row: &Row| row.thread == "worker");
-    // A thread's last moments cannot be read, so its CPU time is checked over the process, and its
-    // ready time, which is small on an idle machine, against the whole.
-    let (cpu, ready, wait) =
-        (outcome.number("cpu"), outcome.number("ready"), outcome.number("wait"));
-    assert_near("cpu", log.cpu(|_| true), cpu, 0.03 * cpu);
+    let (cpu, ready) = (outcome.number("cpu"), outcome.number("ready"));
+    let end = log.ticks.last().unwrap().time_ns as f64 / 1e9;
+    let wait = 6.0 * end - outcome.number("born") - cpu - ready;
+    assert_near("cpu", log.cpu(worker), cpu, 0.03 * cpu);
+    // With many cores there is hardly any ready time.
     assert_near("ready", log.ready(worker), ready, 0.03 * ready.max(cpu));
     assert_near("wait", log.wait(worker), wait, 0.03 * wait);
 
@@ -41,12 +41,7 @@ fn short_waits() {
     let outcome = host("short_waits").run();
     let (short, long) = (outcome.number("short"), outcome.number("long"));
     let seen = outcome.log.wait(|row| row.syscall == "ppoll");
-    assert_near(
-        "short waits' share",
-        seen / outcome.log.wait(|_| true),
-        short / (short + long),
-        0.05,
-    );
+    assert_near("their share", seen / outcome.log.wait(|_| true), short / (short + long), 0.05);
 }
 
 #[test]

@@ -37,11 +37,11 @@ fn starved_thread() {
 fn in_step() {
     let outcome = host("in_step").run();
     let (log, a, b) = (&outcome.log, outcome.number("wait a"), outcome.number("wait b"));
+    // Of about 200 samples each, neighbours are alike, since the phase drifts only slowly.
     let cpu = |name| log.cpu(|row| row.within(name));
-    // Samples between two changes of phase are alike, so only one in twelve is independent.
-    assert_near("cpu", cpu("cpu a") / (cpu("cpu a") + cpu("cpu b")), 0.25, 0.22);
+    assert_share("cpu", cpu("cpu a") / (cpu("cpu a") + cpu("cpu b")), 3.0 / 13.0, 120);
     let wait = |name| log.wait(|row| row.within(name));
-    assert_share("wait", wait("wait a") / (wait("wait a") + wait("wait b")), a / (a + b), 250);
+    assert_share("wait", wait("wait a") / (wait("wait a") + wait("wait b")), a / (a + b), 120);
 }
 
 #[test]
@@ -71,14 +71,17 @@ fn stopped_and_continued() {
 fn many_idle_threads() {
     let outcome = host("many_idle_threads").run();
     let log = &outcome.log;
-    let span = (log.ticks.last().unwrap().time_ns - log.ticks[0].time_ns) as f64 / 1e9;
+    // Finding so many threads takes a while, and each is followed from when it is found.
+    let since =
+        |tick: usize| (log.ticks.last().unwrap().time_ns - log.ticks[tick].time_ns) as f64 / 1e9;
+    let (span, slack) = (since(1), since(0) - since(1) + 0.01 * since(1));
     assert_near(
         "idle",
         log.wait(|row| row.thread == "idle" && row.is_whole()),
         300.0 * span,
-        0.03 * 300.0 * span,
+        300.0 * slack,
     );
-    assert_near("late", log.wall(|row| row.thread == "late"), span, 0.03 * span);
+    assert_near("late", log.wall(|row| row.thread == "late"), span, slack);
     assert_near("its work", log.cpu(|row| row.within("late") && row.is_whole()), 0.2, 0.03);
     // 90,000 sightings, at a byte each, would be several times this.
     assert!(std::fs::metadata(&log.files[0]).unwrap().len() < 25_000);

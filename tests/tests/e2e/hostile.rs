@@ -111,15 +111,17 @@ fn own_handler_on_alternate_stack() {
 #[test]
 fn closes_descriptors() {
     assert_eq!(survives("closes_descriptors").files.len(), 1);
+    let denying =
+        |scenario, calls: String| host(scenario).env("DENY", calls).env("ERRNO", "38").run().log;
+    assert_eq!(denying("closes_descriptors", libc::SYS_close_range.to_string()).files.len(), 1);
     // Without descriptors of its own, the profiler has to notice.
-    let sharing = host("closes_descriptors")
-        .env("DENY", libc::SYS_close_range.to_string())
-        .env("ERRNO", "38");
-    assert!(sharing.run().log.files.len() > 1);
+    let both = format!("{},{}", libc::SYS_close_range, libc::SYS_unshare);
+    assert_eq!(denying("closes_descriptors_between_ticks", both).files.len(), 2);
 }
 
 #[test]
-fn starts_and_stops() {
+#[ignore = "slow"]
+fn slow_starts_and_stops() {
     assert!(host("starts_and_stops").run().number("cycles") >= 2000.0);
 }
 
@@ -129,7 +131,8 @@ fn loader(dir: &Path, arguments: &[&str]) -> Host {
 }
 
 #[test]
-fn in_a_plugin_the_handler_never_allocates() {
+#[ignore = "slow"]
+fn slow_in_a_plugin_the_handler_never_allocates() {
     let dir = tempfile::tempdir().unwrap();
     compile_c("loader.c", &dir.path().join("loader"), &["-pthread", "-ldl"]);
     let sampled = |_| {

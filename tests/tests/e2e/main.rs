@@ -6,6 +6,7 @@ mod bias;
 mod contexts;
 mod control;
 mod hostile;
+mod parser;
 mod questions;
 mod resources;
 mod retention;

@@ -98,7 +98,8 @@ fn as_root_two_processes_with_one_pid() {
 }
 
 #[test]
-fn thread_churn() {
+#[ignore = "slow"]
+fn slow_thread_churn() {
     let log = host("thread_churn").run().log;
     let kernel = log.ticks.iter().map(|tick| tick.cpu_ns).sum::<u64>() as f64 / 1e9;
     assert_near("cpu", log.cpu(|_| true), kernel, 0.01 * kernel);

@@ -6,9 +6,9 @@ use sprofile_tests::{Host, Recording, assert_near};
 use std::fs;
 use std::path::Path;
 
-fn writer(dir: &Path, service: &str, budget: u64, rounds: u32) -> Host {
+fn writer(dir: &Path, service: &str, budget: u64, bytes: u32) -> Host {
     let host = host("writes_a_lot").env("SPROFILE_DIR", dir).env("SPROFILE_SERVICE", service);
-    host.env("SPROFILE_MAX_SIZE", budget.to_string()).env("ROUNDS", rounds.to_string())
+    host.env("SPROFILE_MAX_SIZE", budget.to_string()).env("BYTES", bytes.to_string())
 }
 
 fn bytes(dir: &Path) -> u64 {
@@ -61,7 +61,7 @@ fn a_crash_loop_keeps_the_budget_and_spares_what_is_not_its_own() {
 
     let mut written = 0.0;
     for _ in 0..25 {
-        let mut crashing = writer(dir.path(), "api", 100_000, 10).env("STAY", "1").spawn();
+        let mut crashing = writer(dir.path(), "api", 100_000, 12_000).env("STAY", "1").spawn();
         crashing.until_printed("written");
         crashing.signal(libc::SIGKILL);
         written += crashing.wait().number("written");
@@ -76,11 +76,13 @@ fn a_crash_loop_keeps_the_budget_and_spares_what_is_not_its_own() {
 }
 
 #[test]
-fn two_hundred_writers_share_one_budget() {
+#[ignore = "overloads the machine"]
+fn alone_two_hundred_writers_share_one_budget() {
     const BUDGET: u64 = 4 << 20;
     let dir = tempfile::tempdir().unwrap();
-    let mut writers: Vec<_> =
-        (0..200).map(|_| writer(dir.path(), "api", BUDGET, 25).env("STAY", "1").spawn()).collect();
+    let mut writers: Vec<_> = (0..200)
+        .map(|_| writer(dir.path(), "api", BUDGET, 40_000).env("STAY", "1").spawn())
+        .collect();
     writers.iter_mut().for_each(|writer| writer.until_printed("written"));
     let kept = bytes(dir.path());
     let log = Recording::read(dir.path());

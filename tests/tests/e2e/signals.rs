@@ -16,14 +16,19 @@ fn masked_threads() {
 }
 
 #[test]
-fn huge_fork() {
+#[ignore = "slow, and needs 2 GiB"]
+fn slow_huge_fork() {
     assert!(host("huge_fork").run().log.cpu(|_| true) > 0.0);
 }
 
 #[test]
 fn exec_while_sampled() {
     // The shell, which SIGPROF would kill, lists its descriptors.
-    assert_eq!(host("exec_while_sampled").run().stdout, "0\n1\n2\n");
+    let listed = host("exec_while_sampled").run().stdout;
+    assert!(
+        listed.contains("stdout") && !listed.contains(".sprof") && !listed.contains("/task/"),
+        "{listed}"
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@ use sprofile_format::{State, Target};
 use sprofile_tests::{Host, Recording, Row};
 use std::process::Command;
 
-const WAITS: [(&str, &str, Target); 17] = [
+const WAITS: [(&str, &str, Target); 18] = [
     ("sleep", "clock_nanosleep", Target::None),
     ("mutex", "futex", Target::Futex),
     ("rwlock", "futex", Target::Futex),
@@ -20,6 +20,7 @@ const WAITS: [(&str, &str, Target); 17] = [
     ("pipe-read", "read", Target::Pipe),
     ("pipe-write", "write", Target::Pipe),
     ("poll", "poll", Target::None),
+    ("fifo", "read", Target::Pipe),
     ("big-frame", "read", Target::Pipe),
 ];
 

@@ -3,7 +3,7 @@
 use sprofile_tests::work::*;
 use std::hint::black_box;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 macro_rules! burners {
     ($($name:ident)*) => {$(
@@ -32,26 +32,25 @@ pub fn cpu_split() {
 pub fn totals() {
     let profiler = start(config(5));
     let (before, own_before) = (process_cpu(), profiler.stats().cpu_time);
-    let worker = |seed| {
+    let (done, finished) = std::sync::mpsc::channel();
+    for seed in 0..6 {
+        let done = done.clone();
         spawn("worker", move || {
-            let (began, mut rng) = (Instant::now(), fastrand::Rng::with_seed(seed));
             // It waited for a core before it could read the clock.
-            let early = thread_cpu() + thread_ready();
-            while thread_cpu() < ms(500) {
+            let born = SystemTime::now() - thread_cpu() - thread_ready();
+            let mut rng = fastrand::Rng::with_seed(seed);
+            while thread_cpu() < ms(400) {
                 burn(ms(rng.u64(1..40)));
                 sleep(ms(rng.u64(1..60)));
             }
-            let (cpu, ready) = (thread_cpu(), thread_ready());
-            [cpu, ready, began.elapsed() + early - cpu - ready]
-        })
-    };
-    let workers: Vec<_> = (0..6).map(worker).collect();
-    for times in workers.into_iter().map(|worker| worker.join().unwrap()) {
-        ["cpu", "ready", "wait"]
-            .iter()
-            .zip(times)
-            .for_each(|(name, time)| fact(name, time.as_secs_f64()));
+            fact("born", born.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs_f64());
+            fact("cpu", thread_cpu().as_secs_f64());
+            fact("ready", thread_ready().as_secs_f64());
+            done.send(()).unwrap();
+            hang();
+        });
     }
+    assert_eq!(finished.iter().take(6).count(), 6);
     profiler.stop().unwrap();
     fact("process", (process_cpu() - before + own_before).as_secs_f64());
 }
@@ -62,7 +61,7 @@ fn blocked_in(wait: impl FnOnce()) -> Duration {
     began.elapsed().saturating_sub(thread_cpu() + thread_ready() - busy)
 }
 
-/// Waits of 40 µs in `ppoll`, between waits of 30 ms in `nanosleep`.
+/// Waits of 40 µs in `ppoll`, between waits of 300 ms in `nanosleep`.
 pub fn short_waits() {
     start(config(2));
     // SAFETY: changes only this thread's timer slack.
@@ -70,13 +69,13 @@ pub fn short_waits() {
     let (mut short, mut long) = (Duration::ZERO, Duration::ZERO);
     while short + long < ms(3000) {
         short += blocked_in(|| {
-            for _ in 0..500 {
+            for _ in 0..4000 {
                 let timeout = libc::timespec { tv_sec: 0, tv_nsec: 40_000 };
                 // SAFETY: there are no descriptors, and the timeout is valid.
                 unsafe { libc::ppoll(std::ptr::null_mut(), 0, &timeout, std::ptr::null()) };
             }
         });
-        long += blocked_in(|| sleep(ms(30)));
+        long += blocked_in(|| sleep(ms(300)));
     }
     fact("short", short.as_secs_f64());
     fact("long", long.as_secs_f64());

@@ -51,15 +51,15 @@ pub fn starved_thread() {
 
 /// Each cycle is exactly one interval long, of CPU time and then of wall time.
 pub fn in_step() {
-    start(config(12));
+    start(config(13));
     let mut due = thread_cpu();
-    for (name, time) in [("cpu a", 3), ("cpu b", 9)].iter().cycle().take(500) {
+    for (name, time) in [("cpu a", 3), ("cpu b", 10)].iter().cycle().take(400) {
         let _c = ctx!(name);
         due += ms(*time);
         burn(due.saturating_sub(thread_cpu()));
     }
     let mut due = Instant::now();
-    for (name, time) in [("wait a", 3), ("wait b", 9)].iter().cycle().take(500) {
+    for (name, time) in [("wait a", 3), ("wait b", 10)].iter().cycle().take(400) {
         let _c = ctx!(name);
         due += ms(*time);
         let (began, ready) = (Instant::now(), thread_ready());
@@ -81,16 +81,19 @@ pub fn works_forever() {
 /// Most threads are idle throughout, and so are visited seldom. One wakes late and works.
 pub fn many_idle_threads() {
     (0..300).for_each(|_| drop(spawn("idle", || hang())));
-    let late = spawn("late", || {
+    let (done, finished) = std::sync::mpsc::channel();
+    let late = spawn("late", move || {
         std::thread::park();
         let _c = ctx!("late");
         burn(ms(200));
+        done.send(()).unwrap();
         hang();
     });
     sleep(ms(200));
     let profiler = start(config(10));
     sleep(ms(1500));
     late.thread().unpark();
+    finished.recv().unwrap();
     sleep(ms(1500));
     profiler.stop().unwrap();
 }

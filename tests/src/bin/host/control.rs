@@ -128,11 +128,11 @@ pub fn rotates() {
     profiler.stop().unwrap();
 }
 
-/// Writes about 1 KB a round, for `ROUNDS` rounds.
+/// Writes about 1 KB a round, until it has written `BYTES`.
 pub fn writes_a_lot() {
     let profiler = config(3_600_000).symbols(Symbols::Addresses).try_start().unwrap();
     let mut rng = fastrand::Rng::with_seed(std::process::id().into());
-    for _ in 0..std::env::var("ROUNDS").unwrap().parse().unwrap() {
+    while profiler.stats().bytes_written < std::env::var("BYTES").unwrap().parse().unwrap() {
         let _c = [(); 5].map(|()| ctx!((0..250).map(|_| rng.alphanumeric()).collect::<String>()));
         let _ = profiler.snapshot();
     }

@@ -218,16 +218,25 @@ pub fn own_handler_on_alternate_stack() {
 }
 
 /// Closes every descriptor and takes the numbers for files that nobody else may write.
+fn reuse_descriptors(profiler: &Profiler) {
+    // SAFETY: this program owns no descriptor above the standard three.
+    (3..64).for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
+    let files: Vec<_> =
+        (0..8).map(|n| std::fs::File::create(format!("own-{n}")).unwrap()).collect();
+    burn(ms(20));
+    // The second flush waits out the tidying that follows the first.
+    (0..2).for_each(|_| _ = profiler.flush());
+    assert!(files.iter().all(|file| file.metadata().unwrap().len() == 0));
+}
+
 pub fn closes_descriptors() {
-    repeat(|profiler| {
-        // SAFETY: this program owns no descriptor above the standard three.
-        (3..64).for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
-        let files: Vec<_> =
-            (0..8).map(|n| std::fs::File::create(format!("own-{n}")).unwrap()).collect();
-        burn(ms(20));
-        let _ = profiler.flush();
-        assert!(files.iter().all(|file| file.metadata().unwrap().len() == 0));
-    });
+    repeat(reuse_descriptors);
+}
+
+pub fn closes_descriptors_between_ticks() {
+    let profiler = start(config(3_600_000).symbols(sprofile::Symbols::Addresses));
+    profiler.flush().unwrap();
+    reuse_descriptors(&profiler);
 }
 
 /// Starts and stops 2,000 times, or for `HOST_SECONDS`, beside a busy thread.

@@ -35,7 +35,7 @@ fn main() {
             symbol_settings rotates writes_a_lot;
         hostile: vdso_loop busy_runtime errno_is_kept endless_novelty forks_and_flushes
             guards_in_destructors nearly_full_stacks own_handler_on_alternate_stack
-            closes_descriptors starts_and_stops;
+            closes_descriptors closes_descriptors_between_ticks starts_and_stops;
         resources: thread_churn no_pending_signals small_file_limit folder_is_deleted
             unwritable_folder plain_work not_dumpable no_proc reused_thread_id awkward_thread_names
             swapped_plugins files_are_replaced;

@@ -106,10 +106,14 @@ pub fn unwritable_folder() {
     );
 }
 
-/// Makes the system call `DENY` fail with `ERRNO`, as a container's filter does.
+/// Makes the system calls in `DENY` fail with `ERRNO`, as a container's filter does.
 pub fn deny_from_environment() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u32>().unwrap());
-    let (Some(call), Some(errno)) = (number("DENY"), number("ERRNO")) else { return };
+    if let (Ok(calls), Ok(errno)) = (std::env::var("DENY"), std::env::var("ERRNO")) {
+        calls.split(',').for_each(|call| deny(call.parse().unwrap(), errno.parse().unwrap()));
+    }
+}
+
+fn deny(call: u32, errno: u32) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),

@@ -83,7 +83,7 @@ pub fn exec_while_sampled() {
     start(config(1).signal(libc::SIGPROF));
     spawn("execs", || {
         burn(ms(50));
-        let script = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; ls /proc/$$/fd";
+        let script = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; ls -l /proc/$$/fd";
         panic!("{}", std::process::Command::new("sh").args(["-c", script]).exec());
     });
     burn(ms(60_000));

@@ -73,6 +73,9 @@ pub fn every_wait() {
     waiter("pipe-write", move || full.write_all(&vec![0; 1 << 21]));
     // SAFETY: there are no descriptors.
     waiter("poll", || unsafe { libc::poll(std::ptr::null_mut(), 0, -1) });
+    assert!(Command::new("mkfifo").arg("fifo").status().unwrap().success());
+    let mut fifo = std::fs::File::options().read(true).write(true).open("fifo").unwrap();
+    waiter("fifo", move || fifo.read(&mut [0]));
     // Its buffer is on the stack, so its prologue probes pages in a loop.
     waiter("big-frame", || {
         std::io::pipe().map(|(mut reader, _writer)| reader.read(black_box(&mut [0; 100_000])))
