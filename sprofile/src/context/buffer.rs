@@ -63,6 +63,8 @@ impl Header {
 /// Names the entries of one guard.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ticket {
+    /// The buffer's count of moves when `start` was true.
+    moves: u64,
     serial: u32,
     start: u16,
     words: u16,
@@ -71,12 +73,15 @@ pub(crate) struct Ticket {
 #[repr(C)]
 pub(crate) struct Buffer<const WORDS: usize> {
     state: AtomicU64,
+    /// How often entries have been moved. Only the owner reads it.
+    moves: AtomicU64,
     words: [AtomicU64; WORDS],
 }
 
 impl<const WORDS: usize> Buffer<WORDS> {
     pub fn new() -> Self {
-        Self { state: AtomicU64::new(0), words: std::array::from_fn(|_| AtomicU64::new(0)) }
+        let zero = || AtomicU64::new(0);
+        Self { state: zero(), moves: zero(), words: std::array::from_fn(|_| zero()) }
     }
 
     /// Adds an entry to those of `ticket`. `value` must be under 64 KiB.
@@ -86,6 +91,7 @@ impl<const WORDS: usize> Buffer<WORDS> {
         let len = (state & LEN) as usize;
         if ticket.words == 0 {
             (ticket.serial, ticket.start) = ((state / VERSION) as u32, len as u16);
+            ticket.moves = self.moves.load(Relaxed);
         }
         let key = &key[..key.len().min(LONGEST_KEY)];
         let mut words = 1 + key.len().div_ceil(8) + value.len().div_ceil(8);
@@ -111,9 +117,8 @@ impl<const WORDS: usize> Buffer<WORDS> {
     #[inline(always)]
     pub fn pop(&self, ticket: Ticket) {
         let state = self.state.load(Relaxed);
-        let first = self.words.get(usize::from(ticket.start));
         if state & LEN == u64::from(ticket.start + ticket.words)
-            && first.is_some_and(|first| Header(first.load(Relaxed)).serial() == ticket.serial)
+            && self.moves.load(Relaxed) == ticket.moves
         {
             self.shrink(state, ticket.start.into());
         } else {
@@ -141,18 +146,34 @@ impl<const WORDS: usize> Buffer<WORDS> {
         let state = self.state.load(Relaxed);
         self.state.store(state | MOVING, Relaxed);
         fence(Release);
-        let (mut from, mut to) = (0, 0);
-        while from < (state & LEN) as usize {
-            let header = Header(self.words[from].load(Relaxed));
-            if header.serial() != ticket.serial {
-                for word in &self.words[from..from + header.words()] {
-                    self.words[to].store(word.load(Relaxed), Relaxed);
-                    to += 1;
-                }
+        self.moves.store(self.moves.load(Relaxed) + 1, Relaxed);
+        let is_named =
+            |entry: &&[AtomicU64]| Header(entry[0].load(Relaxed)).serial() == ticket.serial;
+        // Serials repeat, within an hour in a hot loop, so an old guard may have this one too.
+        let named: usize = self.each_entry(state).filter(is_named).map(<[_]>::len).sum();
+        let (mut older, mut to) = (named.saturating_sub(ticket.words.into()), 0);
+        for entry in self.each_entry(state) {
+            if is_named(&entry) {
+                let Some(rest) = older.checked_sub(entry.len()) else { continue };
+                older = rest;
             }
-            from += header.words();
+            for word in entry {
+                self.words[to].store(word.load(Relaxed), Relaxed);
+                to += 1;
+            }
         }
         self.shrink(state, to as u64);
+    }
+
+    fn each_entry(&self, state: u64) -> impl Iterator<Item = &[AtomicU64]> {
+        let mut rest = &self.words[..(state & LEN) as usize];
+        std::iter::from_fn(move || rest.split_off(..Header(rest.first()?.load(Relaxed)).words()))
+    }
+
+    /// As if `count` pushes and pops had happened.
+    #[cfg(test)]
+    pub fn age(&self, count: u64) {
+        self.state.fetch_add(count * VERSION, Relaxed);
     }
 
     /// Changes whenever the entries do.

@@ -4,6 +4,8 @@
 pub(crate) mod buffer;
 #[cfg(recorder)]
 pub(crate) mod registry;
+#[cfg(all(test, recorder))]
+mod tests;
 #[cfg(recorder)]
 pub(crate) mod text;
 mod value;

@@ -80,7 +80,11 @@ fn first_claim() -> Option<&'static ThreadBuffer> {
     }
     let tid = sys::tid();
     let take = |node: &&Node| node.owner.compare_exchange(FREE, tid, Acquire, Relaxed).is_ok();
-    let node = list(bucket(tid)).find(take).unwrap_or_else(|| {
+    // A thread whose first guard came after its TLS destructors never gave its buffer back, and
+    // that one would hide ours now that we have its id.
+    let left_over = list(bucket(tid)).find(|node| node.owner.load(Acquire) == tid);
+    left_over.inspect(|node| node.buffer.clear());
+    let node = left_over.or_else(|| list(bucket(tid)).find(take)).unwrap_or_else(|| {
         let (owner, next) = (AtomicU32::new(tid), AtomicPtr::default());
         let node: &Node = Box::leak(Box::new(Node { owner, next, buffer: Buffer::new() }));
         let _ = bucket(tid).fetch_update(AcqRel, Acquire, |head| {
