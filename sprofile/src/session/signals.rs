@@ -66,6 +66,10 @@ fn hook_sigterm() -> std::io::Result<()> {
     }
     PREVIOUS.store(action.sa_sigaction, SeqCst);
     PREVIOUS_TAKES_INFO.store(action.sa_flags & libc::SA_SIGINFO != 0, SeqCst);
+    if action.sa_sigaction == libc::SIG_DFL {
+        // Process 1 survives the signal, and its calls were not interrupted by it before.
+        action.sa_flags |= libc::SA_RESTART;
+    }
     action.sa_sigaction = ON_SIGTERM as usize;
     action.sa_flags |= libc::SA_SIGINFO;
     // SAFETY: the handler uses only atomics and system calls, then does what was set before.
@@ -91,11 +95,13 @@ extern "C" fn on_sigterm(signal: i32, info: *mut libc::siginfo_t, context: *mut 
             }
         }
         if is_fatal {
-            // SAFETY: restores the default action, which applies when this handler returns.
+            // SAFETY: only restores the default action and asks for it.
             unsafe {
                 libc::signal(signal, libc::SIG_DFL);
                 libc::raise(signal);
             }
+            // Returning is not enough: after `ppoll` or `sigsuspend` the old mask may block it.
+            signals::unblock(signal);
         }
     });
     if previous != libc::SIG_DFL {

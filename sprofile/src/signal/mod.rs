@@ -29,6 +29,8 @@ pub(crate) use timers::{Timer, Timers};
 pub(crate) const DEFAULT: i32 = libc::SIGURG;
 /// A stack's top can be this far above its first frame, with thread-local data between.
 const MOST_ABOVE_ROOT: u64 = 1 << 20;
+/// A longer step from one frame to the next is taken for a change of stacks.
+const LARGEST_FRAME: u64 = 1 << 20;
 
 /// A record in the ring is its frames, its context, and these last words.
 const TRAILER: usize = 4;
@@ -111,6 +113,11 @@ extern "C" fn handler(_: i32, info: *mut libc::siginfo_t, context: *mut c_void) 
     // SAFETY: a timer's signal has a value.
     let value = unsafe { info.si_value() }.sival_ptr as u64;
     let (Some((slot, tid)), Some(lanes)) = (Slot::of(value), Lanes::get()) else { return };
+    // A host's handler that chains to ours has its own mask. Another signal would then run on the
+    // lane's stack, or overwrite the alternate stack that the kernel thinks we have left.
+    if !signals::are_all_blocked() {
+        return;
+    }
     let max_frames = lanes.max_frames.load(Relaxed);
     for lane in &lanes.all {
         if let Some(draft) = lane.ring.begin(max_frames + registry::WORDS + TRAILER) {
@@ -144,16 +151,18 @@ fn sample(job: &mut Job<'_>) {
 
     // SAFETY: the draft makes the lane's pages ours.
     let mut live = Live::new(tid, unsafe { &mut *job.lane.pages });
+    let low = registers.sp & !(PAGE - 1);
     if known.contains(&registers.sp) {
         // SAFETY: these pages were all readable when the thread ran on them below its own first
-        // frame, so they are its own stack, which lasts as long as it does.
-        unsafe { live.trust(known.clone()) };
+        // frame, so they are its own stack. It may have protected those that it no longer uses.
+        unsafe { live.trust(low..top) };
     }
     let walk = unwinder
         .walk(&mut live, registers, Some(&all), job.max_frames, |address| draft.push(address));
     draft.truncate(walk.frames);
-    let low = registers.sp & !(PAGE - 1);
+    // From a coroutine's or a handler's stack, the pages up to `top` could be the whole heap.
     if walk.reached_root
+        && walk.longest_step < LARGEST_FRAME
         && top.wrapping_sub(walk.last_sp) < MOST_ABOVE_ROOT
         && low < known.start
         && memory::readable(tid, low..known.start)

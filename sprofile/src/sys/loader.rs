@@ -22,8 +22,8 @@ pub(crate) extern "C" fn before_fork() {
     FORKS.fetch_add(1, SeqCst);
     // Bounded, in case the forking thread itself holds the lock that the listing waits for.
     let deadline = super::time::monotonic() + 2 * super::time::SECOND;
-    while LISTING.load(SeqCst) != 0 && super::time::monotonic() < deadline {
-        super::futex_wait(&LISTING, 1, 100 * super::time::MS);
+    while let (listing @ 1.., true) = (LISTING.load(SeqCst), super::time::monotonic() < deadline) {
+        super::futex_wait(&LISTING, listing, 100 * super::time::MS);
     }
 }
 
@@ -38,13 +38,19 @@ pub(crate) fn after_fork_in_child() {
 
 /// Runs something that takes the loader's lock, unless a fork is under way.
 pub(crate) fn between_forks<T>(body: impl FnOnce() -> T) -> Option<T> {
-    LISTING.fetch_add(1, SeqCst);
-    let result = (FORKS.load(SeqCst) == 0).then(body);
-    LISTING.fetch_sub(1, SeqCst);
-    if FORKS.load(SeqCst) != 0 {
-        super::futex_wake(&LISTING);
+    /// Ends the listing even if `body` panics, or every later fork would wait out its deadline.
+    struct Listing;
+    impl Drop for Listing {
+        fn drop(&mut self) {
+            LISTING.fetch_sub(1, SeqCst);
+            if FORKS.load(SeqCst) != 0 {
+                super::futex_wake(&LISTING);
+            }
+        }
     }
-    result
+    LISTING.fetch_add(1, SeqCst);
+    let _listing = Listing;
+    (FORKS.load(SeqCst) == 0).then(body)
 }
 
 /// Calls `visit` under the loader's lock for each module, in load order, until it returns false.

@@ -43,7 +43,7 @@ pub(crate) fn cores() -> usize {
 pub(crate) fn random() -> u64 {
     let mut value = 0u64;
     // SAFETY: writes at most the 8 bytes given. If it is denied, the rest still varies.
-    unsafe { libc::syscall(libc::SYS_getrandom, &raw mut value, 8, libc::GRND_NONBLOCK) };
+    unsafe { libc::syscall(libc::SYS_getrandom, &raw mut value, 8usize, libc::GRND_NONBLOCK) };
     let other = time::wall() ^ u64::from(tid()) << 40 ^ (&raw const value) as u64;
     value ^ fastrand::Rng::with_seed(other).u64(..)
 }

@@ -43,6 +43,29 @@ pub(crate) fn exclusive_action(handler: Handler) -> libc::sigaction {
     action
 }
 
+/// Whether this thread blocks every standard signal that it can. Safe in a signal handler.
+#[inline(always)]
+pub(crate) fn are_all_blocked() -> bool {
+    const ALL: u64 = 0x7FFF_FFFF & !(1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1));
+    let mut mask = 0u64;
+    // SAFETY: writes the kernel's 8-byte set, and changes nothing. It cannot fail and set `errno`.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, 0usize, &raw mut mask, 8usize)
+    };
+    mask & ALL == ALL
+}
+
+/// Lets this thread take `signal`. Safe in a signal handler.
+#[cfg(feature = "signals")]
+pub(crate) fn unblock(signal: i32) {
+    // SAFETY: the set is valid, and only this thread's mask changes.
+    unsafe {
+        let mut set = zeroed();
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
+    }
+}
+
 /// Runs `body` with signals blocked, so that a thread that it spawns never takes one of the host's.
 pub(crate) fn blocking_all<T>(body: impl FnOnce() -> T) -> T {
     // SAFETY: the sets are valid, and only this thread's mask changes.

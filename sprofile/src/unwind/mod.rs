@@ -45,6 +45,8 @@ pub(crate) struct Walk {
     pub reached_root: bool,
     /// The stack pointer where the walk ended.
     pub last_sp: u64,
+    /// The furthest that the stack pointer moved from one frame to the next.
+    pub longest_step: u64,
 }
 
 /// Marks the cache key of a rule that was worked out from a prologue. No user address has this bit
@@ -73,6 +75,7 @@ struct Walker<'a, M> {
     /// Whether prologues may be read, which allocates.
     may_recover: bool,
     recovered: bool,
+    longest_step: u64,
 }
 
 impl Unwinder {
@@ -95,6 +98,7 @@ impl Unwinder {
             returning: false,
             may_recover,
             recovered: false,
+            longest_step: 0,
         };
         let mut certain = 0;
         for frames in 0..limit {
@@ -118,7 +122,7 @@ impl Unwinder {
 
 impl<M: Memory> Walker<'_, M> {
     fn end(&self, frames: usize, reached_root: bool) -> Walk {
-        Walk { frames, reached_root, last_sp: self.registers.sp }
+        Walk { frames, reached_root, last_sp: self.registers.sp, longest_step: self.longest_step }
     }
 
     #[inline(always)]
@@ -153,6 +157,7 @@ impl<M: Memory> Walker<'_, M> {
         (sp > old.sp || interrupted || sp == old.sp && old.lr.is_some()).then(|| {
             self.registers = Registers { pc: pc & ADDRESS_BITS, sp, fp, lr: None };
             (self.all, self.returning) = (None, !interrupted);
+            self.longest_step = self.longest_step.max(sp.wrapping_sub(old.sp));
         })
     }
 
