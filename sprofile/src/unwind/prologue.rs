@@ -25,7 +25,11 @@ pub(super) fn in_memory(
         code.extend(memory.word(address)?.to_le_bytes());
     }
     let code = code.get((start & 7) as usize..)?.get(..len as usize)?;
-    let resume = code.get(pc.checked_sub(start)? as usize..)?;
+    let (done, resume) = code.split_at_checked(pc.checked_sub(start)? as usize)?;
+    // A thread can block in a page fault while the prologue is still making the frame.
+    if prologue(done) != prologue(code) {
+        return None;
+    }
     frame_size(code, if returning { resume } else { &[] })
 }
 
@@ -36,14 +40,19 @@ pub(crate) fn frame_size(code: &[u8], resume: &[u8]) -> Option<u32> {
         return None;
     }
     let (pushed, lowered) = prologue(code)?;
-    // Arguments that did not fit in registers were pushed, and are dropped after the call,
-    // sometimes together with the frame itself.
-    let arguments = match first_rsp_rise(resume) {
-        Some((rise, [0x58..=0x5F, ..] | [0x41, 0x58..=0x5F, ..])) => rise.checked_sub(lowered)?,
-        Some((rise, _)) => rise,
-        None => 0,
-    };
-    pushed.checked_add(lowered)?.checked_add(arguments)
+    let Cleanup { rise, pops_rbp, rest } = cleanup(resume)?;
+    if pops_rbp {
+        // The epilogue undoes the frame and any arguments that were pushed for the call.
+        return rise.checked_sub(8).filter(|&size| size >= pushed.saturating_add(lowered));
+    }
+    // What is dropped is those arguments, unless an unknown instruction hides an epilogue's end.
+    let goes_on = leaves_straight_line(rest) || lowers_rsp(rest);
+    if rise >= lowered.max(1) && !goes_on {
+        return None;
+    }
+    // GCC may make the arguments' padding with the frame, which would count it twice.
+    let size = pushed.checked_add(lowered)?.checked_add(rise)?;
+    (rise == 0 || size % 16 == 0).then_some(size)
 }
 
 /// `alloca` and realignment: `sub rsp, reg`, `mov rsp, reg` and `and rsp, n`. The bytes may also be
@@ -66,7 +75,7 @@ fn prologue(mut code: &[u8]) -> Option<(u32, u32)> {
             [0x53, ..] => Some((3, 1)),
             [0x41, low @ 0x54..=0x57, ..] => Some((low - 0x48, 2)),
             // `push rax` reserves one word.
-            [0x50, ..] if lowered == 0 => return Some((pushed, 8)),
+            [0x50, ..] => return Some((pushed, lowered.checked_add(8)?)),
             _ => None,
         };
         if let Some((register, len)) =
@@ -86,13 +95,33 @@ fn prologue(mut code: &[u8]) -> Option<(u32, u32)> {
     }
 }
 
-fn first_rsp_rise(mut code: &[u8]) -> Option<(u32, &[u8])> {
+/// What the straight line of code after a call takes off the stack.
+struct Cleanup<'a> {
+    rise: u32,
+    pops_rbp: bool,
+    /// From the first instruction that was not followed.
+    rest: &'a [u8],
+}
+
+fn cleanup(mut code: &[u8]) -> Option<Cleanup<'_>> {
+    let (mut rise, mut pops_rbp) = (0u32, false);
     loop {
-        if let Some((change, rest)) = rsp_change(code) {
-            return Some((change.try_into().ok()?, rest));
-        }
-        code = code.get(plain_len(code)?..)?;
+        pops_rbp |= code.starts_with(&[0x5D]);
+        let step = match code {
+            [0x58..=0x5F, rest @ ..] | [0x41, 0x58..=0x5F, rest @ ..] => Some((8, rest)),
+            _ => rsp_change(code).or_else(|| Some((0, code.get(plain_len(code)?..)?))),
+        };
+        let Some((bytes @ 0.., rest)) = step else {
+            return Some(Cleanup { rise, pops_rbp, rest: code });
+        };
+        (rise, code) = (rise.checked_add(bytes.unsigned_abs())?, rest);
     }
+}
+
+/// A push or `sub rsp, n`, as for the next call's arguments.
+fn lowers_rsp(code: &[u8]) -> bool {
+    matches!(code, [0x50..=0x57 | 0x68 | 0x6A, ..] | [0x41, 0x50..=0x57, ..])
+        || rsp_change(code).is_some_and(|(change, _)| change < 0)
 }
 
 /// `add rsp, n` or `sub rsp, n`.
