@@ -1,0 +1,181 @@
+//! Checks the ring and the context buffer in every interleaving, and with every stale read that
+//! their orderings allow. The modules are the library's own, built here on loom's atomics.
+#![cfg(recorder)]
+
+#[allow(dead_code)]
+#[path = "../src/context/buffer.rs"]
+mod buffer;
+#[path = "../src/signal/ring.rs"]
+mod ring;
+
+use buffer::{Buffer, Kind, Ticket};
+use loom::cell::Cell;
+use loom::sync::atomic;
+use loom::{model, thread};
+use ring::Ring;
+use std::rc::Rc;
+
+fn new_ring(words: usize) -> Rc<Ring<'static>> {
+    Rc::new(Ring::new(Vec::leak((0..words).map(|_| atomic::AtomicU64::new(0)).collect())))
+}
+
+/// Runs `body` on another of loom's threads.
+fn beside<S: 'static, T: 'static>(
+    shared: &Rc<S>,
+    body: impl FnOnce(&S) -> T + 'static,
+) -> thread::JoinHandle<T> {
+    let shared = shared.clone();
+    thread::spawn(move || body(&shared))
+}
+
+fn send(ring: &Ring<'_>, record: &[u64]) -> bool {
+    let Some(mut draft) = ring.begin(record.len()) else { return false };
+    record.iter().for_each(|&word| draft.push(word));
+    assert_eq!(draft.len(), record.len());
+    draft.commit();
+    true
+}
+
+fn receive(ring: &Ring<'_>) -> Option<Vec<u64>> {
+    let mut record = Vec::new();
+    ring.pop(&mut record).then_some(record)
+}
+
+#[test]
+fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
+    model(|| {
+        let ring = new_ring(4);
+        let producer = beside(&ring, |ring| {
+            [vec![11, 12], vec![21], vec![31]].into_iter().filter(|r| send(ring, r)).collect()
+        });
+        let mut received: Vec<_> = (0..2).filter_map(|_| receive(&ring)).collect();
+        let sent: Vec<_> = producer.join().unwrap();
+        received.extend(std::iter::from_fn(|| receive(&ring)));
+        assert!(!sent.is_empty());
+        assert_eq!(received, sent);
+    });
+}
+
+#[test]
+fn two_handlers_lose_only_what_they_are_refused() {
+    model(|| {
+        let ring = new_ring(8);
+        let producers =
+            [1, 2].map(|n| beside(&ring, move |ring| send(ring, &[n]).then(|| vec![n])));
+        let mut received = Vec::from_iter(receive(&ring));
+        let sent: Vec<_> = producers.into_iter().filter_map(|p| p.join().unwrap()).collect();
+        received.extend(std::iter::from_fn(|| receive(&ring)));
+        received.sort();
+        assert!(!sent.is_empty());
+        assert_eq!(received, sent);
+    });
+}
+
+/// The cell stands for the lane's stack. Loom fails any two uses of it that are not ordered.
+#[test]
+fn a_draft_gives_sole_use_of_its_lane_and_if_dropped_publishes_nothing() {
+    model(|| {
+        let lane = Rc::new((new_ring(4), Cell::new(0)));
+        let handle = |(ring, stack): &(Rc<Ring<'_>>, Cell<u32>)| {
+            ring.begin(1).map_or(0, |mut draft| {
+                stack.set(stack.get() + 1);
+                draft.push(7);
+                1
+            })
+        };
+        let other = beside(&lane, handle);
+        let uses = handle(&lane) + other.join().unwrap();
+        assert_eq!((lane.1.get(), receive(&lane.0)), (uses, None));
+    });
+}
+
+/// The cell stands for an old unwinder, which is freed once the lane has been seen idle.
+#[test]
+fn a_lane_seen_idle_has_finished_with_what_it_read() {
+    model(|| {
+        let ring: &'static Ring<'_> = Box::leak(Box::new(new_ring(4)));
+        let (draft, unwinder) = (ring.begin(1), Rc::new(Cell::new("in use")));
+        let handler = beside(&unwinder, move |unwinder| {
+            assert_eq!(unwinder.get(), "in use");
+            drop(draft);
+        });
+        if !ring.is_busy() {
+            unwinder.set("freed");
+        }
+        handler.join().unwrap();
+    });
+}
+
+/// Loom never lets a load see a later store, so a cell stands for the words being read.
+#[test]
+fn room_is_reused_only_after_the_consumer_has_read_it() {
+    model(|| {
+        let shared = Rc::new((new_ring(2), Cell::new("first")));
+        assert!(send(&shared.0, &[1]));
+        let producer = beside(&shared, |(ring, words)| {
+            if let Some(mut draft) = ring.begin(1) {
+                words.set("second");
+                draft.truncate(0);
+            }
+        });
+        assert_eq!((shared.1.get(), receive(&shared.0)), ("first", Some(vec![1])));
+        producer.join().unwrap();
+    });
+}
+
+fn enter(buffer: &Buffer<8>, value: &str) -> Ticket {
+    let mut ticket = Ticket::default();
+    buffer.push(&mut ticket, Kind::Text, b"", value.as_bytes());
+    ticket
+}
+
+/// While the owner does `work`, a copy that claims to be true must show one of `stages`, each a
+/// list of values; and each stage must be seen in some interleaving.
+fn check_copies(work: fn(&Buffer<8>), stages: &'static [&str]) {
+    let seen = std::sync::Arc::new(std::sync::Mutex::new(vec![false; stages.len()]));
+    let marks = seen.clone();
+    model(move || {
+        let buffer = Rc::new(Buffer::new());
+        let reader = beside(&buffer, |buffer| {
+            let mut words = Vec::new();
+            buffer.copy(buffer.version(), |word| words.push(word)).then_some(words)
+        });
+        work(&buffer);
+        if let Some(words) = reader.join().unwrap() {
+            let values: Vec<_> = buffer::entries(&words).map(|entry| entry.value).collect();
+            let text = values.join(&b' ');
+            let stage = stages.iter().position(|stage| stage.as_bytes() == text);
+            let stage = stage.unwrap_or_else(|| panic!("a torn copy: {}", text.escape_ascii()));
+            marks.lock().unwrap()[stage] = true;
+        }
+    });
+    assert_eq!(*seen.lock().unwrap(), vec![true; stages.len()]);
+}
+
+#[test]
+fn a_copy_never_mixes_a_context_with_the_one_that_replaces_it() {
+    let work = |buffer: &Buffer<8>| {
+        buffer.pop(enter(buffer, "a"));
+        enter(buffer, "bb");
+    };
+    check_copies(work, &["", "a", "bb"]);
+}
+
+#[test]
+fn a_copy_made_after_a_pop_has_the_outer_context() {
+    let work = |buffer: &Buffer<8>| {
+        enter(buffer, "a");
+        buffer.pop(enter(buffer, "bb"));
+    };
+    check_copies(work, &["", "a", "a bb"]);
+}
+
+#[test]
+fn a_copy_never_shows_entries_half_moved() {
+    let work = |buffer: &Buffer<8>| {
+        let outer = enter(buffer, "a");
+        enter(buffer, "bb");
+        buffer.pop(outer);
+    };
+    check_copies(work, &["", "a", "a bb", "bb"]);
+}
