@@ -50,9 +50,9 @@ pub(crate) fn frame_size(code: &[u8], resume: &[u8]) -> Option<u32> {
     if rise >= lowered.max(1) && !goes_on {
         return None;
     }
-    // GCC may make the arguments' padding with the frame, which would count it twice.
+    // The stack is aligned at a call. If not, GCC has made some arguments' padding with the frame.
     let size = pushed.checked_add(lowered)?.checked_add(rise)?;
-    (rise == 0 || size % 16 == 0).then_some(size)
+    (resume.is_empty() || size.is_multiple_of(16)).then_some(size)
 }
 
 /// `alloca` and realignment: `sub rsp, reg`, `mov rsp, reg` and `and rsp, n`. The bytes may also be
