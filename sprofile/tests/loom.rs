@@ -14,6 +14,7 @@ use loom::sync::atomic;
 use loom::{model, thread};
 use ring::Ring;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 fn new_ring(words: usize) -> Rc<Ring<'static>> {
     Rc::new(Ring::new(Vec::leak((0..words).map(|_| atomic::AtomicU64::new(0)).collect())))
@@ -41,34 +42,41 @@ fn receive(ring: &Ring<'_>) -> Option<Vec<u64>> {
     ring.pop(&mut record).then_some(record)
 }
 
+// Loom runs the first thread first, and misses races with a load that came before the storing
+// thread's own. So the producer is the first thread, and each model checks that it raced.
+
 #[test]
 fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
+    static WRAPPED: AtomicBool = AtomicBool::new(false);
     model(|| {
         let ring = new_ring(4);
-        let producer = beside(&ring, |ring| {
-            [vec![11, 12], vec![21], vec![31]].into_iter().filter(|r| send(ring, r)).collect()
-        });
-        let mut received: Vec<_> = (0..2).filter_map(|_| receive(&ring)).collect();
-        let sent: Vec<_> = producer.join().unwrap();
+        let consumer = beside(&ring, |ring| Vec::from_iter((0..2).filter_map(|_| receive(ring))));
+        let sent: Vec<_> =
+            [vec![11, 12], vec![21]].into_iter().filter(|r| send(&ring, r)).collect();
+        let mut received = consumer.join().unwrap();
+        WRAPPED.fetch_or(received.len() == 2, Relaxed);
         received.extend(std::iter::from_fn(|| receive(&ring)));
-        assert!(!sent.is_empty());
         assert_eq!(received, sent);
     });
+    assert!(WRAPPED.load(Relaxed));
 }
 
 #[test]
 fn two_handlers_lose_only_what_they_are_refused() {
+    static REFUSED: AtomicBool = AtomicBool::new(false);
     model(|| {
         let ring = new_ring(8);
-        let producers =
-            [1, 2].map(|n| beside(&ring, move |ring| send(ring, &[n]).then(|| vec![n])));
-        let mut received = Vec::from_iter(receive(&ring));
-        let sent: Vec<_> = producers.into_iter().filter_map(|p| p.join().unwrap()).collect();
+        let produce = |ring: &Ring<'_>, word| send(ring, &[word]).then(|| vec![word]);
+        let (other, consumer) = (beside(&ring, move |r| produce(r, 2)), beside(&ring, receive));
+        let sent: Vec<_> = produce(&ring, 1).into_iter().chain(other.join().unwrap()).collect();
+        let mut received = Vec::from_iter(consumer.join().unwrap());
+        REFUSED.fetch_or(sent.len() == 1 && received.len() == 1, Relaxed);
         received.extend(std::iter::from_fn(|| receive(&ring)));
         received.sort();
         assert!(!sent.is_empty());
         assert_eq!(received, sent);
     });
+    assert!(REFUSED.load(Relaxed));
 }
 
 /// The cell stands for the lane's stack. Loom fails any two uses of it that are not ordered.
