@@ -71,3 +71,11 @@ pub fn run(host: &Path, minutes: u64) {
     }
     assert!(failed.is_empty(), "{failed:?} crashed or grew");
 }
+
+pub fn once(host: &Path) {
+    for name in HOSTS {
+        let log = Host::new(host, &[name]).env("HOST_SECONDS", "3").run().log;
+        println!("{name:<32}{} samples", log.rows.len());
+        assert!(!log.rows.is_empty());
+    }
+}

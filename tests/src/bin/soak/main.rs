@@ -3,6 +3,7 @@
 //! ```text
 //! cargo build --release -p sprofile-tests
 //! target/release/soak hosts [MINUTES]   every hostile host at once, at a 1 ms interval
+//! target/release/soak once              each of them for 3 seconds, as for a sanitizer
 //! target/release/soak kills [COUNT]     SIGKILL at random moments
 //! ```
 
@@ -20,7 +21,8 @@ fn main() {
     let amount = std::env::args().nth(2).map(|amount| amount.parse().expect("a whole number"));
     match std::env::args().nth(1).as_deref() {
         Some("hosts") => hosts::run(&host, amount.unwrap_or(20)),
+        Some("once") => hosts::once(&host),
         Some("kills") => kills::run(&host, amount.unwrap_or(500)),
-        _ => panic!("usage: soak hosts [MINUTES] | soak kills [COUNT]"),
+        _ => panic!("usage: soak hosts [MINUTES] | soak once | soak kills [COUNT]"),
     }
 }

@@ -1,0 +1,23 @@
+#!/bin/bash
+# The README's ways to get the command and the library, from a local clone.
+set -euo pipefail
+
+url=file://$PWD
+target=$PWD/target
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+cargo install --quiet --locked --debug --target-dir "$target" --root . --git "$url" sprofile-merge
+cargo new --quiet user
+cd user
+cargo add --quiet sprofile --git "$url"
+cat >src/main.rs <<'RUST'
+fn main() {
+    sprofile::start(std::time::Duration::from_millis(10));
+    let _c = sprofile::ctx!("file.csv");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+}
+RUST
+cargo run --quiet --target-dir "$target"
+../bin/sprofile-merge contexts logs/* | grep file.csv

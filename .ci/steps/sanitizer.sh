@@ -1,0 +1,9 @@
+#!/bin/bash
+# The hostile hosts under AddressSanitizer.
+set -euo pipefail
+
+target=x86_64-unknown-linux-gnu
+# Leaks are not checked: the recorder never frees what a signal can reach.
+export RUSTFLAGS=-Zsanitizer=address ASAN_OPTIONS=detect_leaks=0
+cargo +nightly build --target $target -p sprofile-tests --bin host --bin soak
+"target/$target/debug/soak" once
