@@ -1,5 +1,6 @@
 //! Turns the chunks of one epoch into batches.
 
+use crate::memory::{CGROUP, CgroupRow, HEAP, HeapRow};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
     TickRow, Timed, US, from_deltas, tag, to_ns,
@@ -48,6 +49,7 @@ pub(crate) struct Decoder {
     /// Waits still open, as samples that lack their end.
     idle: BTreeMap<ThreadId, Sample>,
     memory: Option<Memory>,
+    cgroup: Option<crate::Cgroup>,
     pending: Pending,
     sample_rows: Vec<SampleRow>,
 }
@@ -132,7 +134,7 @@ impl Decoder {
     pub fn forget(&mut self) {
         self.report_idle();
         self.idle.clear();
-        self.memory = None;
+        (self.memory, self.cgroup) = (None, None);
         self.pending = Pending::default();
     }
 
@@ -170,6 +172,7 @@ impl Decoder {
         let mut changes = Changes::default();
         let budget = &mut { limits::CHUNK_ROWS };
         let mut memory_rows: Vec<MemoryRow> = Vec::new();
+        let mut cgroup_rows: Vec<CgroupRow> = Vec::new();
         while !input.is_empty() {
             *budget = budget.checked_sub(1).ok_or(Malformed)?;
             let (tag, mut body) = take_record(&mut input)?;
@@ -193,7 +196,19 @@ impl Decoder {
                 }
                 tag::IDLE => changes.idle.extend(timed_rows(body, budget, time_ms)?),
                 tag::MEMORY => memory_rows = timed_rows(body, budget, time_ms)?,
-                tag::TICKS => self.add_ticks(timed_rows(body, budget, time_ms)?, &mut memory_rows),
+                CGROUP => cgroup_rows = timed_rows(body, budget, time_ms)?,
+                tag::TICKS => self.add_ticks(
+                    timed_rows(body, budget, time_ms)?,
+                    &mut memory_rows,
+                    &mut cgroup_rows,
+                ),
+                HEAP => {
+                    let unit = u64::take(body)?;
+                    let rows: Vec<HeapRow> = timed_rows(body, budget, time_ms)?;
+                    self.batch
+                        .events
+                        .extend(rows.iter().map(|row| Event::Heap(row.change(unit, tables))));
+                }
                 tag::THREAD_UPDATES => self.add_updates(timed_rows(body, budget, time_ms)?),
                 tag::NOTE => self.batch.events.push(Event::Note(Wire::take(body)?)),
                 tag::SNAPSHOT => {
@@ -232,14 +247,26 @@ impl Decoder {
         }
     }
 
-    fn add_ticks(&mut self, rows: Vec<TickRow>, changes: &mut Vec<MemoryRow>) {
+    fn add_ticks(
+        &mut self,
+        rows: Vec<TickRow>,
+        changes: &mut Vec<MemoryRow>,
+        cgroups: &mut Vec<CgroupRow>,
+    ) {
+        let mut cgroups = cgroups.drain(..).peekable();
         let mut changes = changes.drain(..).peekable();
         for row in rows {
+            while let Some(change) = cgroups.next_if(|change| change.time <= row.time) {
+                self.cgroup = change.cgroup();
+            }
             while let Some(change) = changes.next_if(|change| change.time <= row.time) {
                 let memory = Memory {
                     resident: change.resident_kib.saturating_mul(KIB),
                     virtual_size: change.virtual_kib.saturating_mul(KIB),
                     peak_resident: change.peak_kib.saturating_mul(KIB),
+                    anonymous: change.anonymous_kib.saturating_mul(KIB),
+                    file_backed: change.file_kib.saturating_mul(KIB),
+                    heap: change.heap_kib.saturating_mul(KIB),
                 };
                 self.memory = (memory != Memory::default()).then_some(memory);
             }
@@ -248,6 +275,10 @@ impl Decoder {
                 cpu_ns: row.cpu_us.saturating_mul(US),
                 profiler_ns: row.profiler_us.saturating_mul(US),
                 memory: self.memory,
+                minor_faults: row.minor_faults,
+                major_faults: row.major_faults,
+                cgroup: self.cgroup,
+                throttled_ns: row.throttled_ms.saturating_mul(MS),
             });
         }
     }

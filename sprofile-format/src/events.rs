@@ -136,6 +136,15 @@ pub struct Tick {
     pub profiler_ns: u64,
     /// Memory use, if known.
     pub memory: Option<Memory>,
+    /// Page faults since the tick before that needed no disk.
+    pub minor_faults: u64,
+    /// Those that did.
+    pub major_faults: u64,
+    /// Its control group, if known.
+    pub cgroup: Option<crate::Cgroup>,
+    /// How long the group's CPU quota held it back since the tick before, summed over cores.
+    /// Stored to the millisecond.
+    pub throttled_ns: u64,
 }
 
 /// A process's memory use in bytes, stored to the KiB.
@@ -148,6 +157,12 @@ pub struct Memory {
     pub virtual_size: u64,
     /// The most that was ever in RAM, between ticks too.
     pub peak_resident: u64,
+    /// The part of `resident` that no file backs: heaps and stacks. 0 if unknown.
+    pub anonymous: u64,
+    /// The part that is mapped files, code included, and shared memory.
+    pub file_backed: u64,
+    /// The live heap as [`HeapChange`](crate::HeapChange)s estimate it; 0 if it is not sampled.
+    pub heap: u64,
 }
 
 /// Something that happened, other than a sample or a tick.
@@ -160,6 +175,8 @@ pub enum Event {
     Snapshot(Snapshot),
     /// A thread's counters, or its exit.
     Thread(ThreadUpdate),
+    /// Sampled allocations and frees.
+    Heap(crate::HeapChange),
 }
 
 codes! {
@@ -184,6 +201,8 @@ codes! {
         ReadyUnknown = 7,
         /// The module whose path is `text` and whose `start` is `value` was unloaded.
         Unloaded = 8,
+        /// Allocations are sampled, now once in `value` bytes on average. Restated in each epoch.
+        HeapInterval = 30,
     }
 }
 

@@ -43,6 +43,7 @@ mod error;
 mod events;
 mod index;
 pub mod limits;
+mod memory;
 mod reader;
 mod records;
 mod tables;
@@ -59,6 +60,7 @@ pub use events::{
     SnapshotReason, ThreadUpdate, Tick,
 };
 pub use index::{Segment, segments};
+pub use memory::{Cgroup, HeapChange};
 pub use reader::{Damage, DamageKind, Item, Reader};
 pub use tables::Tables;
 pub use writer::Writer;

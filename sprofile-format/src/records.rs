@@ -154,16 +154,22 @@ pub(crate) struct MemoryRow {
     pub resident_kib: u64,
     pub virtual_kib: u64,
     pub peak_kib: u64,
+    pub anonymous_kib: u64,
+    pub file_kib: u64,
+    pub heap_kib: u64,
 }
-columns!(MemoryRow: time, resident_kib, virtual_kib, peak_kib);
+columns!(MemoryRow: time, resident_kib, virtual_kib, peak_kib, anonymous_kib, file_kib, heap_kib);
 
 #[derive(Default)]
 pub(crate) struct TickRow {
     pub time: i64,
     pub profiler_us: u64,
     pub cpu_us: u64,
+    pub minor_faults: u64,
+    pub major_faults: u64,
+    pub throttled_ms: u64,
 }
-columns!(TickRow: time, profiler_us, cpu_us);
+columns!(TickRow: time, profiler_us, cpu_us, minor_faults, major_faults, throttled_ms);
 
 #[derive(Default)]
 pub(crate) struct ThreadUpdateRow {

@@ -44,8 +44,8 @@ mod symbols;
 mod text;
 
 pub use aggregate::{
-    Dimension, Epoch, Keep, Measure, Merge, Overview, Profile, Query, Row, Run, Scan, Share, Sink,
-    Totals,
+    At, Dimension, Epoch, HeapSample, Keep, Measure, Merge, Overview, Profile, Query, Row, Run,
+    Scan, Share, Sink, Totals,
 };
 pub use catalog::{
     Activity, ActivityRef, Catalog, ContextRef, Frame, FrameRef, Module, Process, ProcessRef,

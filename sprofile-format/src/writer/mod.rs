@@ -3,6 +3,7 @@
 mod definitions;
 
 use crate::chunk::{Marker, fnv1a};
+use crate::memory::{CGROUP, CgroupRow, HEAP, HeapRow};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
     TickRow, Timed, US, tag, to_deltas, to_ms,
@@ -42,6 +43,7 @@ struct Epoch {
     /// Goes out with the first chunk.
     marker: Option<Marker>,
     memory: Option<Memory>,
+    cgroup: Option<crate::Cgroup>,
     pending: Pending,
     idle: HashSet<ThreadId>,
 }
@@ -55,6 +57,8 @@ struct Chunk {
     samples: Vec<SampleRow>,
     idle: Vec<IdleRow>,
     memory: Vec<MemoryRow>,
+    cgroups: Vec<CgroupRow>,
+    heap: Vec<HeapRow>,
     ticks: Vec<TickRow>,
     updates: Vec<ThreadUpdateRow>,
     closing: Vec<u8>,
@@ -94,6 +98,16 @@ fn put_samples(rows: &mut [SampleRow], time_ms: u64, out: &mut Vec<u8>) {
         unit.put(body);
         SampleRow::put_rows(rows, body);
     });
+}
+
+fn put_heap(rows: &mut [HeapRow], time_ms: u64, out: &mut Vec<u8>) {
+    if !rows.is_empty() {
+        to_deltas(rows, time_ms);
+        put_record(HEAP, out, |body| {
+            HeapRow::scale(rows).put(body);
+            HeapRow::put_rows(rows, body);
+        });
+    }
 }
 
 fn sample_row(sample: &Sample) -> SampleRow {
@@ -149,6 +163,7 @@ impl<W: Write> Writer<W> {
             },
             marker: Some(Marker { version: crate::VERSION, epoch, derived, partial }),
             memory: None,
+            cgroup: None,
             pending: Pending::default(),
             idle: HashSet::default(),
         });
@@ -188,7 +203,7 @@ impl<W: Write> Writer<W> {
 
     /// Adds a tick. Ticks must come in time order.
     pub fn tick(&mut self, tick: &Tick) -> Result<(), Error> {
-        self.reserve(2, 0)?;
+        self.reserve(3, 0)?;
         let time = to_ms(tick.time_ns);
         let epoch = self.epoch.as_mut().ok_or(Error::NoEpoch)?;
         if std::mem::replace(&mut epoch.memory, tick.memory) != tick.memory {
@@ -198,10 +213,25 @@ impl<W: Write> Writer<W> {
                 resident_kib: memory.resident / KIB,
                 virtual_kib: memory.virtual_size / KIB,
                 peak_kib: memory.peak_resident / KIB,
+                anonymous_kib: memory.anonymous / KIB,
+                file_kib: memory.file_backed / KIB,
+                heap_kib: memory.heap / KIB,
             });
         }
+        if std::mem::replace(&mut epoch.cgroup, tick.cgroup) != tick.cgroup {
+            self.chunk.cgroups.push(CgroupRow::new(tick.time_ns, tick.cgroup));
+        }
+        let (&Tick { minor_faults, major_faults, .. }, throttled_ms) =
+            (tick, tick.throttled_ns / MS);
         let (cpu_us, profiler_us) = (tick.cpu_ns / US, tick.profiler_ns / US);
-        self.chunk.ticks.push(TickRow { time, profiler_us, cpu_us });
+        self.chunk.ticks.push(TickRow {
+            time,
+            profiler_us,
+            cpu_us,
+            minor_faults,
+            major_faults,
+            throttled_ms,
+        });
         Ok(())
     }
 
@@ -219,6 +249,10 @@ impl<W: Write> Writer<W> {
                 for threads in snapshot.threads.chunks(FULL_ROWS) {
                     self.snapshot(snapshot, threads)?;
                 }
+            }
+            Event::Heap(change) => {
+                self.reserve(1, 0)?;
+                self.chunk.heap.push(HeapRow::new(change));
             }
             Event::Thread(update) => {
                 self.reserve(1, 0)?;
@@ -307,8 +341,10 @@ impl<W: Write> Writer<W> {
         put_samples(&mut chunk.samples, time_ms, &mut payload);
         put_timed(tag::IDLE, &mut chunk.idle, time_ms, &mut payload);
         put_timed(tag::MEMORY, &mut chunk.memory, time_ms, &mut payload);
+        put_timed(CGROUP, &mut chunk.cgroups, time_ms, &mut payload);
         put_timed(tag::TICKS, &mut chunk.ticks, time_ms, &mut payload);
         put_timed(tag::THREAD_UPDATES, &mut chunk.updates, time_ms, &mut payload);
+        put_heap(&mut chunk.heap, time_ms, &mut payload);
         payload.extend(chunk.closing);
         if payload.len() > limits::CHUNK_BYTES {
             return Err(Error::Limit("the size of a chunk"));

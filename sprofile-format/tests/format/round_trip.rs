@@ -180,3 +180,44 @@ fn segments_finds_a_marker_that_straddles_two_reads() {
         assert_eq!((found.len(), found[0].epoch, found[1].offset), (3, None, junk as u64));
     }
 }
+
+#[test]
+fn the_heap_and_the_control_group_read_as_written() {
+    let changes =
+        [(3 << 20, 1 << 20), (0, -(1 << 19)), (u64::MAX, i64::MIN)].map(|(more, live)| {
+            Event::Heap(new!(HeapChange {
+                time_ns: START + MS,
+                stack: StackId::CUT,
+                allocated: more,
+                samples: 3,
+                live: live,
+                live_samples: live.signum()
+            }))
+        });
+    let cgroup = Some(new!(Cgroup { used: 5 << 20, limit: 8 << 20, millicores: 1500 }));
+    let memory = Some(new!(Memory { anonymous: 1024, file_backed: 2048, heap: 4096 }));
+    let ticks: Vec<_> = (1..)
+        .zip([cgroup, cgroup, None])
+        .map(|(n, cgroup)| {
+            new!(Tick {
+                time_ns: START + n * MS,
+                memory: memory,
+                cgroup: cgroup,
+                minor_faults: n,
+                major_faults: 2 * n,
+                throttled_ns: 3 * n * MS
+            })
+        })
+        .collect();
+    // The first two share a unit, and the third has none.
+    for changes in [&changes[..2], &changes[..]] {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        writer.start_epoch(EpochId::default(), &Process::default(), None, START).unwrap();
+        changes.iter().for_each(|change| writer.event(change).unwrap());
+        ticks.iter().for_each(|tick| writer.tick(tick).unwrap());
+        writer.end_epoch(START + 9 * MS, Ending::Stopped).unwrap();
+        let mut reader = Reader::new(Cursor::new(writer.into_inner()));
+        let Some(Item::Batch(batch)) = reader.read().unwrap() else { panic!("no batch") };
+        assert_eq!((&batch.events[..], &batch.ticks), (changes, &ticks));
+    }
+}

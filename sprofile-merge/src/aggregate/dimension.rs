@@ -109,7 +109,9 @@ impl Profile {
             if split { &[Measure::Cpu, Measure::Ready, Measure::Wait] } else { &[Measure::Wall] };
         let mut names = Vec::new();
         for row in rows {
-            for &part in parts.iter().filter(|&&part| !split || row.totals.get(part) > 0) {
+            let has =
+                |part| row.totals.get(part) > 0 || part == Measure::Cpu && row.totals.has_heap();
+            for &part in parts.iter().filter(|&&part| !split || has(part)) {
                 names.clear();
                 by.iter().for_each(|dimension| dimension.name(self, row, part, &mut names));
                 visit(&names, row, &if split { row.totals.only(part) } else { row.totals });

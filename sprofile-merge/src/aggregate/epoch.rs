@@ -88,6 +88,12 @@ impl<'a> Epoch<'a> {
         self.ids.stacks.get(id.index()).unwrap_or_else(|| self.add_stack(id))
     }
 
+    /// An allocation's stack, without the allocator's own frames. Where boilerplate is hidden, so
+    /// are the standard library's innermost ones, and the bytes are their caller's.
+    pub fn heap_stack(&mut self, id: StackId) -> StackRef {
+        self.catalog.allocating(self.stack(id))
+    }
+
     #[cold]
     fn add_stack(&mut self, mut id: StackId) -> StackRef {
         let (tables, Ids { stacks, path, .. }) = (&self.batch.tables, &mut *self.ids);

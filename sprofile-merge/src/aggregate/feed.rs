@@ -2,9 +2,10 @@
 
 use super::epoch::{Epoch, Ids};
 use super::frames::Frames;
+use super::heap::{self, Ledger, Moments};
 use super::overview::applies;
 use crate::filter::window;
-use crate::{Catalog, Filter, Process, Query, Sink, Span};
+use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
 use sprofile_format::{Batch, Event, Sample};
 
 /// One thread's path from a reader to a sink. It takes one epoch at a time.
@@ -17,6 +18,9 @@ pub(crate) struct Feed<'a> {
     pub(super) frames: Frames,
     ids: Ids,
     admitted: bool,
+    /// Without these, the heap is left out.
+    pub(super) moments: Option<&'a Moments<'a>>,
+    heap: Ledger,
     /// Whether any sample has passed.
     pub matched: bool,
 }
@@ -25,14 +29,25 @@ impl<'a> Feed<'a> {
     pub fn new(query: &'a Query, range: Span, catalog: &'a Catalog) -> Self {
         let (filter, frames) = (&query.filter, Frames::new(query.symbolizer.clone()));
         let (selective, ids) = (filter.cuts_epochs(), Ids::default());
-        Self { filter, range, selective, catalog, frames, ids, admitted: false, matched: false }
+        Self {
+            filter,
+            range,
+            selective,
+            catalog,
+            frames,
+            ids,
+            admitted: false,
+            moments: None,
+            heap: Ledger::default(),
+            matched: false,
+        }
     }
 
     /// Returns whether the batch's process passes the filter.
     pub fn batch(&mut self, batch: &Batch, source: &str, sink: &mut impl Sink) -> bool {
         if batch.first {
             self.admitted = self.filter.admits_process(&Process::of(batch));
-            self.ids = Ids::default();
+            (self.ids, self.heap) = Default::default();
             self.frames.start_epoch();
         }
         if !self.admitted {
@@ -68,6 +83,15 @@ impl<'a> Feed<'a> {
                     sink.event(&Event::Snapshot(kept), epoch);
                 }
                 Event::Snapshot(_) => {}
+                Event::Heap(change) => {
+                    let running =
+                        filter.states.is_empty() || filter.states.contains(&ThreadState::Running);
+                    if let Some(moments) = self.moments.filter(|_| running)
+                        && epoch.admits(filter, &heap::place(change))
+                    {
+                        self.matched |= self.heap.change(change, moments, sink, epoch);
+                    }
+                }
                 Event::Note(note) if !applies(note, range) => {}
                 Event::Thread(update) if !range.contains(update.time_ns) => {}
                 Event::Thread(update) if !epoch.admits_thread(filter, update.thread) => {}
@@ -75,6 +99,7 @@ impl<'a> Feed<'a> {
             }
         }
         if let Some(ending) = batch.ending {
+            self.matched |= self.moments.is_some_and(|at| self.heap.end(at, sink, epoch));
             sink.end(ending, epoch);
         }
         true

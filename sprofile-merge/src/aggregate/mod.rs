@@ -4,6 +4,7 @@ mod dimension;
 mod epoch;
 mod feed;
 mod frames;
+mod heap;
 mod overview;
 mod profile;
 mod query;
@@ -13,6 +14,7 @@ mod totals;
 
 pub use dimension::Dimension;
 pub use epoch::Epoch;
+pub use heap::{At, HeapSample};
 pub use overview::{Overview, Run};
 pub use profile::{Keep, Profile, Row};
 pub use query::{Query, Scan};

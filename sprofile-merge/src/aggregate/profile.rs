@@ -1,8 +1,8 @@
 //! The usual aggregation: one sum for each distinct stack, context, thread and activity.
 
 use crate::{
-    ActivityRef, Catalog, ContextRef, Epoch, Error, Logs, Merge, Overview, ProcessRef, Query, Scan,
-    Sink, StackRef, ThreadRef, Totals,
+    ActivityRef, Catalog, ContextRef, Epoch, Error, HeapSample, Logs, Merge, Overview, ProcessRef,
+    Query, Scan, Sink, StackRef, ThreadRef, Totals,
 };
 use foldhash::HashMap;
 use sprofile_format::Sample;
@@ -126,6 +126,18 @@ impl Sink for Sums {
             keep.pick(Keep::ACTIVITY, || epoch.activity(sample.activity)),
         );
         self.totals(key).record(sample);
+    }
+
+    fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
+        let (keep, sample) = (self.keep, &heap.sample);
+        let key = (
+            keep.pick(Keep::STACK, || epoch.heap_stack(sample.stack)),
+            keep.pick(Keep::CONTEXT, || epoch.context(sample.context)),
+            keep.pick(Keep::PROCESS, || epoch.process()),
+            keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
+            ActivityRef::default(),
+        );
+        self.totals(key).record_heap(heap);
     }
 }
 

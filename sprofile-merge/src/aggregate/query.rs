@@ -1,6 +1,7 @@
 //! The one path from logs to answers.
 
 use super::feed::Feed;
+use super::heap::{At, Moments};
 use crate::filter::{Range, near};
 use crate::load::{Findings, Part, epoch_start};
 use crate::{Catalog, Error, Filter, Logs, Merge, Overview, Run, Shape, Sink, Span, Symbolizer};
@@ -20,6 +21,8 @@ pub struct Query {
     pub shape: Shape,
     /// Where names, lines and inlined calls come from, beyond what the logs have.
     pub symbolizer: Option<Arc<dyn Symbolizer>>,
+    /// When the live heap is taken.
+    pub at: At,
 }
 
 /// What a scan gathered.
@@ -114,8 +117,10 @@ impl Query {
         let older: BTreeSet<RunId> = older.map(|run| run.process.run).collect();
 
         let catalog = Catalog::new(self);
+        let moments = Moments::new(logs, span, self.at);
         let worker = |sink| {
-            let (feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());
+            let (mut feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());
+            feed.moments = Some(&moments);
             Worker { feed, sink, runs, parts: Vec::new(), found_any: false }
         };
         let mut workers: Vec<_> = sinks.into_iter().map(worker).collect();

@@ -1,9 +1,9 @@
 //! Adds like samples up in buckets of time, for logs that are kept long.
 
 use crate::filter::{parse_duration, window};
-use crate::{Epoch, Error, Merge, Sink, Span, text};
+use crate::{Epoch, Error, HeapSample, Merge, Sink, Span, text};
 use sprofile_format::{
-    ActivityId, ContextId, Ending, Event, Sample, StackId, ThreadId, ThreadUpdate, Tick,
+    ActivityId, ContextId, Ending, Event, HeapChange, Sample, StackId, ThreadId, ThreadUpdate, Tick,
 };
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -70,6 +70,8 @@ enum Kind {
 
 type Key = (u64, ThreadId, StackId, ContextId, ActivityId, Kind);
 
+type Place = (u64, ThreadId, StackId, ContextId);
+
 /// Passes its sums on to another sink as each epoch ends. Without a resolution, it adds nothing up.
 pub(crate) struct Rollup<S> {
     pub inner: S,
@@ -79,6 +81,8 @@ pub(crate) struct Rollup<S> {
     samples: BTreeMap<Key, Sample>,
     ticks: BTreeMap<u64, Tick>,
     updates: BTreeMap<(u64, ThreadId), ThreadUpdate>,
+    changes: BTreeMap<Place, HeapChange>,
+    allocations: BTreeMap<Place, HeapSample>,
 }
 
 fn is_unbroken_wait(sample: &Sample) -> bool {
@@ -90,8 +94,8 @@ fn is_unbroken_wait(sample: &Sample) -> bool {
 
 impl<S: Sink> Rollup<S> {
     pub fn new(inner: S, resolution: Option<Resolution>, cuts_waits: bool) -> Self {
-        let (samples, ticks, updates) = Default::default();
-        Self { inner, resolution, cuts_waits, samples, ticks, updates }
+        let (samples, ticks, updates, changes, allocations) = Default::default();
+        Self { inner, resolution, cuts_waits, samples, ticks, updates, changes, allocations }
     }
 
     fn add(&mut self, bucket: Span, mut part: Sample) {
@@ -124,13 +128,18 @@ impl<S: Sink> Rollup<S> {
     fn flush(&mut self, epoch: &mut Epoch<'_>) {
         take(&mut self.samples).values().for_each(|sample| self.inner.sample(sample, epoch));
         take(&mut self.ticks).values().for_each(|tick| self.inner.tick(tick, epoch));
+        take(&mut self.allocations).values().for_each(|heap| self.inner.heap(heap, epoch));
+        for change in take(&mut self.changes).into_values() {
+            self.inner.event(&Event::Heap(change), epoch);
+        }
         for update in take(&mut self.updates).into_values() {
             self.inner.event(&Event::Thread(update), epoch);
         }
     }
 
     fn flush_if_full(&mut self, epoch: &mut Epoch<'_>) {
-        if self.samples.len() + self.ticks.len() + self.updates.len() >= HELD {
+        let heap = self.changes.len() + self.allocations.len();
+        if self.samples.len() + self.ticks.len() + self.updates.len() + heap >= HELD {
             self.flush(epoch);
         }
     }
@@ -149,12 +158,26 @@ fn add_tick(sum: &mut Tick, tick: &Tick) {
     sum.time_ns = tick.time_ns;
     sum.cpu_ns = sum.cpu_ns.saturating_add(tick.cpu_ns);
     sum.profiler_ns = sum.profiler_ns.saturating_add(tick.profiler_ns);
+    sum.minor_faults = sum.minor_faults.saturating_add(tick.minor_faults);
+    sum.major_faults = sum.major_faults.saturating_add(tick.major_faults);
+    sum.throttled_ns = sum.throttled_ns.saturating_add(tick.throttled_ns);
+    sum.cgroup = [sum.cgroup, tick.cgroup].into_iter().flatten().max_by_key(|cgroup| cgroup.used);
     if let Some(now) = tick.memory {
         let most = sum.memory.get_or_insert(now);
+        most.anonymous = most.anonymous.max(now.anonymous);
+        most.file_backed = most.file_backed.max(now.file_backed);
+        most.heap = most.heap.max(now.heap);
         most.resident = most.resident.max(now.resident);
         most.virtual_size = most.virtual_size.max(now.virtual_size);
         most.peak_resident = most.peak_resident.max(now.peak_resident);
     }
+}
+
+fn add_change(sum: &mut HeapChange, change: &HeapChange) {
+    sum.allocated = sum.allocated.saturating_add(change.allocated);
+    sum.samples = sum.samples.saturating_add(change.samples);
+    sum.live = sum.live.saturating_add(change.live);
+    sum.live_samples = sum.live_samples.saturating_add(change.live_samples);
 }
 
 fn add_update(sum: &mut ThreadUpdate, update: &ThreadUpdate) {
@@ -167,6 +190,7 @@ impl<S: Sink> Sink for Rollup<S> {
     fn begin(&mut self, epoch: &mut Epoch<'_>) {
         // An epoch that could not be read to its end may have left sums with its own ids.
         (self.samples, self.ticks, self.updates) = Default::default();
+        (self.changes, self.allocations) = Default::default();
         self.inner.begin(epoch);
     }
 
@@ -183,6 +207,20 @@ impl<S: Sink> Sink for Rollup<S> {
         }
     }
 
+    fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
+        let Some(resolution) = self.resolution.filter(|_| heap.alloc_bytes > 0) else {
+            return self.inner.heap(heap, epoch);
+        };
+        let Sample { end_ns, thread, stack, context, .. } = heap.sample;
+        let add = |sum: &mut HeapSample| {
+            add_sample(&mut sum.sample, &heap.sample);
+            sum.alloc_bytes = sum.alloc_bytes.saturating_add(heap.alloc_bytes);
+        };
+        let place = (resolution.bucket(end_ns).from_ns, thread, stack, context);
+        self.allocations.entry(place).and_modify(add).or_insert(*heap);
+        self.flush_if_full(epoch);
+    }
+
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
         let Some(resolution) = self.resolution else { return self.inner.tick(tick, epoch) };
         let bucket = resolution.bucket(tick.time_ns).from_ns;
@@ -191,6 +229,18 @@ impl<S: Sink> Sink for Rollup<S> {
     }
 
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        if let (Some(resolution), &Event::Heap(mut change)) = (self.resolution, event) {
+            // One time for the whole bucket, so that no moment within it has half of its changes.
+            let from_ns = resolution.bucket(change.time_ns).from_ns;
+            let first = self
+                .changes
+                .range((from_ns, ThreadId::NONE, StackId::NONE, ContextId::NONE)..)
+                .next();
+            change.time_ns = first.map_or(change.time_ns, |(_, first)| first.time_ns);
+            let place = (from_ns, change.thread, change.stack, change.context);
+            self.changes.entry(place).and_modify(|sum| add_change(sum, &change)).or_insert(change);
+            return self.flush_if_full(epoch);
+        }
         let (Some(resolution), Event::Thread(update)) = (self.resolution, event) else {
             return self.inner.event(event, epoch);
         };

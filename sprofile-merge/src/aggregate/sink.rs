@@ -1,6 +1,6 @@
 //! Where filtered records go.
 
-use crate::Epoch;
+use crate::{Epoch, HeapSample};
 use sprofile_format::{Ending, Event, Sample, Tick};
 
 /// Receives what passes a [`Query`](crate::Query)'s filter.
@@ -15,10 +15,14 @@ pub trait Sink: Send {
     /// A sample, cut to the filter's range and states. One with no weight is a mere sighting.
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>);
 
+    /// Bytes allocated in the range; and, as the epoch that has it ends, the live heap.
+    fn heap(&mut self, sample: &HeapSample, epoch: &mut Epoch<'_>) {}
+
     /// A tick. It describes the whole process, so only the range and process filters apply.
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {}
 
-    /// An event. A snapshot holds only the threads that pass.
+    /// An event. A snapshot holds only the threads that pass. An epoch's heap changes add up from
+    /// zero, also when the range starts within it.
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {}
 
     /// The epoch ends.
@@ -47,6 +51,11 @@ impl<A: Sink, B: Sink> Sink for (A, B) {
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
         self.0.sample(sample, epoch);
         self.1.sample(sample, epoch);
+    }
+
+    fn heap(&mut self, sample: &HeapSample, epoch: &mut Epoch<'_>) {
+        self.0.heap(sample, epoch);
+        self.1.heap(sample, epoch);
     }
 
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {

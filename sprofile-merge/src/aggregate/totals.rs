@@ -1,6 +1,6 @@
 //! Sums of samples, and how far they can be trusted.
 
-use crate::Error;
+use crate::{Error, HeapSample};
 use sprofile_format::Sample;
 use std::ops::AddAssign;
 use std::str::FromStr;
@@ -19,11 +19,16 @@ pub enum Measure {
     Wait,
     /// The three together.
     Wall,
+    /// Bytes allocated.
+    Alloc,
+    /// Bytes held, at the query's [`At`](crate::At).
+    Live,
 }
 
 impl Measure {
     /// Every measure.
-    pub const ALL: &[Self] = &[Self::Cpu, Self::Ready, Self::Wait, Self::Wall];
+    pub const ALL: &[Self] =
+        &[Self::Cpu, Self::Ready, Self::Wait, Self::Wall, Self::Alloc, Self::Live];
 
     /// The name that it parses from.
     pub fn name(self) -> &'static str {
@@ -32,6 +37,8 @@ impl Measure {
             Self::Ready => "ready",
             Self::Wait => "wait",
             Self::Wall => "wall",
+            Self::Alloc => "alloc",
+            Self::Live => "live",
         }
     }
 
@@ -40,9 +47,9 @@ impl Measure {
         matches!(self, Self::Cpu | Self::Ready | Self::Wait | Self::Wall)
     }
 
-    /// A value in the unit of folded text: whole microseconds.
+    /// A value in the unit of folded text: whole microseconds, or bytes.
     pub(crate) fn folded(self, value: u64) -> u64 {
-        value.saturating_add(500) / 1000
+        if self.is_time() { value.saturating_add(500) / 1000 } else { value }
     }
 }
 
@@ -144,6 +151,18 @@ impl Totals {
         }
     }
 
+    /// Adds bytes.
+    pub fn record_heap(&mut self, heap: &HeapSample) {
+        self.sums[Measure::Alloc as usize].record(heap.alloc_bytes, heap.sample.count);
+        self.sums[Measure::Live as usize].record(heap.live_bytes, heap.sample.count);
+        self.record(&heap.sample);
+    }
+
+    /// Whether it has any bytes.
+    pub(crate) fn has_heap(&self) -> bool {
+        self.get(Measure::Alloc) > 0 || self.get(Measure::Live) > 0
+    }
+
     /// The sum of a measure.
     pub fn get(&self, measure: Measure) -> u64 {
         self.sums[measure as usize].value
@@ -182,11 +201,15 @@ impl Totals {
         Share { value: p, low: end(-half).clamp(0.0, p), high: end(half).clamp(p, 1.0) }
     }
 
-    /// The part that is CPU, ready or wait time, as if there were no other.
+    /// The part that is CPU, ready or wait time, as if there were no other. Bytes go with CPU time.
     pub(crate) fn only(&self, measure: Measure) -> Self {
         let mut part = Self { sums: Default::default(), ..*self };
         part.sums[measure as usize] = self.sums[measure as usize];
         part.sums[Measure::Wall as usize] = self.sums[measure as usize];
+        if measure == Measure::Cpu {
+            let bytes = Measure::Alloc as usize..;
+            part.sums[bytes.clone()].copy_from_slice(&self.sums[bytes]);
+        }
         part
     }
 }

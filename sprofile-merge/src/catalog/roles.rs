@@ -171,6 +171,18 @@ pub(super) fn is_standard(frame: &Frame) -> bool {
     }
 }
 
+/// Whether a frame only passes an allocation on. With `broadly`, all the standard library does.
+pub(super) fn is_allocator(frame: &Frame, broadly: bool) -> bool {
+    const ALLOCATOR: &str = "sprofile::allocator:: __rust_alloc __rust_realloc __rustc::__rust_ \
+        __rg_ alloc::alloc:: alloc::raw_vec:: core::alloc::";
+    let name = &*frame.function;
+    starts(name.trim_start_matches('<'), ALLOCATOR)
+        || name.ends_with("::__rust_alloc")
+        || name.ends_with("::__rust_realloc")
+        || name.ends_with("::__rust_alloc_zeroed")
+        || broadly && crate_of(name).is_some_and(|owner| among(owner, "std core alloc hashbrown"))
+}
+
 pub(super) fn in_system_module(frame: &Frame) -> bool {
     frame.module.as_ref().is_some_and(|module| starts(&module.name(), SYSTEM_MODULES))
 }

@@ -22,6 +22,7 @@ pub(super) struct Verdict {
     boilerplate: bool,
     library: bool,
     standard: bool,
+    allocates: bool,
     hint: Option<WaitKind>,
     label: Option<u16>,
 }
@@ -45,6 +46,8 @@ pub(super) struct Node {
     /// From the outermost frame below `site` that has one.
     hint: Option<WaitKind>,
     label: Option<u16>,
+    /// The innermost node that is more than a way to the allocator.
+    allocating: StackRef,
     included: bool,
     excluded: bool,
     collapsed: bool,
@@ -79,6 +82,7 @@ impl Catalog {
             boilerplate: roles::is_boilerplate(frame),
             library,
             standard: library && roles::is_standard(frame),
+            allocates: roles::is_allocator(frame, self.shape.hide_boilerplate),
             hint: library.then(|| roles::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
         }
@@ -129,6 +133,7 @@ impl Catalog {
             site: own.or(above.site),
             hint: if own.is_some() { None } else { above.hint.or(verdict.hint) },
             label: verdict.label.or(above.label),
+            allocating: if verdict.allocates && parent != EMPTY { above.allocating } else { id },
             included: above.included || verdict.included,
             excluded: above.excluded || verdict.excluded,
             collapsed: above.collapsed || verdict.collapses,
@@ -143,6 +148,10 @@ impl Catalog {
     pub(crate) fn admits(&self, stack: StackRef) -> bool {
         let node = self.node(stack);
         !node.excluded && (node.included || self.include.is_empty())
+    }
+
+    pub(crate) fn allocating(&self, stack: StackRef) -> StackRef {
+        self.node(stack).allocating
     }
 
     /// Looks up a frame.

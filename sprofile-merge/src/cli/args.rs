@@ -1,6 +1,6 @@
 //! The options that every view and export shares.
 
-use crate::{Error, Filter, Label, Moment, Pattern, Query, Shape, Symbols, ThreadState};
+use crate::{At, Error, Filter, Label, Moment, Pattern, Query, Shape, Symbols, ThreadState};
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +47,9 @@ struct FilterArgs {
     /// Stop before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Moment>,
+    /// Take the live heap at the end of the range, or at each process's peak within it
+    #[arg(long, value_name = "end|peak", default_value = "end")]
+    at: At,
     /// Of several runs apart in time, only the newest
     #[arg(long)]
     last: bool,
@@ -154,6 +157,7 @@ impl Selection {
                 fold_std: shape.std == Some(Std::Fold),
                 labels: shape.label.clone(),
             },
+            at: filter.at,
             symbolizer: (!self.symbols.no_symbols)
                 .then(|| Arc::new(Symbols::new(&self.symbols.symbols)) as _),
         }

@@ -19,7 +19,7 @@ pub(super) struct Merge {
     /// Write this format, to standard output unless -o is given
     #[arg(long, conflicts_with = "json")]
     format: Option<Format>,
-    /// What to count: cpu, ready, wait or wall [default: cpu]
+    /// What to count: cpu, ready, wait, wall, alloc or live [default: cpu]
     #[arg(short, long)]
     measure: Option<Measure>,
     /// Put these in as root frames: service, host, process, thread, pool, state, wait, context,

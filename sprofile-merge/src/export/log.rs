@@ -234,6 +234,11 @@ impl<W: Write + Send> Sink for Rewriter<W> {
                         *thread = this.translate(*thread, epoch)?;
                     }
                 }
+                Event::Heap(change) => {
+                    change.stack = this.stack(change.stack, epoch)?;
+                    change.context = this.context(change.context, epoch)?;
+                    change.thread = this.thread(change.thread, epoch)?;
+                }
                 Event::Thread(update) => update.thread = this.thread(update.thread, epoch)?,
                 _ => {}
             }

@@ -110,6 +110,24 @@ impl Logs {
         self.outlines.get_or_init(|| survey::outlines(&self.parts, self.threads))
     }
 
+    /// Shows `look` the first batch of the run's next epoch that has one.
+    pub(crate) fn peek_after<T>(
+        &self,
+        epoch: sprofile_format::EpochId,
+        look: impl Fn(&sprofile_format::Batch) -> T,
+    ) -> Option<T> {
+        let later = &self.parts[self.parts.partition_point(|part| part.epoch <= Some(epoch))..];
+        let of_run = |part: &&Part| part.epoch.is_some_and(|next| next.run == epoch.run);
+        later.iter().take_while(of_run).find_map(|part| {
+            let mut seen = None;
+            part.read(|batch| {
+                seen = Some(look(batch));
+                std::ops::ControlFlow::Break(())
+            });
+            seen
+        })
+    }
+
     /// Has each epoch read once, by one of `workers`. A lone worker gets them in order of run and
     /// epoch, and then any whose marker was destroyed, since only reading finds those.
     pub(crate) fn read<W: Send>(

@@ -20,7 +20,7 @@ pub(crate) struct Options {
     /// tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',', conflicts_with = "key")]
     by: Vec<Dimension>,
-    /// What shares and the hottest function are of: cpu, ready, wait or wall
+    /// What shares and the hottest function are of: cpu, ready, wait, wall, alloc or live
     #[arg(short, long, default_value = "wall")]
     measure: Measure,
     /// What to rank by

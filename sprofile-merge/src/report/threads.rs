@@ -17,7 +17,7 @@ pub(crate) struct Options {
     /// Add up the threads of a service whose names differ only in a number
     #[arg(long, alias = "pool")]
     pools: bool,
-    /// What to rank by: cpu, ready, wait or wall
+    /// What to rank by: cpu, ready, wait, wall, alloc or live
     #[arg(short, long, default_value = "cpu")]
     measure: Measure,
     /// How many rows; 0 for all

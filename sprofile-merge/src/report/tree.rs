@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// What to count: cpu, ready, wait or wall
+    /// What to count: cpu, ready, wait, wall, alloc or live
     #[arg(short, long, default_value = "cpu")]
     measure: Measure,
     /// Start at the functions that match, and go up through their callers

@@ -2,7 +2,8 @@
 //! time become one.
 
 use crate::{
-    ContextRef, Epoch, Measure, Merge, ProcessRef, Sink, Span, StackRef, ThreadRef, Totals,
+    ContextRef, Epoch, HeapSample, Measure, Merge, ProcessRef, Sink, Span, StackRef, ThreadRef,
+    Totals,
 };
 use foldhash::HashMap;
 use sprofile_format::{Sample, State, Tick};
@@ -131,6 +132,19 @@ impl Sink for Gather {
             self.add(What { thread, stack, context, category }, Piece { span, weight });
         }
         self.fit();
+    }
+
+    fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
+        let (mut totals, sample, part) = (Totals::default(), &heap.sample, self.parts[0]);
+        totals.record_heap(heap);
+        if let weight @ 1.. = totals.get(part) {
+            let (thread, stack) = (epoch.thread(sample.thread), epoch.heap_stack(sample.stack));
+            let (context, category) =
+                (epoch.context(sample.context), category(part, State::Running));
+            let span = Span::new(sample.start_ns, sample.end_ns);
+            self.add(What { thread, stack, context, category }, Piece { span, weight });
+            self.fit();
+        }
     }
 
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
