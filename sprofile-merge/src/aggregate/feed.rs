@@ -18,7 +18,7 @@ pub(crate) struct Feed<'a> {
     pub(super) frames: Frames,
     ids: Ids,
     admitted: bool,
-    /// Without these, the heap is left out.
+    /// Without these there is no live heap, as in a log that is being followed.
     pub(super) moments: Option<&'a Moments<'a>>,
     heap: Ledger,
     /// Whether any sample has passed.
@@ -86,10 +86,9 @@ impl<'a> Feed<'a> {
                 Event::Heap(change) => {
                     let running =
                         filter.states.is_empty() || filter.states.contains(&ThreadState::Running);
-                    if let Some(moments) = self.moments.filter(|_| running)
-                        && epoch.admits(filter, &heap::place(change))
-                    {
-                        self.matched |= self.heap.change(change, moments, sink, epoch);
+                    if running && epoch.admits(filter, &heap::place(change)) {
+                        self.matched |=
+                            self.heap.change(change, (range, self.moments), sink, epoch);
                     }
                 }
                 Event::Note(note) if !applies(note, range) => {}
@@ -99,7 +98,7 @@ impl<'a> Feed<'a> {
             }
         }
         if let Some(ending) = batch.ending {
-            self.matched |= self.moments.is_some_and(|at| self.heap.end(at, sink, epoch));
+            self.matched |= self.heap.end((range, self.moments), sink, epoch);
             sink.end(ending, epoch);
         }
         true

@@ -1,7 +1,7 @@
 //! From changes in the heap to the measures `alloc` and `live`.
 
 use crate::load::epoch_start;
-use crate::{Epoch, Error, Logs, Sink, Span};
+use crate::{Epoch, Error, Logs, Moment, Query, Sink, Span};
 use foldhash::HashMap;
 use sprofile_format::{
     Batch, ContextId, EpochId, Event, HeapChange, RunId, Sample, StackId, ThreadId,
@@ -11,8 +11,7 @@ use std::ops::ControlFlow;
 use std::str::FromStr;
 
 /// When [`Measure::Live`](crate::Measure::Live) is taken. Each process has its own moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum At {
     /// At the end of the range, or of the process's log if that comes first.
@@ -20,6 +19,8 @@ pub enum At {
     End,
     /// When the process's whole sampled heap was largest within the range.
     Peak,
+    /// At this time, if that is within the range.
+    Time(Moment),
 }
 
 impl FromStr for At {
@@ -29,7 +30,7 @@ impl FromStr for At {
         match text {
             "end" => Ok(Self::End),
             "peak" => Ok(Self::Peak),
-            _ => Err(Error::Usage("choose end or peak; for another moment, use --to".into())),
+            _ => text.parse().map(Self::Time),
         }
     }
 }
@@ -48,7 +49,7 @@ pub struct HeapSample {
 }
 
 /// The weightless sample that has a change's time and place.
-pub(super) fn place(change: &HeapChange) -> Sample {
+pub(crate) fn place(change: &HeapChange) -> Sample {
     let mut sample = Sample::default();
     (sample.start_ns, sample.end_ns) = (change.time_ns, change.time_ns);
     (sample.thread, sample.stack, sample.context) = (change.thread, change.stack, change.context);
@@ -66,7 +67,8 @@ fn changes(batch: &Batch) -> impl Iterator<Item = &HeapChange> {
 /// Says which epoch of each run has the live heap, and at what time.
 pub(super) struct Moments<'a> {
     logs: &'a Logs,
-    range: Span,
+    /// Changes from here on are too late.
+    end_ns: u64,
     peaks: Option<HashMap<RunId, Peak>>,
 }
 
@@ -74,13 +76,18 @@ pub(super) struct Moments<'a> {
 type Peak = (i64, u64, u32);
 
 impl<'a> Moments<'a> {
-    pub fn new(logs: &'a Logs, range: Span, at: At) -> Self {
-        Self { logs, range, peaks: (at == At::Peak).then(|| peaks(logs, range)) }
+    pub fn new(logs: &'a Logs, range: Span, query: &Query) -> Self {
+        let end_ns = match &query.at {
+            At::Time(time) => time.resolve(|| query.filter.extent(logs), None).saturating_add(1),
+            _ => u64::MAX,
+        };
+        let peaks = matches!(query.at, At::Peak).then(|| peaks(logs, range));
+        Self { logs, end_ns: end_ns.min(range.to_ns), peaks }
     }
 
     /// The last time whose changes count, if this epoch can have the live heap.
     fn until(&self, epoch: EpochId) -> Option<u64> {
-        let Some(peaks) = &self.peaks else { return Some(self.range.to_ns.saturating_sub(1)) };
+        let Some(peaks) = &self.peaks else { return Some(self.end_ns.saturating_sub(1)) };
         peaks.get(&epoch.run).filter(|peak| peak.2 == epoch.number).map(|peak| peak.1)
     }
 
@@ -88,7 +95,7 @@ impl<'a> Moments<'a> {
     fn is_superseded(&self, epoch: EpochId) -> bool {
         let reaches = |first: &Batch| {
             let restated = changes(first).next().map_or(0, |change| change.time_ns);
-            epoch_start(first).max(restated) < self.range.to_ns
+            epoch_start(first).max(restated) < self.end_ns
         };
         self.peaks.is_none() && self.logs.peek_after(epoch, reaches).unwrap_or(false)
     }
@@ -168,12 +175,12 @@ impl Ledger {
     pub fn change(
         &mut self,
         change: &HeapChange,
-        moments: &Moments<'_>,
+        (range, moments): (Span, Option<&Moments<'_>>),
         sink: &mut impl Sink,
         epoch: &mut Epoch<'_>,
     ) -> bool {
-        let range = moments.range;
-        if moments.until(epoch.batch().epoch).is_some_and(|until| change.time_ns <= until) {
+        let until = moments.and_then(|moments| moments.until(epoch.batch().epoch));
+        if until.is_some_and(|until| change.time_ns <= until) {
             self.live.add(change);
         }
         if change.time_ns < range.from_ns {
@@ -202,15 +209,16 @@ impl Ledger {
     /// Returns whether the sink got a live heap.
     pub fn end(
         &mut self,
-        moments: &Moments<'_>,
+        (range, moments): (Span, Option<&Moments<'_>>),
         sink: &mut impl Sink,
         epoch: &mut Epoch<'_>,
     ) -> bool {
         let batch = epoch.batch();
-        if batch.time_ns < moments.range.from_ns {
+        if batch.time_ns < range.from_ns {
             return false;
         }
-        self.restate(moments.range, sink, epoch);
+        self.restate(range, sink, epoch);
+        let Some(moments) = moments else { return false };
         if self.live.0.is_empty() || moments.is_superseded(batch.epoch) {
             return false;
         }

@@ -14,6 +14,7 @@ mod totals;
 
 pub use dimension::Dimension;
 pub use epoch::Epoch;
+pub(crate) use heap::place;
 pub use heap::{At, HeapSample};
 pub use overview::{Overview, Run};
 pub use profile::{Keep, Profile, Row};

@@ -175,7 +175,8 @@ impl Run {
 
 /// Whether a note bears on the range. Some state a condition that lasts beyond their own time.
 pub(super) fn applies(note: &Note, range: Span) -> bool {
-    let lasting = [NoteKind::Degraded, NoteKind::ReadyUnknown, NoteKind::Interval];
+    let lasting =
+        [NoteKind::Degraded, NoteKind::ReadyUnknown, NoteKind::Interval, NoteKind::HeapInterval];
     range.contains(note.time_ns) || lasting.contains(&note.kind) && note.time_ns < range.to_ns
 }
 

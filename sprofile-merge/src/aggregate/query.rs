@@ -117,7 +117,7 @@ impl Query {
         let older: BTreeSet<RunId> = older.map(|run| run.process.run).collect();
 
         let catalog = Catalog::new(self);
-        let moments = Moments::new(logs, span, self.at);
+        let moments = Moments::new(logs, span, self);
         let worker = |sink| {
             let (mut feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());
             feed.moments = Some(&moments);

@@ -59,7 +59,7 @@ impl Catalog {
             let (function, symbol) = (name.into(), name.into());
             let frame = Frame { function, symbol, kind: FrameKind::Marker, ..Frame::default() };
             let frame = self.add_frame(frame);
-            let node = Node { frame, root: frame, shown: id, ..Node::default() };
+            let node = Node { frame, root: frame, shown: id, allocating: id, ..Node::default() };
             self.stacks.intern((HIDDEN, frame), |_, _| (node, digest(name)));
         }
     }

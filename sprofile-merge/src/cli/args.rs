@@ -47,8 +47,9 @@ struct FilterArgs {
     /// Stop before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Moment>,
-    /// Take the live heap at the end of the range, or at each process's peak within it
-    #[arg(long, value_name = "end|peak", default_value = "end")]
+    /// When to take the live heap, or the threads in `hang`: end, a TIME, or peak (each process's
+    /// largest heap)
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, default_value = "end")]
     at: At,
     /// Of several runs apart in time, only the newest
     #[arg(long)]
@@ -157,7 +158,7 @@ impl Selection {
                 fold_std: shape.std == Some(Std::Fold),
                 labels: shape.label.clone(),
             },
-            at: filter.at,
+            at: filter.at.clone(),
             symbolizer: (!self.symbols.no_symbols)
                 .then(|| Arc::new(Symbols::new(&self.symbols.symbols)) as _),
         }

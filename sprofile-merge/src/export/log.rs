@@ -50,6 +50,10 @@ impl Sink for Discard {
             epoch.stack(sample.stack);
         }
     }
+
+    fn heap(&mut self, heap: &crate::HeapSample, epoch: &mut Epoch<'_>) {
+        self.sample(&heap.sample, epoch);
+    }
 }
 
 impl Merge for Discard {

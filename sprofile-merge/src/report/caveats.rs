@@ -27,6 +27,9 @@ pub(super) fn of(profile: &Profile, measure: Measure) -> Vec<String> {
 fn few_samples(profile: &Profile, measure: Measure) -> Option<String> {
     let (total, samples) = (profile.total.get(measure), profile.total.samples(measure));
     let interval_ns = profile.overview.runs.iter().map(|run| run.header.interval_ns).max()?;
+    if !measure.is_time() {
+        return of_bytes(profile, measure);
+    }
     // A wait that was followed from tick to tick is known, however few samples began it.
     let noisy = profile.total.variance(measure) * FEW_SAMPLES as f64 > (total as f64).powi(2);
     let unsampled = samples == 0
@@ -44,6 +47,23 @@ fn few_samples(profile: &Profile, measure: Measure) -> Option<String> {
     };
     let samples = text::count(samples, &format!("{} sample", measure.name()));
     Some(format!("{samples} cannot say much about shares; {remedy}."))
+}
+
+/// How to start sampling allocations.
+pub(crate) const NO_ALLOCATOR: &str = "no allocations were sampled; to see which code holds the memory, \
+    add `#[global_allocator] static A: sprofile::Allocator = sprofile::Allocator::system();` to the program";
+
+fn of_bytes(profile: &Profile, measure: Measure) -> Option<String> {
+    let mut notes = profile.overview.runs.iter().flat_map(|run| &run.notes);
+    if !profile.total.has_heap() && !notes.any(|note| note.kind == NoteKind::HeapInterval) {
+        return Some(format!("{NO_ALLOCATOR}."));
+    }
+    let samples = profile.total.samples(measure);
+    let remedy =
+        if measure == Measure::Live { "--at peak may have more" } else { "record for longer" };
+    let counted = text::count(samples, "sampled block");
+    (samples < FEW_SAMPLES / 4)
+        .then(|| format!("this rests on {counted}, so small shares are rough; {remedy}."))
 }
 
 fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {

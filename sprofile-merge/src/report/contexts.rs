@@ -73,9 +73,10 @@ pub(super) fn gather<'a>(
             group.functions.add(blame(catalog, row.stack), totals.get(measure));
         });
     });
+    let size = if measure.is_time() { Measure::Wall } else { measure };
     profile.group_rows(by_process, by, |names, row, totals| {
         let process = profile.overview.name(catalog.process(row.process));
-        each_level(names, &|group| group.processes.add(process, totals.get(Measure::Wall)));
+        each_level(names, &|group| group.processes.add(process, totals.get(size)));
     });
     groups
 }
@@ -222,14 +223,19 @@ impl Report for Contexts {
         let whole = self.scope.whole(self.measure, self.total, self.samples);
         page.heading(&format!("Shares of {whole}; a context includes those within it"));
         let mut table = Table::new(
-            "<CONTEXT|SHARE|CPU|READY|WAIT|ELAPSED|FIRST|LAST|<PROCESS|<HOTTEST FUNCTION"
+            "<CONTEXT|SHARE|ALLOC|LIVE|CPU|READY|WAIT|ELAPSED|FIRST|LAST|<PROCESS|<HOTTEST FUNCTION"
                 .split('|'),
         );
         for row in &self.rows {
             let ([cpu, ready, wait], span) = (row.times.cells(), self.scope.span());
             let (first, last) = (row.first_seen.brief(span), row.last_seen.brief(span));
             let (share, elapsed) = (percent(row.share.value), text::duration(row.elapsed_ns));
-            let cells = [row.indented(), share, cpu, ready, wait, elapsed, first, last];
+            let bytes = |bytes: Option<u64>| {
+                bytes.filter(|_| !self.measure.is_time()).map(text::bytes).unwrap_or_default()
+            };
+            let (alloc, live) = (bytes(row.times.alloc_bytes), bytes(row.times.live_bytes));
+            let cells =
+                [row.indented(), share, alloc, live, cpu, ready, wait, elapsed, first, last];
             if page.is_narrow() {
                 table.row(Tone::Plain, cells);
                 let indent = "  ".repeat(row.context.len() - 1);

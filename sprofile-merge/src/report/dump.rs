@@ -139,6 +139,14 @@ impl<W: Write + Send> Sink for Dump<W> {
             "resident_bytes": tick.memory.map(|memory| memory.resident),
             "virtual_bytes": tick.memory.map(|memory| memory.virtual_size),
             "peak_resident_bytes": tick.memory.map(|memory| memory.peak_resident),
+            "anonymous_bytes": tick.memory.map(|memory| memory.anonymous),
+            "file_backed_bytes": tick.memory.map(|memory| memory.file_backed),
+            "heap_bytes": tick.memory.map(|memory| memory.heap),
+            "minor_faults": tick.minor_faults,
+            "major_faults": tick.major_faults,
+            "cgroup_used_bytes": tick.cgroup.map(|cgroup| cgroup.used),
+            "cgroup_limit_bytes": tick.cgroup.map(|cgroup| cgroup.limit).filter(|&limit| limit > 0),
+            "throttled_ns": tick.throttled_ns,
         });
         self.put("tick", epoch, record);
     }
@@ -158,6 +166,20 @@ impl<W: Write + Send> Sink for Dump<W> {
                 let record =
                     json!({"time": time, "reason": reason, "message": message, "threads": threads});
                 self.put("snapshot", epoch, record);
+            }
+            Event::Heap(change) => {
+                let place = describe(&crate::aggregate::place(change), epoch);
+                let record = json!({
+                    "time": place.time,
+                    "thread": place.thread,
+                    "tid": place.tid,
+                    "alloc_bytes": change.allocated,
+                    "count": change.samples,
+                    "live_change_bytes": change.live,
+                    "context": place.context,
+                    "stack": place.stack,
+                });
+                self.put("heap", epoch, record);
             }
             Event::Thread(update) => {
                 let tables = &epoch.batch().tables;

@@ -105,6 +105,11 @@ pub(crate) struct Times {
     pub ready_ns: Option<u64>,
     pub wait_ns: u64,
     pub samples: u64,
+    /// Absent where no allocation was sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alloc_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub live_bytes: Option<u64>,
 }
 
 impl Times {
@@ -115,6 +120,8 @@ impl Times {
             ready_ns: Some(totals.get(Measure::Ready)).filter(|&ns| ready_known || ns > 0),
             wait_ns: totals.get(Measure::Wait),
             samples: totals.samples(Measure::Wall),
+            alloc_bytes: totals.has_heap().then(|| totals.get(Measure::Alloc)),
+            live_bytes: totals.has_heap().then(|| totals.get(Measure::Live)),
         }
     }
 

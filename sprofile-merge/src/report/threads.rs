@@ -3,8 +3,8 @@
 use super::figures::{self, Scope, Tally, Times};
 use super::{Page, Report, Table, Tone, caveats};
 use crate::{
-    Epoch, Error, FrameRef, Logs, Measure, Merge, Query, Scan, Sink, Thread, ThreadRef, Totals,
-    text,
+    Epoch, Error, FrameRef, HeapSample, Logs, Measure, Merge, Query, Scan, Sink, Thread, ThreadRef,
+    Totals, text,
 };
 use foldhash::HashMap;
 use serde::Serialize;
@@ -49,6 +49,11 @@ impl Sink for Gather {
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
         let start = epoch.catalog().entry(epoch.stack(sample.stack));
         self.times.entry((epoch.thread(sample.thread), start)).or_default().record(sample);
+    }
+
+    fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
+        let start = epoch.catalog().entry(epoch.stack(heap.sample.stack));
+        self.times.entry((epoch.thread(heap.sample.thread), start)).or_default().record_heap(heap);
     }
 
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
@@ -143,7 +148,7 @@ impl Threads {
             let group = groups.entry(key(catalog.thread(thread))).or_default();
             group.totals += totals;
             if let Some(start) = start {
-                group.starts.add(&catalog.frame(start).function, totals.get(Measure::Wall));
+                group.starts.add(&catalog.frame(start).function, totals.get(Measure::Wall).max(1));
             }
         }
         for (&thread, &switches) in &sink.switches {
@@ -176,7 +181,8 @@ impl Report for Threads {
     fn render(&self, page: &mut Page) {
         self.scope.render(page);
         page.gap();
-        let titles = "<PROCESS|<THREAD|TID|THREADS|CPU|READY|WAIT|WORST READY|SWITCHES|PREEMPTED";
+        let titles =
+            "<PROCESS|<THREAD|TID|THREADS|CPU|READY|WAIT|ALLOC|LIVE|WORST READY|SWITCHES|PREEMPTED";
         let mut table = Table::new(titles.split('|').chain(["<START FUNCTION"]));
         for row in &self.rows {
             let ([cpu, ready, wait], switches) = (row.times.cells(), row.switches);
@@ -188,6 +194,8 @@ impl Report for Threads {
                 Some(cpu),
                 Some(ready),
                 Some(wait),
+                row.times.alloc_bytes.map(text::bytes),
+                row.times.live_bytes.map(text::bytes),
                 row.worst_ready_ns.map(text::duration),
                 switches
                     .map(|count| text::number(count.voluntary.saturating_add(count.involuntary))),

@@ -5,7 +5,7 @@ pub(super) mod latest;
 
 use super::figures::{self, Scope, Time};
 use super::{Page, Report, Tone, caveats};
-use crate::{Catalog, Error, Logs, Moment, Query, Run, Scan, text};
+use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, text};
 use groups::{Call, Group, Lock, diagnose, group, locks, some};
 use latest::{Latest, Scene};
 use serde::Serialize;
@@ -14,9 +14,6 @@ use std::cmp::Reverse;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Show the threads at this time instead of at each log's end
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with = "to")]
-    at: Option<Moment>,
     /// Show the last snapshot that was asked for, or a panic's; with --at, the last by then
     #[arg(long)]
     snapshot: bool,
@@ -138,7 +135,16 @@ pub(crate) struct Hang {
 impl Hang {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
         let mut query = query.clone();
-        let at_ns = options.at.as_ref().map(|at| at.resolve(|| query.filter.extent(logs), None));
+        let at_ns = match (&query.at, &query.filter.to) {
+            (At::End, _) => None,
+            (At::Time(at), None) => Some(at.resolve(|| query.filter.extent(logs), None)),
+            (At::Time(_), _) => return Err(Error::Usage("give --at or --to, not both".into())),
+            (At::Peak, _) => {
+                return Err(Error::Usage(
+                    "hang takes --at TIME; `memory` gives the peak's time".into(),
+                ));
+            }
+        };
         if let Some(at_ns) = at_ns {
             // The range leaves its end out, and the instant itself is wanted.
             query.filter.to = Some(Moment::from_unix_ns(at_ns.saturating_add(1_000_000)));
