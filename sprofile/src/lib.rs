@@ -48,6 +48,9 @@ pub use config::{Config, Mode, Symbols};
 pub use context::{ContextGuard, ContextValue};
 pub use error::Error;
 pub use profiler::Profiler;
+#[cfg(recorder)]
+#[doc(hidden)]
+pub use session::preload as __preload;
 pub use stats::Stats;
 
 /// Starts recording, sampling once per `interval`, until the process exits.

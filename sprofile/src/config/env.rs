@@ -2,15 +2,18 @@
 
 use super::{Config, Mode};
 use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 type Setter = fn(Config, &str) -> Result<Config, String>;
 
-const VARIABLES: [(&str, Setter); 7] = [
+const VARIABLES: &[(&str, Setter)] = &[
     ("SPROFILE_ENABLED", |config, text| Ok(Config { enabled: switch(text)?, ..config })),
     ("SPROFILE_INTERVAL", |config, text| Ok(config.interval(duration(text)?))),
     ("SPROFILE_SERVICE", |config, text| Ok(config.service(text))),
     ("SPROFILE_TAGS", tags),
+    ("SPROFILE_ATTACH", |config, text| Ok(config.attachable(switch(text)?))),
+    ("SPROFILE_PAUSED", |config, text| Ok(config.paused(switch(text)?))),
+    ("SPROFILE_UNTIL", |config, text| Ok(Config { until: Some(unix_time(text)?), ..config })),
     ("SPROFILE_MODE", |config, text| Ok(config.mode(mode(text)?))),
     ("SPROFILE_MAX_SIZE", |config, text| Ok(config.max_size(size(text)?))),
     ("SPROFILE_MAX_AGE", |config, text| Ok(config.max_age(duration(text)?))),
@@ -24,7 +27,7 @@ pub(super) fn apply(
     if let Some(dir) = get("SPROFILE_DIR").filter(|dir| !dir.is_empty()) {
         config.dir = dir.to_str().map_or(dir.clone(), |dir| bare(dir).into()).into();
     }
-    for (name, set) in VARIABLES {
+    for &(name, set) in VARIABLES {
         let Some(value) = get(name) else { continue };
         let value = value.to_string_lossy();
         let text = bare(&value);
@@ -101,6 +104,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .ok_or_else(|| "use a number and a unit, such as 100ms, 1.5s, 10m, 2h or 7d".into())
+}
+
+fn unix_time(text: &str) -> Result<SystemTime, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(seconds))
+        .ok_or_else(|| "use seconds since 1970, as `date +%s` prints them".into())
 }
 
 fn size(text: &str) -> Result<u64, String> {

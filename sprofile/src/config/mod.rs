@@ -6,7 +6,7 @@ use crate::error::warn;
 use crate::session::Session;
 use crate::{Error, Profiler};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// The most frames that [`Config::max_frames`] allows.
 pub(crate) const MOST_FRAMES: usize = 16_000;
@@ -81,6 +81,9 @@ pub enum Symbols {
 /// | `SPROFILE_MODE` | `lean`, `lite`, `full` or `passive` |
 /// | `SPROFILE_MAX_SIZE` | `500MB` |
 /// | `SPROFILE_MAX_AGE` | `7d` |
+/// | `SPROFILE_PAUSED` | `1` |
+/// | `SPROFILE_ATTACH` | `1` |
+/// | `SPROFILE_UNTIL` | `1798200000`, the Unix time at which to stop |
 #[derive(Clone, Debug)]
 #[must_use = "a Config does nothing until it is started"]
 #[cfg_attr(not(recorder), allow(dead_code))]
@@ -99,7 +102,11 @@ pub struct Config {
     pub(crate) file_age: Duration,
     pub(crate) cpu_budget: Option<f64>,
     pub(crate) duration: Option<Duration>,
+    pub(crate) until: Option<SystemTime>,
     pub(crate) paused: bool,
+    pub(crate) attachable: bool,
+    #[cfg(recorder)]
+    pub(crate) launch: crate::session::preload::Launch,
     pub(crate) signal: Option<i32>,
     pub(crate) log_panics: bool,
     #[cfg(feature = "signals")]
@@ -132,7 +139,11 @@ impl Default for Config {
             file_age: Duration::from_secs(24 * 3600),
             cpu_budget: None,
             duration: None,
+            until: None,
             paused: false,
+            attachable: false,
+            #[cfg(recorder)]
+            launch: Default::default(),
             signal: None,
             log_panics: false,
             #[cfg(feature = "signals")]
@@ -221,6 +232,12 @@ impl Config {
         Self { paused, ..self }
     }
 
+    /// Lets this process's user, and root, record it in detail for a while with
+    /// `sprofile-merge attach`, even while it is paused. That takes one more thread. Default: no.
+    pub fn attachable(self, attachable: bool) -> Self {
+        Self { attachable, ..self }
+    }
+
     /// The signal that samples running threads. Default: `SIGURG`, which few programs use, and
     /// which does no harm if the program resets its handlers.
     pub fn signal(self, signal: i32) -> Self {
@@ -273,12 +290,30 @@ impl Config {
     /// `SPROFILE_ENABLED=0` is an operator's choice and must not fail the program, so it gives an
     /// inert handle whose calls do nothing and succeed.
     pub fn try_start(self) -> Result<Profiler, Error> {
-        let config = env::apply(self, |name| std::env::var_os(name), warn);
-        if !config.enabled {
-            return Ok(Profiler(Err(Error::Disabled)));
+        match self.with_environment() {
+            Err(Error::Disabled) => Ok(Profiler(Err(Error::Disabled))),
+            config => Session::start(config?).map(|session| Profiler(Ok(session))),
         }
-        config.check().map_err(Error::InvalidConfig)?;
-        Session::start(config).map(|session| Profiler(Ok(session)))
+    }
+
+    /// These options as the variables change them, if they allow a profiler to start.
+    pub(crate) fn with_environment(self) -> Result<Self, Error> {
+        let config = env::apply(self, |name| std::env::var_os(name), warn);
+        if !config.enabled || config.has_expired() {
+            return Err(Error::Disabled);
+        }
+        config.check().map_err(Error::InvalidConfig).map(|()| config)
+    }
+
+    pub(crate) fn has_expired(&self) -> bool {
+        self.until.is_some_and(|until| until <= SystemTime::now())
+    }
+
+    /// How long a profiler that starts now should run.
+    #[cfg(recorder)]
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        let left = |until: SystemTime| until.duration_since(SystemTime::now()).unwrap_or_default();
+        self.duration.into_iter().chain(self.until.map(left)).min()
     }
 
     fn check(&self) -> Result<(), String> {

@@ -1,6 +1,7 @@
 //! The sampler thread: sleeps until a tick is due or it is asked for something.
 
 mod arming;
+mod attach;
 mod ledger;
 mod modules;
 mod outbox;
@@ -40,7 +41,7 @@ pub(crate) struct Setup {
     pub lanes: &'static Lanes,
     pub starter: Tid,
     /// The profiler's other threads.
-    pub others: [Tid; 2],
+    pub others: Vec<Tid>,
     pub has_private_descriptors: bool,
 }
 
@@ -53,7 +54,9 @@ struct Sampler {
     books: Books,
     threads: Threads,
     /// This one first.
-    own_threads: [Tid; 3],
+    own_threads: Vec<Tid>,
+    /// What to go back to, during an attach.
+    usual: Option<attach::Usual>,
     own_files: TaskFiles,
     /// This thread's ready time when last read.
     own_ready: u64,
@@ -68,11 +71,13 @@ struct Sampler {
 pub(crate) fn run(setup: Setup) {
     let (requests, config) = (setup.requests.clone(), setup.config.clone());
     let mut sampler = Sampler::new(setup);
-    let deadline = config.duration.map_or(u64::MAX, |duration| time::monotonic() + nanos(duration));
+    let deadline =
+        config.time_left().map_or(u64::MAX, |duration| time::monotonic() + nanos(duration));
     sampler.begin(config.paused);
     let ending = loop {
         let rung = bell::count();
-        let request = requests.try_recv().ok().or_else(|| bell::take_request(sampler.paused));
+        let request =
+            requests.try_recv().ok().or_else(|| bell::take_request(sampler.is_usually_paused()));
         let now = time::monotonic();
         if let Some(Request { command, caller, reply }) = request {
             let ending = sampler.obey(command, caller);
@@ -107,7 +112,7 @@ impl Sampler {
             has_private_descriptors: keep,
             ..
         } = setup;
-        let (now, own_threads) = (time::monotonic(), [sys::tid(), others[0], others[1]]);
+        let (now, own_threads) = (time::monotonic(), [vec![sys::tid()], others].concat());
         let (cpu_frames, wait_frames) = match config.mode {
             Mode::Lean => (1, 0),
             Mode::Lite => (config.max_frames, 0),
@@ -123,8 +128,9 @@ impl Sampler {
             ticks: 0,
             pace: Pace::new(nanos(config.interval), config.cpu_budget, now, sys::random()),
             books: Books::default(),
-            threads: Threads::new(own_threads, starter, spare_files as usize),
+            threads: Threads::new(own_threads.clone(), starter, spare_files as usize),
             own_threads,
+            usual: None,
             own_files,
             own_ready: 0,
             awake_until: now,
@@ -195,7 +201,9 @@ impl Sampler {
     /// Carries out a command, leaving every thread just visited. Returns how the run ends, if it does.
     fn obey(&mut self, command: Command, caller: Option<Tid>) -> Option<Ending> {
         self.out.now = whole_ms(time::monotonic());
-        match command {
+        match self.defer(command) {
+            Command::Attach(Some(interval)) => self.attach(interval),
+            Command::Attach(None) => self.detach(),
             Command::Flush => self.sweep(caller),
             Command::Snapshot => self.snapshot(SnapshotReason::Request, caller),
             Command::Pause if !self.paused => {

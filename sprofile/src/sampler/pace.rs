@@ -7,7 +7,7 @@ const FLUSH_EVERY: u64 = 800 * MS;
 const MOST_SLOWDOWN: u64 = 1024;
 
 pub(super) struct Pace {
-    asked: u64,
+    pub asked: u64,
     /// The interval in force.
     pub interval: u64,
     budget: Option<f64>,

@@ -25,7 +25,7 @@ pub(super) struct Probe {
     pub knows_ready: bool,
     pub modules: ModuleWatch,
     /// 0 to leave blocked threads' stacks alone.
-    wait_frames: usize,
+    pub wait_frames: usize,
     text: Vec<u8>,
     copy: Vec<u64>,
     pages: Box<Pages>,

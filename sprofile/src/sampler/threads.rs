@@ -16,7 +16,7 @@ const FEW: usize = 64;
 pub(super) struct Threads {
     pub all: BTreeMap<Tid, Thread>,
     /// The profiler's.
-    own: [Tid; 3],
+    own: Vec<Tid>,
     /// The thread that called `start`.
     starter: Tid,
     main_has_exited: bool,
@@ -32,7 +32,7 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub fn new(own: [Tid; 3], starter: Tid, spare_files: usize) -> Self {
+    pub fn new(own: Vec<Tid>, starter: Tid, spare_files: usize) -> Self {
         let (all, paused_serials, loose) = Default::default();
         Self {
             all,

@@ -19,6 +19,7 @@ pub(super) enum Wish {
     Flush = 2,
     Snapshot = 4,
     Toggle = 8,
+    Exit = 16,
 }
 
 pub(super) fn ring() {
@@ -26,7 +27,6 @@ pub(super) fn ring() {
     sys::futex_wake(&RINGS);
 }
 
-#[cfg(feature = "signals")]
 pub(super) fn wish(wish: Wish) {
     WISHES.fetch_or(wish as u32, SeqCst);
     ring();
@@ -49,11 +49,12 @@ pub(crate) fn wait(count: u32, timeout_ns: u64) {
 
 pub(crate) fn take_request(paused: bool) -> Option<Request> {
     let take = |wish: &Wish| WISHES.fetch_and(!(*wish as u32), SeqCst) & *wish as u32 != 0;
-    let command = match [Wish::Terminate, Wish::Flush, Wish::Snapshot, Wish::Toggle]
+    let command = match [Wish::Terminate, Wish::Exit, Wish::Flush, Wish::Snapshot, Wish::Toggle]
         .into_iter()
         .find(take)?
     {
         Wish::Terminate => Command::Stop(Ending::Terminated),
+        Wish::Exit => Command::Stop(Ending::Exited),
         Wish::Flush => Command::Flush,
         Wish::Snapshot => Command::Snapshot,
         Wish::Toggle if paused => Command::Resume,

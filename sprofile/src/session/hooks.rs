@@ -37,7 +37,7 @@ impl ThisProcess {
     }
 }
 
-fn current() -> Option<Arc<Session>> {
+pub(super) fn current() -> Option<Arc<Session>> {
     ThisProcess::get()?.current.try_lock_for(super::PATIENCE)?.clone()
 }
 

@@ -2,10 +2,13 @@
 //!
 //! There are three. The sampler and the writer do the work, each with descriptors of its own. The
 //! keeper only outlives them: if the host's threads all exit, the last thread runs the exit
-//! handlers, and that must be one that shares the host's descriptors.
+//! handlers, and that must be one that shares the host's descriptors. A process that allows
+//! `attach` has a fourth.
 
+mod attach;
 pub(crate) mod bell;
 mod hooks;
+pub mod preload;
 #[cfg(feature = "signals")]
 mod signals;
 
@@ -37,6 +40,8 @@ pub(crate) enum Command {
     Resume,
     Snapshot,
     Interval(Duration),
+    /// Records in detail at this interval, or with `None` goes back to how things were.
+    Attach(Option<u64>),
     Panic(String, Registers),
     Stop(Ending),
 }
@@ -98,6 +103,9 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn start(config: Config) -> Result<Arc<Self>, Error> {
+        if config.launch == preload::Launch::Embedded {
+            preload::take_over();
+        }
         let process = ThisProcess::get_or_create();
         let mut current = process.current.lock();
         if current.as_ref().is_some_and(|session| session.shared.stats().running) {
@@ -130,6 +138,8 @@ impl Session {
         let stats = Stats { running: true, paused, interval, path, ..Stats::default() };
         let shared = Arc::new(Shared { stats: Mutex::new(stats), degraded: Mutex::default() });
         let ((requests, inbox), (finishing, finished)) = (unbounded(), bounded(0));
+        let door = (config.attachable)
+            .then(|| attach::Door::new(files.run, shared.clone(), requests.clone()));
         let session = Self {
             process,
             shared: shared.clone(),
@@ -139,17 +149,31 @@ impl Session {
         };
         let starter = sys::tid();
         let keep = move || {
+            let launch = config.launch;
+            if !launch.await_turn() {
+                shared.stats().running = false;
+                return launch.ended();
+            }
             let (batches, outbox) = bounded(QUEUE);
-            let (writer_tid, told) = bounded(1);
+            let (writer_tid, told) = bounded(2);
+            let doorman = door.clone().map(|door| {
+                let tid = writer_tid.clone();
+                spawn_worker("attach", move |private| {
+                    let _ = tid.send(sys::tid());
+                    drop(tid);
+                    door.serve(private);
+                })
+            });
+            let to_close = door.clone();
             let (keeper, symbols, for_writer, for_sampler) =
                 (sys::tid(), config.symbols, shared.clone(), shared.clone());
             let writer = spawn_worker("write", move |private| {
                 let _ = writer_tid.send(sys::tid());
+                drop(writer_tid);
                 writer::run(outbox, for_writer, files, symbols, private);
             });
             let sampler = spawn_worker("sample", move |has_private_descriptors| {
-                let Ok(writer) = told.recv() else { return };
-                let (shared, others) = (for_sampler, [keeper, writer]);
+                let (shared, others) = (for_sampler, told.iter().chain([keeper]).collect());
                 sampler::run(sampler::Setup {
                     config,
                     shared,
@@ -160,13 +184,17 @@ impl Session {
                     others,
                     has_private_descriptors,
                 });
+                to_close.inspect(|door| door.close(has_private_descriptors));
             });
             watch(sampler, &shared);
+            door.inspect(|door| door.close(false));
             #[cfg(feature = "signals")]
             drop(registered);
             // A writer that is stuck on a dead disk does not stop another profiler from starting.
             shared.stats.lock().running = false;
             watch(writer, &shared);
+            doorman.into_iter().for_each(|doorman| watch(doorman, &shared));
+            launch.ended();
             drop::<Sender<()>>(finishing);
         };
         sys::signals::blocking_all(|| spawn("keep", keep)).map_err(Error::system)?;
@@ -189,10 +217,7 @@ impl Session {
     pub fn send(&self, command: Command) -> Result<(), Error> {
         let (reply, answer) = bounded(1);
         self.post(command, Some(Reply::Caller(reply)))?;
-        answer.recv_timeout(PATIENCE).unwrap_or_else(|error| match error {
-            RecvTimeoutError::Timeout => Err(Error::TimedOut),
-            RecvTimeoutError::Disconnected => Err(Error::NotRunning),
-        })
+        await_reply(&answer)
     }
 
     pub fn stop(&self) -> Result<(), Error> {
@@ -217,6 +242,13 @@ impl Session {
         let stats = self.shared.stats().clone();
         Stats { degraded, paused: stats.paused && stats.running, ..stats }
     }
+}
+
+fn await_reply(answer: &Receiver<Result<(), Error>>) -> Result<(), Error> {
+    answer.recv_timeout(PATIENCE).unwrap_or_else(|error| match error {
+        RecvTimeoutError::Timeout => Err(Error::TimedOut),
+        RecvTimeoutError::Disconnected => Err(Error::NotRunning),
+    })
 }
 
 fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {

@@ -89,6 +89,14 @@ impl Collector {
         collector
     }
 
+    pub fn max_frames(&self) -> usize {
+        self.lanes.max_frames.load(Relaxed)
+    }
+
+    pub fn set_max_frames(&self, max_frames: usize) {
+        self.lanes.max_frames.store(max_frames, Relaxed);
+    }
+
     /// Gives the handler a new unwinder, or none to make it do nothing.
     pub fn publish(&mut self, unwinder: Option<Arc<Unwinder>>) {
         let pointer = unwinder.as_ref().map_or(null_mut(), |new| Arc::as_ptr(new).cast_mut());

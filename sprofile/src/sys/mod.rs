@@ -5,6 +5,7 @@ pub(crate) mod loader;
 pub(crate) mod memory;
 pub(crate) mod proc;
 pub(crate) mod signals;
+pub(crate) mod socket;
 pub(crate) mod syscalls;
 pub(crate) mod time;
 

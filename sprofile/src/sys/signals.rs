@@ -29,6 +29,12 @@ pub(crate) unsafe fn set_action(signal: i32, action: &libc::sigaction) -> io::Re
     check(unsafe { libc::sigaction(signal, action, null_mut()) }).map(drop)
 }
 
+/// Restores the default action.
+pub(crate) fn reset(signal: i32) {
+    // SAFETY: installs no handler.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
 /// An action during which every signal is blocked, even those that libc keeps for itself and that
 /// `sigfillset` leaves out.
 pub(crate) fn exclusive_action(handler: Handler) -> libc::sigaction {

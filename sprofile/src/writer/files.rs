@@ -83,7 +83,9 @@ impl Files {
         let dir =
             std::path::absolute(&config.dir).map_err(|cause| Error::log(&config.dir, cause))?;
         let path = dir.join(naming::file_name(&process, run, process.started_ns, 0));
-        create(&dir, &path)?;
+        if config.launch != crate::session::preload::Launch::Deferred {
+            create(&dir, &path)?;
+        }
         Ok(Self {
             dir,
             process,

@@ -1,0 +1,172 @@
+//! Asks a running recorder for detail. The recorder's `session/attach.rs` gives the protocol.
+
+use super::{Attach, logs_in, plain_query, status_field};
+use crate::cli::console::{Console, say};
+use crate::report::hang::{self, Hang};
+use crate::report::summary::Summary;
+use crate::{Error, Logs, Moment, text};
+use signal_hook::consts::SIGINT;
+use signal_hook::iterator::Signals;
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, thread};
+
+/// How long a recorder may take to answer. It gives up on a stalled disk well before.
+const PATIENCE: Duration = Duration::from_secs(10);
+const MS: u64 = 1_000_000;
+
+impl Attach {
+    pub fn run(&self, console: &mut Console) -> Result<(), Error> {
+        let (stream, run) = connect(self.pid)?;
+        let (from, path, to) = self.converse(&stream)?;
+        let logs = Logs::open(self.logs_of(&run, &path)?)?;
+        let mut query = plain_query();
+        let printed = if self.snapshot {
+            let options = hang::Options::snapshot(to.map(|to| Moment::from_unix_ns(to + 100 * MS)));
+            Hang::new(&logs, &query, &options).and_then(|hang| self.style.print(&hang))
+        } else {
+            query.filter.from = Some(Moment::from_unix_ns(from));
+            query.filter.to = to.map(Moment::from_unix_ns);
+            Summary::new(&logs, &query, self.measure).and_then(|summary| self.style.print(&summary))
+        };
+        console.add(logs.notices());
+        if let (Some(from), Some(to)) = (query.filter.from, query.filter.to) {
+            let dir = path.parent().unwrap_or(&path).display();
+            say("note", &format!("other views take {dir} --process {run} --from {from} --to {to}"));
+        }
+        printed
+    }
+
+    /// When the recording began, its log, and when it ended unless the process did first.
+    fn converse(&self, mut stream: &UnixStream) -> Result<(u64, PathBuf, Option<u64>), Error> {
+        let (pid, mut answers) = (self.pid, BufReader::new(stream));
+        let request = match self.snapshot {
+            true => "snapshot\n".into(),
+            false => format!("record {} {}\n", self.interval.as_nanos(), self.duration.as_nanos()),
+        };
+        let failed = |cause: io::Error| {
+            Error::Refused(match cause.kind() {
+                ErrorKind::WouldBlock => format!(
+                    "process {pid} does not answer; if it is stopped or frozen, let it continue"
+                ),
+                _ => format!("cannot attach to process {pid}: {cause}"),
+            })
+        };
+        // If it has refused us already, its answer says why.
+        let _ = stream.write_all(request.as_bytes());
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let from = answer(&mut answers).map_err(failed)?;
+        let path = PathBuf::from(OsStr::from_bytes(&field(&mut answers).map_err(failed)?));
+        if !self.snapshot {
+            end_on_interrupt(stream.try_clone()?)?;
+            let duration = text::duration(self.duration.as_nanos() as u64);
+            say("note", &format!("recording process {pid} for {duration}; Ctrl-C ends it sooner"));
+            stream.set_read_timeout(Some(self.duration + PATIENCE))?;
+        }
+        match answer(&mut answers) {
+            Ok(to) => Ok((from, path, Some(to))),
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                say("note", &format!("process {pid} ended during the recording"));
+                Ok((from, path, None))
+            }
+            Err(cause) => Err(failed(cause)),
+        }
+    }
+
+    /// The run's files, from the one at `path` on. The process may see other folders than we do.
+    fn logs_of(&self, run: &str, path: &Path) -> Result<Vec<PathBuf>, Error> {
+        let number = |path: &Path| {
+            let (rest, number) = path.file_stem()?.to_str()?.rsplit_once('-')?;
+            number.parse::<u32>().ok().filter(|_| rest.ends_with(run))
+        };
+        let dir = path.parent().unwrap_or(path);
+        let theirs = Path::new(&format!("/proc/{}/root", self.pid)).join(dir.strip_prefix("/").unwrap_or(dir));
+        let first = number(path).unwrap_or(0);
+        let wanted = |dir| Vec::from_iter(logs_in(dir).filter(|log| number(log) >= Some(first)));
+        [dir, &theirs].into_iter().map(wanted).find(|logs| !logs.is_empty()).ok_or_else(|| {
+            Error::Refused(format!("its log, {}, cannot be found from here", path.display()))
+        })
+    }
+}
+
+fn field(answers: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut field = Vec::new();
+    io::Read::take(answers, 1 << 16).read_until(0, &mut field)?;
+    field.pop_if(|last| *last == 0).map(|_| field).ok_or(ErrorKind::UnexpectedEof.into())
+}
+
+/// The time in the next answer. A refusal is an error.
+fn answer(answers: &mut impl BufRead) -> io::Result<u64> {
+    let (kind, value) = (field(answers)?, field(answers)?);
+    let value = String::from_utf8_lossy(&value);
+    value.parse().ok().filter(|_| kind != b"refused").ok_or_else(|| io::Error::other(value))
+}
+
+/// The first Ctrl-C ends the recording, and a second ends us.
+fn end_on_interrupt(stream: UnixStream) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT])?;
+    thread::spawn(move || {
+        let mut signals = signals.forever();
+        signals.next();
+        let _ = stream.shutdown(Shutdown::Write);
+        signals.next().map(signal_hook::low_level::emulate_default_handler)
+    });
+    Ok(())
+}
+
+/// A connection to the process's recorder, and the id of its run.
+fn connect(pid: u32) -> Result<(UnixStream, String), Error> {
+    let refuse = |text: String| Err(Error::Refused(text));
+    let field = |name| status_field(&pid.to_string(), name);
+    match field("Tgid") {
+        None => return refuse(format!("there is no process {pid}")),
+        Some(owner) if owner != pid.to_string() => {
+            return refuse(format!("{pid} is a thread; attach to its process, {owner}"));
+        }
+        Some(_) => {}
+    }
+    // In a container, it knows itself by another number.
+    let inner = field("NSpid").and_then(|ids| ids.rsplit('\t').next()?.parse().ok());
+    let prefix = format!("sprofile-attach-{}-", inner.unwrap_or(pid));
+    let sockets = fs::read(format!("/proc/{pid}/net/unix")).unwrap_or_default();
+    let sockets = String::from_utf8_lossy(&sockets);
+    let names = sockets.lines().filter_map(|line| line.rsplit_once(" @"));
+    let runs = Vec::from_iter(names.filter_map(|(_, name)| name.strip_prefix(&prefix)));
+    for &run in &runs {
+        let address = SocketAddr::from_abstract_name(format!("{prefix}{run}"));
+        // Anyone can take such a name, so the kernel has to vouch for who did.
+        if let Ok(stream) = address.and_then(|address| UnixStream::connect_addr(&address))
+            && rustix::net::sockopt::socket_peercred(&stream)
+                .is_ok_and(|peer| peer.pid.as_raw_pid() as u32 == pid)
+        {
+            return Ok((stream, run.into()));
+        }
+    }
+    let network = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
+    let has_recorder = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().any(|task| {
+        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"sprofile:"))
+    });
+    if !runs.is_empty() && network("self") != network(&pid.to_string()) {
+        refuse(format!(
+            "process {pid} is in another network namespace; run attach in its container, or under \
+             `nsenter --net --target {pid}`"
+        ))
+    } else if has_recorder {
+        refuse(format!(
+            "process {pid} runs sprofile but does not allow attach; read the logs that it writes, \
+             or restart it with SPROFILE_ATTACH=1 or Config::attachable(true)"
+        ))
+    } else {
+        refuse(format!(
+            "process {pid} is not running sprofile; start it under `sprofile-merge record --`, or \
+             with sprofile built in or preloaded and SPROFILE_ATTACH=1. To look at it as it is, \
+             try `perf record -g -p {pid}`"
+        ))
+    }
+}

@@ -1,0 +1,114 @@
+//! `record` and `attach`: the commands that deal with running programs, on Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+#[cfg(target_os = "linux")]
+mod attach;
+#[cfg(target_os = "linux")]
+mod library;
+#[cfg(target_os = "linux")]
+mod program;
+#[cfg(target_os = "linux")]
+mod record;
+
+use super::style::Style;
+use crate::filter::parse_duration;
+use crate::{Error, Measure};
+use clap::Args;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Args, Debug)]
+pub(super) struct Record {
+    /// The mean time between samples of a thread [default: SPROFILE_INTERVAL, or 10ms]
+    #[arg(long, value_name = "TIME", value_parser = interval)]
+    interval: Option<Duration>,
+    /// Stop recording and print the summary after this long; the command carries on
+    #[arg(long = "for", value_name = "TIME", value_parser = duration)]
+    duration: Option<Duration>,
+    /// The folder for the logs [default: SPROFILE_DIR, or logs]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// Run nothing, and print the path of the library, for LD_PRELOAD
+    #[arg(long, exclusive = true)]
+    library: bool,
+    /// What the summary ranks by
+    #[arg(short, long, default_value = "cpu")]
+    measure: Measure,
+    #[command(flatten)]
+    style: Style,
+    /// The program and its arguments
+    #[arg(required_unless_present = "library", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Args, Debug)]
+pub(super) struct Attach {
+    /// The process, which must have opted in
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pid: u32,
+    /// The mean time between samples of a thread
+    #[arg(long, value_name = "TIME", default_value = "10ms", value_parser = interval)]
+    interval: Duration,
+    /// How long to record; Ctrl-C ends it sooner
+    #[arg(long = "for", value_name = "TIME", default_value = "30s", value_parser = duration)]
+    duration: Duration,
+    /// Instead, show every thread's stack, state and context now
+    #[arg(long, conflicts_with_all = ["interval", "duration", "measure"])]
+    snapshot: bool,
+    /// What the summary ranks by
+    #[arg(short, long, default_value = "cpu")]
+    measure: Measure,
+    #[command(flatten)]
+    style: Style,
+}
+
+fn duration(text: &str) -> Result<Duration, Error> {
+    let nanos = parse_duration(text.trim()).filter(|&nanos| nanos > 0);
+    nanos.map(Duration::from_nanos).ok_or_else(|| {
+        Error::Usage("use a number above 0 and a unit, such as 10ms, 30s or 5m".into())
+    })
+}
+
+fn interval(text: &str) -> Result<Duration, Error> {
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    Some(duration(text)?)
+        .filter(|interval| allowed.contains(interval))
+        .ok_or_else(|| Error::Usage("the interval must be from 1ms to 24h".into()))
+}
+
+/// The logs in a folder, in order of name.
+fn logs_in(dir: &std::path::Path) -> impl Iterator<Item = PathBuf> {
+    let paths = std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_log = |path: &PathBuf| path.extension() == Some(sprofile_format::EXTENSION.as_ref());
+    paths.filter(is_log).collect::<std::collections::BTreeSet<_>>().into_iter()
+}
+
+/// A line of `/proc/PROCESS/status`.
+fn status_field(process: &str, name: &str) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
+}
+
+/// The query of a view that was given no options.
+fn plain_query() -> crate::Query {
+    let mut query = crate::Query::default();
+    query.shape.hide_boilerplate = true;
+    query.symbolizer = Some(std::sync::Arc::new(crate::Symbols::new(&[] as &[PathBuf])));
+    query
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Record {
+    pub fn run(&self, _: &mut super::console::Console) -> Result<(), Error> {
+        Err(Error::Refused("record needs Linux; its logs can be read anywhere".into()))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Attach {
+    pub fn run(&self, _: &mut super::console::Console) -> Result<(), Error> {
+        Err(Error::Refused("attach needs Linux; run it on the process's own machine".into()))
+    }
+}

@@ -1,0 +1,205 @@
+//! Runs a command with the recorder preloaded, and stays out of its way.
+
+use super::{Record, library, logs_in, plain_query, program, status_field};
+use crate::cli::console::{Console, say};
+use crate::report::summary::Summary;
+use crate::{Error, Keep, Logs, Measure, Query, text};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, fs, thread};
+
+/// Tells this command's logs from those of others in the same folder.
+const TAG: &str = "record";
+/// Time for the recorders to finish their logs after `--for`.
+const SETTLING: Duration = Duration::from_millis(500);
+
+/// Where one command's logs are.
+struct Job {
+    dir: PathBuf,
+    earlier: BTreeSet<PathBuf>,
+    id: String,
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// Our item, then those that the variable already has.
+fn prepend(item: impl Into<OsString>, separator: &str, name: &str) -> OsString {
+    Vec::from_iter([item.into()].into_iter().chain(variable(name))).join(separator.as_ref())
+}
+
+impl Record {
+    pub fn run(&self, console: &mut Console) -> Result<(), Error> {
+        let Some((name, arguments)) = self.command.split_first() else {
+            return Ok(writeln!(io::stdout(), "{}", library::path()?.display())?);
+        };
+        if let Some(obstacle) = program::obstacle(name) {
+            return Err(Error::Refused(obstacle));
+        }
+        let (library, job) = (library::path()?, self.job()?);
+        let mut command = Command::new(name);
+        self.set_variables(command.args(arguments), &library, &job);
+        let signals = listen().map_err(|cause| Error::Refused(format!("cannot handle signals: {cause}")))?;
+        let mut child = match command.spawn() {
+            Ok(child) => child,
+            Err(cause) => {
+                // As a shell would.
+                console.status = Some(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 });
+                return Err(Error::Refused(format!("cannot run {}: {cause}", name.display())));
+            }
+        };
+        let (ending, ended) = mpsc::channel::<()>();
+        let (status, is_summarized) = thread::scope(|scope| {
+            let job = &job;
+            let early = self.duration.map(|duration| {
+                scope.spawn(move || {
+                    let is_due = ended.recv_timeout(duration + SETTLING) == Err(RecvTimeoutError::Timeout);
+                    if is_due {
+                        self.summarize(job, None);
+                        say("note", "the recording is over, and the command carries on");
+                    }
+                    is_due
+                })
+            });
+            let status = relay(signals, &mut child);
+            drop(ending);
+            (status, early.is_some_and(|early| early.join().unwrap_or(true)))
+        });
+        let status = status?;
+        if !is_summarized {
+            self.summarize(&job, children_cpu());
+        }
+        console.status = Some(mirror(status));
+        Ok(())
+    }
+
+    fn job(&self) -> Result<Job, Error> {
+        let dir = self.dir.clone().or_else(|| variable("SPROFILE_DIR").map(Into::into));
+        let dir = dir.unwrap_or("logs".into());
+        // Better to fail now than after the command has run.
+        let dir = fs::create_dir_all(&dir)
+            .and_then(|()| tempfile::tempfile_in(&dir))
+            .and_then(|_| std::path::absolute(&dir))
+            .map_err(|cause| {
+                let dir = dir.display();
+                Error::Refused(format!("cannot write logs in {dir}: {cause}; choose another --dir"))
+            })?;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let id = format!("{}-{}", now.as_secs(), std::process::id());
+        Ok(Job { earlier: logs_in(&dir).collect(), dir, id })
+    }
+
+    fn set_variables(&self, command: &mut Command, library: &Path, job: &Job) {
+        // Last, since some libraries, such as a sanitizer's, insist on being first.
+        let preload = Vec::from_iter(variable("LD_PRELOAD").into_iter().chain([library.into()]));
+        let interval = self.interval.map(|interval| format!("{}us", interval.as_micros()).into());
+        let interval = interval.or_else(|| variable("SPROFILE_INTERVAL"));
+        command
+            .env("LD_PRELOAD", preload.join(":".as_ref()))
+            .env("SPROFILE_ENABLED", "1")
+            .env("SPROFILE_DIR", &job.dir)
+            .env("SPROFILE_INTERVAL", interval.unwrap_or("10ms".into()))
+            .env("SPROFILE_TAGS", prepend(format!("{TAG}={}", job.id), ",", "SPROFILE_TAGS"));
+        if let Some(duration) = self.duration {
+            let until = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default() + duration;
+            command.env("SPROFILE_UNTIL", format!("{:.3}", until.as_secs_f64()));
+        }
+    }
+
+    /// No failure here may hide the command's own status.
+    fn summarize(&self, job: &Job, kernel_cpu: Option<u64>) {
+        let paths = Vec::from_iter(logs_in(&job.dir).filter(|path| !job.earlier.contains(path)));
+        let mut console = Console::default();
+        let result = Logs::open(&paths).and_then(|logs| {
+            let mut query = plain_query();
+            query.filter.tags.push((TAG.into(), job.id.clone()));
+            let summary = Summary::new(&logs, &query, self.measure);
+            console.add(logs.notices());
+            self.style.print_on_stderr(&summary?)?;
+            kernel_cpu.map_or(Ok(()), |cpu| compare_with_kernel(&logs, query, cpu))
+        });
+        console.finish();
+        match result {
+            Ok(()) => {
+                let (dir, id) = (job.dir.display(), &job.id);
+                say("note", &format!("the logs are in {dir}; `--tag {TAG}={id}` selects them"));
+            }
+            Err(Error::NoLogs(_)) => {
+                say("warning", "the command left no log; it may have been killed as it started");
+            }
+            Err(error) => say("warning", &format!("there is no summary: {error}")),
+        }
+    }
+}
+
+/// Says so if the command's processes used much more CPU time than their logs hold.
+fn compare_with_kernel(logs: &Logs, query: Query, kernel: u64) -> Result<(), Error> {
+    let profile = Query { symbolizer: None, ..query }.profile(logs, Keep::default())?;
+    let own: u64 = profile.overview.runs.iter().map(|run| run.profiler_ns).sum();
+    let missing = kernel.saturating_sub(profile.total.get(Measure::Cpu) + own);
+    if missing > (kernel / 20).max(50_000_000) {
+        let (missing, kernel) = (text::duration(missing), text::duration(kernel));
+        say(
+            "note",
+            &format!(
+                "{missing} of the {kernel} of CPU time that the kernel counted is in no log: \
+                 loading and exiting, the last moments of killed processes, and programs that \
+                 are static, setuid or run without LD_PRELOAD"
+            ),
+        );
+    }
+    Ok(())
+}
+
+/// The CPU time of the descendants that have been waited for, in nanoseconds.
+fn children_cpu() -> Option<u64> {
+    let stat = fs::read_to_string("/proc/self/stat").ok()?;
+    let fields = stat.rsplit_once(')')?.1.split_whitespace().skip(13).take(2);
+    let ticks: u64 = fields.map(|field| field.parse::<u64>().ok()).sum::<Option<_>>()?;
+    Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}
+
+/// Catches the signals that are meant for the command. One that is ignored, as under `nohup`, is
+/// left so, for the command to inherit.
+fn listen() -> io::Result<SignalsInfo<WithRawSiginfo>> {
+    let ignored = status_field("self", "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
+    let relayed = relayed.into_iter().filter(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
+    SignalsInfo::new(relayed.chain([SIGCHLD]))
+}
+
+/// Passes signals on until the child ends. It is reaped only here, so its id is never another's.
+fn relay(mut signals: SignalsInfo<WithRawSiginfo>, child: &mut Child) -> io::Result<ExitStatus> {
+    for info in &mut signals {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // The terminal has sent its keys' signals to the child too.
+        let is_from_keys = info.si_code > 0 && matches!(info.si_signo, SIGINT | SIGQUIT);
+        let is_for_child = info.si_signo != SIGCHLD && !is_from_keys;
+        if let Some(signal) = Signal::from_named_raw(info.si_signo).filter(|_| is_for_child) {
+            let _ = kill_process(Pid::from_child(child), signal);
+        }
+    }
+    child.wait()
+}
+
+/// Ends as the child did: dies of its signal, or gives its exit status.
+fn mirror(status: ExitStatus) -> u8 {
+    let Some(signal) = status.signal() else { return status.code().unwrap_or(1) as u8 };
+    // Our core would take the place of the child's.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    128 + signal as u8
+}

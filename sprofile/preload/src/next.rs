@@ -1,0 +1,69 @@
+//! Reaches the definitions that ours hide.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// Defines C functions that hide libc's. In each body, the function's own name is the hidden one.
+/// `find_all` looks them up ahead of time, which a signal handler or a `vfork` child could not.
+macro_rules! wrap {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {
+        mod hidden {$(
+            #[allow(non_upper_case_globals)]
+            pub(super) static $name: $crate::next::Next =
+                $crate::next::Next::new(concat!(stringify!($name), "\0"));
+        )*}
+
+        pub(crate) fn find_all() {
+            $(hidden::$name.address();)*
+        }
+
+        $(#[unsafe(no_mangle)]
+        #[allow(non_snake_case)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            type Signature = unsafe extern "C" fn($($type),*) -> $result;
+            // SAFETY: libc defines the function, with this signature.
+            let next: Signature = unsafe { std::mem::transmute(hidden::$name.address()) };
+            // SAFETY: our caller has kept the function's contract.
+            let $name = || unsafe { next($($argument),*) };
+            $body
+        })*
+    };
+}
+
+pub(crate) struct Next {
+    /// Ends in a NUL.
+    name: &'static str,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicPtr::new(std::ptr::null_mut()) }
+    }
+
+    pub fn address(&self) -> *mut c_void {
+        if self.address.load(Relaxed).is_null() {
+            // SAFETY: the name is a C string. A failure must not show in the host's next `dlerror`.
+            unsafe {
+                self.address
+                    .store(libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()), Relaxed);
+                if self.address.load(Relaxed).is_null() {
+                    libc::dlerror();
+                }
+            }
+        }
+        self.address.load(Relaxed)
+    }
+}
+
+pub(crate) fn errno() -> c_int {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or(0)
+}
+
+pub(crate) fn keeping_errno<T>(body: impl FnOnce() -> T) -> T {
+    let saved = errno();
+    let result = body();
+    // SAFETY: libc's `errno` is valid for the thread's life.
+    unsafe { *libc::__errno_location() = saved };
+    result
+}

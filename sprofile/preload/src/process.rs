@@ -1,0 +1,70 @@
+//! The calls that make, replace and end a process.
+
+use crate::next::{errno, keeping_errno};
+use crate::recorder;
+use libc::{c_char, c_int, pid_t, termios, winsize};
+use std::time::Duration;
+
+type Text = *const c_char;
+type Texts = *const Text;
+
+wrap! {
+    // A fork hook would run before those of libraries loaded later, such as an allocator's.
+    fn fork() -> pid_t { forking(fork) }
+    fn daemon(keep_dir: c_int, keep_streams: c_int) -> c_int { forking(daemon) }
+    fn forkpty(master: *mut c_int, name: *mut c_char, mode: *const termios, size: *const winsize) -> pid_t {
+        forking(forkpty)
+    }
+
+    // These run no exit handlers. Shells and Python's workers end with them.
+    fn _exit(status: c_int) -> () { replacing(_exit) }
+    fn _Exit(status: c_int) -> () { replacing(_Exit) }
+    fn execv(path: Text, arguments: Texts) -> c_int { replacing(execv) }
+    fn execvp(file: Text, arguments: Texts) -> c_int { replacing(execvp) }
+    fn execve(path: Text, arguments: Texts, variables: Texts) -> c_int { replacing(execve) }
+    fn execvpe(file: Text, arguments: Texts, variables: Texts) -> c_int { replacing(execvpe) }
+    fn fexecve(file: c_int, arguments: Texts, variables: Texts) -> c_int { replacing(fexecve) }
+
+    fn unshare(flags: c_int) -> c_int { alone(unshare) }
+    fn setns(namespace: c_int, kind: c_int) -> c_int { alone(setns) }
+}
+
+fn forking(call: impl Fn() -> c_int) -> c_int {
+    let result = call();
+    if result == 0 {
+        keeping_errno(recorder::start_soon);
+    }
+    result
+}
+
+/// Finishes the log before a call that returns only if it fails.
+fn replacing<T>(call: impl Fn() -> T) -> T {
+    let was_recording = recorder::finish();
+    let result = call();
+    if was_recording {
+        keeping_errno(recorder::start_soon);
+    }
+    result
+}
+
+/// Some namespaces are open only to a process with one thread. The recording ends there, since the
+/// log's path may mean something else inside.
+fn alone(call: impl Fn() -> c_int) -> c_int {
+    let is_crowded = |result| result != 0 && matches!(errno(), libc::EINVAL | libc::EUSERS);
+    let mut result = call();
+    if !is_crowded(result) || !keeping_errno(recorder::finish) {
+        return result;
+    }
+    // Our threads have finished, but the kernel counts them a little longer.
+    for pause in 0..10 {
+        std::thread::sleep(Duration::from_micros(250 << pause));
+        result = call();
+        if !is_crowded(result) {
+            break;
+        }
+    }
+    if result != 0 {
+        keeping_errno(recorder::start_soon);
+    }
+    result
+}

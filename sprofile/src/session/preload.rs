@@ -1,0 +1,165 @@
+//! The recorder's life in a program that knows nothing of it. Only `sprofile-preload` calls this.
+//!
+//! A forked child most often calls `exec` at once. So its recorder waits a moment before it makes a
+//! file or its workers, and costs next to nothing if the child is gone by then.
+
+use super::bell::{self, WAITER, Wish};
+use super::{Session, hooks};
+use crate::error::warn;
+use crate::sys::time::{self, MS, SECOND};
+use crate::{Config, Error, Mode, signal, sys};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+/// How long a forked child runs before it is recorded.
+const GRACE: u64 = 10 * MS;
+
+const OFF: u32 = 0;
+const WAITING: u32 = 1;
+const CANCELLED: u32 = 2;
+const RUNNING: u32 = 3;
+
+/// Read once: in a forked child, the host may be changing its environment.
+static CONFIG: OnceLock<Config> = OnceLock::new();
+static STATE: AtomicU32 = AtomicU32::new(OFF);
+/// The process that `STATE` is about. A `vfork` child shares its memory, and must leave it alone.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static STARTED: AtomicU64 = AtomicU64::new(0);
+static STEPPED_ASIDE: AtomicBool = AtomicBool::new(false);
+
+/// How a profiler is started.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Launch {
+    #[default]
+    Embedded,
+    Preloaded,
+    /// Preloaded, after the grace period.
+    Deferred,
+}
+
+impl Launch {
+    /// Runs on the keeper before it makes the workers, and says whether it should.
+    pub(super) fn await_turn(self) -> bool {
+        if self != Self::Deferred {
+            return true;
+        }
+        sys::futex_wait(&STATE, WAITING, GRACE);
+        STATE.compare_exchange(WAITING, RUNNING, SeqCst, SeqCst).is_ok()
+    }
+
+    /// Runs on the keeper once the log is finished.
+    pub(super) fn ended(self) {
+        if self != Self::Embedded {
+            STATE.store(OFF, SeqCst);
+            sys::futex_wake(&STATE);
+        }
+    }
+}
+
+/// Starts recording as the environment says.
+pub fn start() {
+    let started = Config::new().with_environment().and_then(|mut config| {
+        // Another library's constructor may have started a profiler already.
+        if STEPPED_ASIDE.load(SeqCst) {
+            return Ok(());
+        }
+        config.dir = std::path::absolute(&config.dir).unwrap_or(config.dir);
+        launch(config.clone(), Launch::Preloaded)?;
+        let _ = CONFIG.set(config);
+        sys::at_exit(at_exit);
+        Ok(())
+    });
+    match started {
+        Ok(()) | Err(Error::Disabled) => {}
+        Err(error) => warn(&format!("not recording: {error}")),
+    }
+}
+
+/// Starts again after a fork or a [`finish`], in silence.
+pub fn start_soon() {
+    let is_wanted = |config: &&Config| !STEPPED_ASIDE.load(SeqCst) && !config.has_expired();
+    if let Some(config) = CONFIG.get().filter(is_wanted)
+        && hooks::current().is_none_or(|session| !session.shared.stats().running)
+    {
+        let _ = launch(config.clone(), Launch::Deferred);
+    }
+}
+
+fn launch(mut config: Config, how: Launch) -> Result<(), Error> {
+    if signal::check(signal::DEFAULT).is_err() {
+        config.mode = Mode::Passive;
+    }
+    config.launch = how;
+    STARTED.store(time::monotonic(), SeqCst);
+    STATE.store(if how == Launch::Deferred { WAITING } else { RUNNING }, SeqCst);
+    OWNER.store(std::process::id(), SeqCst);
+    Session::start(config).map(drop).inspect_err(|_| STATE.store(OFF, SeqCst))
+}
+
+/// Ends the log, and says whether there was a recording to end. Safe in a signal handler.
+pub fn finish() -> bool {
+    if OWNER.load(SeqCst) != std::process::id() {
+        return false;
+    }
+    match STATE.compare_exchange(WAITING, CANCELLED, SeqCst, SeqCst) {
+        Ok(_) => sys::futex_wake(&STATE),
+        Err(RUNNING) => {
+            WAITER.store(sys::tid(), SeqCst);
+            bell::wish(Wish::Exit);
+        }
+        Err(_) => return false,
+    }
+    // Bounded, since this thread may hold a lock that the writer needs, such as malloc's.
+    let deadline = time::monotonic() + 2 * SECOND;
+    while let (state @ 1.., left @ 1..) =
+        (STATE.load(SeqCst), deadline.saturating_sub(time::monotonic()))
+    {
+        sys::futex_wait(&STATE, state, left);
+    }
+    true
+}
+
+/// Spares a brief child the rest of its grace period. The usual exit hook ends a running log.
+extern "C" fn at_exit() {
+    if STATE.load(SeqCst) == WAITING {
+        finish();
+    }
+}
+
+/// The sampling signal, while it is in use.
+pub fn signal() -> Option<i32> {
+    Some(signal::DEFAULT).filter(|&signal| STATE.load(SeqCst) != OFF && signal::is_ours(signal))
+}
+
+/// Stops for good and gives up the signal, for a program that starts its own profiler. If it does
+/// so in its first second, that profiler's log is the only one.
+pub fn step_aside() {
+    if STEPPED_ASIDE.swap(true, SeqCst) {
+        return;
+    }
+    let is_young = time::monotonic() - STARTED.load(SeqCst) < SECOND;
+    if finish()
+        && is_young
+        && let Some(path) = hooks::current().and_then(|session| session.stats().path)
+    {
+        let _ = std::fs::remove_file(path);
+    }
+    if signal::is_ours(signal::DEFAULT) {
+        sys::signals::reset(signal::DEFAULT);
+    }
+}
+
+/// Asks a preloaded copy of the recorder, if there is one, to [`step_aside`].
+pub(crate) fn take_over() {
+    #[cfg(not(target_feature = "crt-static"))]
+    // SAFETY: only `sprofile-preload` defines that name, with this signature. A failure is cleared.
+    unsafe {
+        let function = libc::dlsym(libc::RTLD_DEFAULT, c"sprofile_preload_step_aside".as_ptr());
+        if function.is_null() {
+            libc::dlerror();
+        } else {
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn()>(function)();
+        }
+    }
+}
