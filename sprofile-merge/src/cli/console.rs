@@ -22,6 +22,8 @@ fn prefix(notice: &Notice) -> &'static str {
 pub(super) struct Console {
     notices: BTreeSet<Notice>,
     strict: bool,
+    /// The exit status, where it is that of a program that we ran.
+    pub status: Option<u8>,
     failed: bool,
 }
 

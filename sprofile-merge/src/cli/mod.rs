@@ -4,6 +4,7 @@ mod args;
 mod console;
 mod diff;
 mod dump;
+mod live;
 mod merge;
 mod style;
 mod views;
@@ -63,8 +64,9 @@ pub fn main() -> ExitCode {
     if let Err(Error::NoLogs(notices)) = &result {
         console.add(notices.iter().cloned());
     }
+    let chosen = console.status.map(ExitCode::from);
     let damaged = console.finish();
-    match result {
+    let usual = match result {
         // The reader has all that it wants.
         Err(Error::Io(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(error) => {
@@ -73,5 +75,6 @@ pub fn main() -> ExitCode {
         }
         Ok(()) if damaged => ExitCode::from(3),
         Ok(()) => ExitCode::SUCCESS,
-    }
+    };
+    chosen.unwrap_or(usual)
 }

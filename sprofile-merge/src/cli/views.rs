@@ -63,6 +63,16 @@ pub(super) enum Command {
   sprofile-merge dump logs/ --state disk
   sprofile-merge dump logs/ --follow --from -5s")]
     Dump(dump::Dump),
+    /// Run a program with the recorder preloaded, its children included
+    #[command(after_help = "Examples:
+  sprofile-merge record -- cargo build
+  sprofile-merge record --interval 1ms --for 30s -- node --perf-basic-prof server.js")]
+    Record(super::live::Record),
+    /// Record a running process in detail for a while, if it has opted in
+    #[command(after_help = "Examples:
+  sprofile-merge attach 4120 --for 10s
+  sprofile-merge attach 4120 --snapshot")]
+    Attach(super::live::Attach),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   source <(sprofile-merge completions bash)")]
@@ -107,6 +117,8 @@ impl Command {
             Self::Info(view) => view.show(console, info::Info::new),
             Self::Diff(diff) => diff.run(console),
             Self::Dump(dump) => dump.run(console),
+            Self::Record(record) => record.run(console),
+            Self::Attach(attach) => attach.run(console),
             Self::Completions { shell } => {
                 // The generator panics if its output fails.
                 let mut script = Vec::new();

@@ -28,11 +28,13 @@ impl Attach {
         let logs = Logs::open(self.logs_of(&run, &path)?)?;
         let mut query = plain_query();
         let printed = if self.snapshot {
-            let options = hang::Options::snapshot(to.map(|to| Moment::from_unix_ns(to + 100 * MS)));
+            let options = hang::Options::snapshot(
+                to.map(|to| Moment::from_unix_ns(to.next_multiple_of(MS) + 100 * MS)),
+            );
             Hang::new(&logs, &query, &options).and_then(|hang| self.style.print(&hang))
         } else {
-            query.filter.from = Some(Moment::from_unix_ns(from));
-            query.filter.to = to.map(Moment::from_unix_ns);
+            query.filter.from = Some(Moment::from_unix_ns(from.next_multiple_of(MS)));
+            query.filter.to = to.map(|to| Moment::from_unix_ns(to - to % MS));
             Summary::new(&logs, &query, self.measure).and_then(|summary| self.style.print(&summary))
         };
         console.add(logs.notices());
@@ -86,7 +88,8 @@ impl Attach {
             number.parse::<u32>().ok().filter(|_| rest.ends_with(run))
         };
         let dir = path.parent().unwrap_or(path);
-        let theirs = Path::new(&format!("/proc/{}/root", self.pid)).join(dir.strip_prefix("/").unwrap_or(dir));
+        let theirs = Path::new(&format!("/proc/{}/root", self.pid))
+            .join(dir.strip_prefix("/").unwrap_or(dir));
         let first = number(path).unwrap_or(0);
         let wanted = |dir| Vec::from_iter(logs_in(dir).filter(|log| number(log) >= Some(first)));
         [dir, &theirs].into_iter().map(wanted).find(|logs| !logs.is_empty()).ok_or_else(|| {
@@ -149,9 +152,10 @@ fn connect(pid: u32) -> Result<(UnixStream, String), Error> {
         }
     }
     let network = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
-    let has_recorder = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().any(|task| {
-        fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"sprofile:"))
-    });
+    let has_recorder =
+        fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().any(|task| {
+            fs::read(task.path().join("comm")).is_ok_and(|name| name.starts_with(b"sprofile:"))
+        });
     if !runs.is_empty() && network("self") != network(&pid.to_string()) {
         refuse(format!(
             "process {pid} is in another network namespace; run attach in its container, or under \

@@ -2,12 +2,12 @@
 
 use crate::Error;
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use std::env;
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::env;
 
 /// Empty in a debug build; see `build.rs`.
 static BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
@@ -26,7 +26,10 @@ pub(super) fn path() -> Result<PathBuf, Error> {
     if fits_in_a_list(&found) {
         return Ok(found);
     }
-    unpack(&fs::read(&found).map_err(|cause| Error::Refused(format!("{}: {cause}", found.display())))?)
+    unpack(
+        &fs::read(&found)
+            .map_err(|cause| Error::Refused(format!("{}: {cause}", found.display())))?,
+    )
 }
 
 /// `LD_PRELOAD` has no way to quote its separators, and the loader expands `$`.

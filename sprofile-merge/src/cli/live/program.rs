@@ -65,7 +65,11 @@ fn find(command: &OsStr) -> Option<PathBuf> {
 
 fn head(path: &Path) -> Option<Vec<u8>> {
     let mut head = Vec::new();
-    File::open(Some(path).filter(|path| path.is_file())?).ok()?.take(256).read_to_end(&mut head).ok()?;
+    File::open(Some(path).filter(|path| path.is_file())?)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut head)
+        .ok()?;
     Some(head)
 }
 

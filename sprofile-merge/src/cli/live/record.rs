@@ -50,7 +50,8 @@ impl Record {
         let (library, job) = (library::path()?, self.job()?);
         let mut command = Command::new(name);
         self.set_variables(command.args(arguments), &library, &job);
-        let signals = listen().map_err(|cause| Error::Refused(format!("cannot handle signals: {cause}")))?;
+        let signals =
+            listen().map_err(|cause| Error::Refused(format!("cannot handle signals: {cause}")))?;
         let mut child = match command.spawn() {
             Ok(child) => child,
             Err(cause) => {
@@ -64,7 +65,8 @@ impl Record {
             let job = &job;
             let early = self.duration.map(|duration| {
                 scope.spawn(move || {
-                    let is_due = ended.recv_timeout(duration + SETTLING) == Err(RecvTimeoutError::Timeout);
+                    let is_due =
+                        ended.recv_timeout(duration + SETTLING) == Err(RecvTimeoutError::Timeout);
                     if is_due {
                         self.summarize(job, None);
                         say("note", "the recording is over, and the command carries on");
@@ -173,9 +175,11 @@ fn children_cpu() -> Option<u64> {
 /// Catches the signals that are meant for the command. One that is ignored, as under `nohup`, is
 /// left so, for the command to inherit.
 fn listen() -> io::Result<SignalsInfo<WithRawSiginfo>> {
-    let ignored = status_field("self", "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    let ignored =
+        status_field("self", "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
     let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-    let relayed = relayed.into_iter().filter(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
+    let relayed =
+        relayed.into_iter().filter(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
     SignalsInfo::new(relayed.chain([SIGCHLD]))
 }
 

@@ -22,6 +22,14 @@ pub(crate) struct Options {
     top: usize,
 }
 
+impl Options {
+    /// As for `hang --snapshot`.
+    #[cfg(target_os = "linux")]
+    pub fn snapshot(at: Option<Moment>) -> Self {
+        Self { at, snapshot: true, top: 0 }
+    }
+}
+
 #[derive(Debug, Serialize)]
 struct ProcessScene {
     process: String,
