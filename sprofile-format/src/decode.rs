@@ -187,6 +187,19 @@ impl Decoder {
                 tag::CONTEXTS => tables.add_contexts(Wire::take(body)?, rows(body, budget)?)?,
                 tag::THREADS => tables.add_threads(Wire::take(body)?, rows(body, budget)?)?,
                 tag::ACTIVITIES => tables.add_activities(Wire::take(body)?, rows(body, budget)?)?,
+                tag::REQUESTS => tables.add_requests(Wire::take(body)?, rows(body, budget)?)?,
+                tag::REQUEST_ENDS => {
+                    let ends = rows(body, budget)?.into_iter().map(|end| tables.known_end(end));
+                    self.batch.events.extend(ends.map(Event::RequestEnd));
+                }
+                tag::TASKS => {
+                    let tasks = rows(body, budget)?.into_iter().map(|task| tables.known_task(task));
+                    self.batch.events.extend(tasks.map(Event::Task));
+                }
+                tag::LOCK_WAITS => {
+                    let waits = rows(body, budget)?.into_iter().map(|wait| tables.known_wait(wait));
+                    self.batch.events.extend(waits.map(Event::Lock));
+                }
                 tag::SAMPLES => {
                     let unit = u64::take(body)?;
                     SampleRow::take_rows(body, &mut self.sample_rows, budget)?;
@@ -227,7 +240,7 @@ impl Decoder {
     }
 
     fn add_idle(&mut self, rows: Vec<IdleRow>) {
-        for IdleRow { time, thread, activity, stack, context, stuck_ms } in rows {
+        for IdleRow { time, thread, activity, stack, context, stuck_ms, request } in rows {
             // Keyed by the id as written: threads whose definitions were lost are still distinct.
             let closed = if activity == ActivityId::NONE {
                 self.idle.remove(&thread)
@@ -239,6 +252,7 @@ impl Decoder {
                     stack,
                     context,
                     stuck_ms,
+                    request,
                     ..<_>::default()
                 };
                 self.idle.insert(thread, Sample { count: 0, ..sample(&row, 0, &self.batch.tables) })
@@ -315,6 +329,7 @@ fn sample(row: &SampleRow, unit: u64, tables: &Tables) -> Sample {
         wait_ns: row.wait.saturating_mul(unit),
         count: row.count,
         stuck_ns: row.stuck_ms.saturating_mul(MS),
+        request: tables.known_request(row.request),
     };
     let span = row.span.checked_sub(1).unwrap_or(sample.wall_ns());
     sample.start_ns = sample.end_ns.saturating_sub(span);

@@ -49,6 +49,8 @@ ids! {
     ContextId,
     /// Names a [`Thread`].
     ThreadId,
+    /// Names a [`Request`](crate::Request).
+    RequestId,
     /// Names an [`Activity`].
     ActivityId
 }

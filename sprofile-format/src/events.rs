@@ -1,6 +1,8 @@
 //! What an epoch records. Times are Unix nanoseconds, stored to the millisecond.
 
-use crate::{ActivityId, ContextId, StackId, ThreadId};
+use crate::{
+    ActivityId, ContextId, LockWait, RequestEnd, RequestId, StackId, TaskSample, ThreadId,
+};
 use std::fmt;
 
 /// A random number that names one recording, from `start` to `stop`.
@@ -96,6 +98,8 @@ pub struct Sample {
     pub count: u32,
     /// How long the thread had been in this very wait before `start_ns`, without running.
     pub stuck_ns: u64,
+    /// The innermost request that the thread had entered.
+    pub request: RequestId,
 }
 
 impl Default for Sample {
@@ -112,6 +116,7 @@ impl Default for Sample {
             wait_ns: 0,
             count: 1,
             stuck_ns: 0,
+            request: RequestId::NONE,
         }
     }
 }
@@ -177,6 +182,12 @@ pub enum Event {
     Thread(ThreadUpdate),
     /// Sampled allocations and frees.
     Heap(crate::HeapChange),
+    /// A sampled request ended.
+    RequestEnd(RequestEnd),
+    /// An async task was pending.
+    Task(TaskSample),
+    /// A thread waited for a lock.
+    Lock(LockWait),
 }
 
 codes! {

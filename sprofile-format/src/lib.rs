@@ -47,12 +47,13 @@ mod memory;
 mod reader;
 mod records;
 mod tables;
+mod work;
 mod writer;
 
 pub use decode::Batch;
 pub use definitions::{
-    Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Stack,
-    StackId, State, StringId, Target, Thread, ThreadId,
+    Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId,
+    RequestId, Stack, StackId, State, StringId, Target, Thread, ThreadId,
 };
 pub use error::Error;
 pub use events::{
@@ -63,6 +64,7 @@ pub use index::{Segment, segments};
 pub use memory::{Cgroup, HeapChange};
 pub use reader::{Damage, DamageKind, Item, Reader};
 pub use tables::Tables;
+pub use work::{LockKind, LockWait, Party, Request, RequestEnd, SpanId, TaskSample, TraceId};
 pub use writer::Writer;
 
 /// The format version that this crate writes, and the newest that it reads.

@@ -15,6 +15,8 @@ pub const LIST_ITEMS: usize = 1 << 10;
 pub const STACKS: usize = 1 << 21;
 /// Modules in an epoch.
 pub const MODULES: usize = 1 << 14;
+/// Requests in an epoch.
+pub const REQUESTS: usize = 1 << 17;
 /// Entries in each other table of an epoch.
 pub const ENTRIES: usize = 1 << 19;
 /// Threads that are idle at once.

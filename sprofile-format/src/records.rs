@@ -29,6 +29,10 @@ pub(crate) mod tag {
     pub(crate) const SNAPSHOT: u32 = 17;
     pub(crate) const PENDING: u32 = 18;
     pub(crate) const END: u32 = 19;
+    pub(crate) const REQUESTS: u32 = 20;
+    pub(crate) const REQUEST_ENDS: u32 = 21;
+    pub(crate) const TASKS: u32 = 22;
+    pub(crate) const LOCK_WAITS: u32 = 23;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -125,14 +129,29 @@ pub(crate) struct SampleRow {
     /// 0 for the sample's own wall time, else nanoseconds plus 1.
     pub span: u64,
     pub stuck_ms: u64,
+    pub request: crate::RequestId,
 }
-columns!(SampleRow: time, thread, activity, stack, context, cpu, ready, wait, count, span, stuck_ms);
+columns!(SampleRow:
+    time, thread, activity, stack, context, cpu, ready, wait, count, span, stuck_ms, request);
 
 impl Default for SampleRow {
     fn default() -> Self {
-        let (thread, activity, stack, context) = Default::default();
+        let (thread, activity, stack, context, request) = Default::default();
         let (time, cpu, ready, wait, span, stuck_ms) = Default::default();
-        Self { time, thread, activity, stack, context, cpu, ready, wait, count: 1, span, stuck_ms }
+        Self {
+            time,
+            thread,
+            activity,
+            stack,
+            context,
+            cpu,
+            ready,
+            wait,
+            count: 1,
+            span,
+            stuck_ms,
+            request,
+        }
     }
 }
 
@@ -145,8 +164,9 @@ pub(crate) struct IdleRow {
     pub stack: crate::StackId,
     pub context: ContextId,
     pub stuck_ms: u64,
+    pub request: crate::RequestId,
 }
-columns!(IdleRow: time, thread, activity, stack, context, stuck_ms);
+columns!(IdleRow: time, thread, activity, stack, context, stuck_ms, request);
 
 #[derive(Default)]
 pub(crate) struct MemoryRow {

@@ -3,8 +3,8 @@
 use crate::records::{ContextRow, StackRow, StringRow};
 use crate::wire::Malformed;
 use crate::{
-    Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Stack,
-    StackId, StringId, Thread, ThreadId, limits,
+    Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Request,
+    RequestId, Stack, StackId, StringId, Thread, ThreadId, limits,
 };
 use std::iter::successors;
 
@@ -62,6 +62,7 @@ pub struct Tables {
     pub(crate) contexts: Table<(Context, u32)>,
     pub(crate) threads: Table<Thread>,
     pub(crate) activities: Table<Activity>,
+    pub(crate) requests: Table<Request>,
 }
 
 impl Default for Tables {
@@ -70,6 +71,7 @@ impl Default for Tables {
         let strings = BUILT_IN.map(|name| append(&mut text, name));
         let stack = |id: u32| (Stack { parent: StackId::NONE, frame: FrameId(id) }, id.min(1));
         let lost_context = Context { value: StringId::LOST, ..Context::default() };
+        let lost_request = Request { name: StringId::LOST, ..Request::default() };
         let lost_thread = Thread { name: StringId::LOST, ..Thread::default() };
         Self {
             text,
@@ -82,6 +84,7 @@ impl Default for Tables {
             contexts: Table(vec![(Context::default(), 0), (lost_context, 1)]),
             threads: Table(vec![Thread::default(), lost_thread]),
             activities: Table(vec![Activity::default(); 2]),
+            requests: Table(vec![Request::default(), lost_request]),
         }
     }
 }
@@ -131,6 +134,16 @@ impl Tables {
     /// Looks up an activity.
     pub fn activity(&self, id: ActivityId) -> &Activity {
         self.activities.get(id.0)
+    }
+
+    /// Looks up a request.
+    pub fn request(&self, id: RequestId) -> &Request {
+        self.requests.get(id.0)
+    }
+
+    /// Every request defined so far: also those around a sample's own, which no sample may name.
+    pub fn requests(&self) -> impl Iterator<Item = (RequestId, &Request)> {
+        (0..).map(RequestId).zip(&self.requests.0).filter(|(_, request)| request.span.0 != 0)
     }
 
     /// A stack's frames, innermost first.
@@ -214,6 +227,14 @@ impl Tables {
         self.filler += self.threads.skip_to(id, rows.len(), limits::ENTRIES)?;
         for row in rows {
             self.threads.0.push(Thread { name: self.known_string(row.name), ..row });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_requests(&mut self, id: u32, rows: Vec<Request>) -> Result<(), Malformed> {
+        self.filler += self.requests.skip_to(id, rows.len(), limits::REQUESTS)?;
+        for row in rows {
+            self.requests.0.push(Request { name: self.known_string(row.name), ..row });
         }
         Ok(())
     }

@@ -42,6 +42,7 @@ mod output;
 mod report;
 mod symbols;
 mod text;
+mod work;
 
 pub use aggregate::{
     At, Dimension, Epoch, HeapSample, Keep, Measure, Merge, Overview, Profile, Query, Row, Run,
@@ -49,10 +50,11 @@ pub use aggregate::{
 };
 pub use catalog::{
     Activity, ActivityRef, Catalog, ContextRef, Frame, FrameRef, Module, Process, ProcessRef,
-    SourceFrame, StackRef, Symbolizer, Thread, ThreadRef, WaitKind,
+    Request, RequestRef, SourceFrame, StackRef, Symbolizer, Thread, ThreadRef, WaitKind,
 };
 pub use error::Error;
 pub use filter::{Filter, Label, Moment, Pattern, Shape, Span, ThreadState};
 pub use load::{Logs, Notice, NoticeKind};
 pub use sprofile_format as format;
 pub use symbols::Symbols;
+pub use work::{Activation, LockWait, Party, Pending, Requests, Step, Trace};

@@ -5,8 +5,8 @@ use crate::records::{ContextRow, StackRow, StringRow, tag};
 use crate::tables::{BUILT_IN, built_in_frame};
 use crate::wire::{Columns, Wire, clip};
 use crate::{
-    Activity, ActivityId, Context, ContextId, Error, Frame, FrameId, Module, ModuleId, Stack,
-    StackId, StringId, Thread, ThreadId, limits,
+    Activity, ActivityId, Context, ContextId, Error, Frame, FrameId, Module, ModuleId, Request,
+    RequestId, Stack, StackId, StringId, Thread, ThreadId, limits,
 };
 use foldhash::HashMap;
 use std::hash::Hash;
@@ -66,6 +66,7 @@ pub(super) struct Definitions {
     contexts: Interner<Context, ContextRow>,
     threads: Interner<Thread, Thread>,
     activities: Interner<Activity, Activity>,
+    requests: Interner<Request, Request>,
     stack_depths: Vec<u16>,
     context_depths: Vec<u16>,
     text_bytes: usize,
@@ -82,6 +83,7 @@ impl Default for Definitions {
             contexts: Interner::new("contexts", limits::ENTRIES, []),
             threads: Interner::new("threads", limits::ENTRIES, [Thread::default()]),
             activities: Interner::new("activities", limits::ENTRIES, [Activity::default()]),
+            requests: Interner::new("requests", limits::REQUESTS, [Request::default()]),
             stack_depths: vec![0, 1, 1, 1],
             context_depths: vec![0, 1],
             text_bytes: BUILT_IN.concat().len(),
@@ -98,6 +100,7 @@ impl Definitions {
         self.contexts.put(tag::CONTEXTS, out);
         self.threads.put(tag::THREADS, out);
         self.activities.put(tag::ACTIVITIES, out);
+        self.requests.put(tag::REQUESTS, out);
     }
 
     fn add_text(&mut self, bytes: usize) -> Result<(), Error> {
@@ -188,11 +191,17 @@ impl<W: Write> Writer<W> {
         self.reserve(new.into(), 0).map(|()| ActivityId(id))
     }
 
+    /// Interns a request.
+    pub fn request(&mut self, request: Request) -> Result<RequestId, Error> {
+        let (id, new) = self.definitions.requests.intern(&request)?;
+        self.reserve(new.into(), 0).map(|()| RequestId(id))
+    }
+
     /// Roughly how much memory the epoch's definitions take. Starting a new epoch frees it.
     pub fn table_bytes(&self) -> usize {
         let all = &self.definitions;
         let others = [all.strings.next, all.contexts.next, all.threads.next, all.activities.next];
         let entries = all.stacks.next + 2 * (all.frames.next + others.iter().sum::<u32>());
-        all.text_bytes + entries as usize * 24
+        all.text_bytes + entries as usize * 24 + all.requests.next as usize * 96
     }
 }

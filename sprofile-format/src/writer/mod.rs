@@ -10,8 +10,8 @@ use crate::records::{
 };
 use crate::wire::{Columns, Wire, put_bytes};
 use crate::{
-    ActivityId, Derivation, Ending, EpochId, Error, Event, Memory, Process, Sample, Snapshot,
-    ThreadId, Tick, limits,
+    ActivityId, Derivation, Ending, EpochId, Error, Event, LockWait, Memory, Process, RequestEnd,
+    Sample, Snapshot, TaskSample, ThreadId, Tick, limits,
 };
 use definitions::Definitions;
 use foldhash::HashSet;
@@ -61,6 +61,9 @@ struct Chunk {
     heap: Vec<HeapRow>,
     ticks: Vec<TickRow>,
     updates: Vec<ThreadUpdateRow>,
+    ends: Vec<RequestEnd>,
+    tasks: Vec<TaskSample>,
+    locks: Vec<LockWait>,
     closing: Vec<u8>,
 }
 
@@ -74,6 +77,12 @@ fn put_record(tag: u32, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
 fn put_timed<T: Columns + Timed>(tag: u32, rows: &mut [T], time_ms: u64, out: &mut Vec<u8>) {
     if !rows.is_empty() {
         to_deltas(rows, time_ms);
+        put_record(tag, out, |body| T::put_rows(rows, body));
+    }
+}
+
+fn put_rows<T: Columns>(tag: u32, rows: &[T], out: &mut Vec<u8>) {
+    if !rows.is_empty() {
         put_record(tag, out, |body| T::put_rows(rows, body));
     }
 }
@@ -111,12 +120,25 @@ fn put_heap(rows: &mut [HeapRow], time_ms: u64, out: &mut Vec<u8>) {
 }
 
 fn sample_row(sample: &Sample) -> SampleRow {
-    let &Sample { start_ns, end_ns, thread, stack, context, activity, count, .. } = sample;
+    let &Sample { start_ns, end_ns, thread, stack, context, activity, count, request, .. } = sample;
     let usual = start_ns == 0 || start_ns == end_ns.saturating_sub(sample.wall_ns());
     let span = if usual { 0 } else { end_ns.saturating_sub(start_ns).saturating_add(1) };
     let (time, stuck_ms) = (to_ms(end_ns), sample.stuck_ns / MS);
     let (cpu, ready, wait) = (sample.cpu_ns, sample.ready_ns, sample.wait_ns);
-    SampleRow { time, thread, activity, stack, context, cpu, ready, wait, count, span, stuck_ms }
+    SampleRow {
+        time,
+        thread,
+        activity,
+        stack,
+        context,
+        cpu,
+        ready,
+        wait,
+        count,
+        span,
+        stuck_ms,
+        request,
+    }
 }
 
 impl<W: Write> Writer<W> {
@@ -182,7 +204,7 @@ impl<W: Write> Writer<W> {
     /// end of the epoch. The activity must not be empty; weights and `end_ns` are ignored.
     pub fn idle(&mut self, wait: &Sample) -> Result<(), Error> {
         self.reserve(1, 0)?;
-        let &Sample { thread, activity, stack, context, .. } = wait;
+        let &Sample { thread, activity, stack, context, request, .. } = wait;
         let idle = &mut self.epoch.as_mut().ok_or(Error::NoEpoch)?.idle;
         if activity == ActivityId::NONE {
             idle.remove(&thread);
@@ -192,7 +214,7 @@ impl<W: Write> Writer<W> {
             return Err(Error::Limit("idle threads"));
         }
         let (time, stuck_ms) = (to_ms(wait.start_ns), wait.stuck_ns / MS);
-        self.chunk.idle.push(IdleRow { time, thread, activity, stack, context, stuck_ms });
+        self.chunk.idle.push(IdleRow { time, thread, activity, stack, context, stuck_ms, request });
         Ok(())
     }
 
@@ -254,6 +276,9 @@ impl<W: Write> Writer<W> {
                 self.reserve(1, 0)?;
                 self.chunk.heap.push(HeapRow::new(change));
             }
+            Event::RequestEnd(end) => self.reserve(1, 0).map(|()| self.chunk.ends.push(*end))?,
+            Event::Task(task) => self.reserve(1, 0).map(|()| self.chunk.tasks.push(*task))?,
+            Event::Lock(wait) => self.reserve(1, 0).map(|()| self.chunk.locks.push(*wait))?,
             Event::Thread(update) => {
                 self.reserve(1, 0)?;
                 self.chunk.updates.push(ThreadUpdateRow {
@@ -345,6 +370,9 @@ impl<W: Write> Writer<W> {
         put_timed(tag::TICKS, &mut chunk.ticks, time_ms, &mut payload);
         put_timed(tag::THREAD_UPDATES, &mut chunk.updates, time_ms, &mut payload);
         put_heap(&mut chunk.heap, time_ms, &mut payload);
+        put_rows(tag::REQUEST_ENDS, &chunk.ends, &mut payload);
+        put_rows(tag::TASKS, &chunk.tasks, &mut payload);
+        put_rows(tag::LOCK_WAITS, &chunk.locks, &mut payload);
         payload.extend(chunk.closing);
         if payload.len() > limits::CHUNK_BYTES {
             return Err(Error::Limit("the size of a chunk"));

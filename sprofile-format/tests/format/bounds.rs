@@ -120,6 +120,7 @@ fn every_limit_at_once_fits() {
         fill(7, first, limits::STACKS.min(first + ROWS - 1), ROWS, &number(first as u64));
     }
     (8..=10).for_each(|tag| fill(tag, 2, limits::ENTRIES, ROWS, &[0]));
+    fill(20, 2, limits::REQUESTS, ROWS, &[0; 16]);
     let half = limits::CHUNK_ROWS / 2;
     records.extend((0..limits::OPEN_WAITS).step_by(half).map(|first| waits(first, half)));
     records.push(record(16, &[numbers(&[0, 0, 0]), text(&[b'n'; 56])].concat()).repeat(ROWS));

@@ -9,3 +9,4 @@ mod model;
 mod raw;
 mod round_trip;
 mod view;
+mod work;

@@ -30,9 +30,13 @@ pub enum Dimension {
     Tag(String),
     /// The stack's [`Label`](crate::Label).
     Label,
+    /// The innermost request's name and its trace's id.
+    Request,
+    /// That name alone.
+    RequestName,
 }
 
-const PLAIN: [(&str, Dimension); 9] = [
+const PLAIN: [(&str, Dimension); 11] = [
     ("service", Dimension::Service),
     ("host", Dimension::Host),
     ("process", Dimension::Process),
@@ -42,6 +46,8 @@ const PLAIN: [(&str, Dimension); 9] = [
     ("wait", Dimension::Wait),
     ("context", Dimension::Context),
     ("label", Dimension::Label),
+    ("request", Dimension::Request),
+    ("request-name", Dimension::RequestName),
 ];
 
 impl Dimension {
@@ -54,6 +60,7 @@ impl Dimension {
             Self::Wait => Keep::ACTIVITY | Keep::STACK,
             Self::Context | Self::ContextKey(_) => Keep::CONTEXT,
             Self::Label => Keep::STACK,
+            Self::Request | Self::RequestName => Keep::REQUEST,
         };
         by.iter().map(needs).fold(Keep::default(), |all, more| all | more)
     }
@@ -81,6 +88,11 @@ impl Dimension {
                 let values = catalog.values(row.context);
                 keyed(key, values.iter().rfind(|value| value.0 == key).map(|value| value.1))
             }
+            Self::Request | Self::RequestName => match catalog.request(row.request) {
+                _ if row.request == Default::default() => "[no request]".into(),
+                request if *self == Self::Request => format!("{} {}", request.name, request.trace),
+                request => request.name.to_string(),
+            },
             Self::Tag(key) => keyed(key, process.tag(key)),
             Self::Label => catalog.label(row.stack).unwrap_or("[no label]").into(),
         };

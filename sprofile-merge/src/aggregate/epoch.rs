@@ -2,10 +2,10 @@
 
 use super::frames::Frames;
 use crate::{
-    Activity, ActivityRef, Catalog, ContextRef, Filter, Process, ProcessRef, StackRef, Thread,
-    ThreadRef,
+    Activity, ActivityRef, Catalog, ContextRef, Filter, Process, ProcessRef, Request, RequestRef,
+    StackRef, Thread, ThreadRef,
 };
-use sprofile_format::{ActivityId, Batch, ContextId, Sample, StackId, ThreadId};
+use sprofile_format::{ActivityId, Batch, ContextId, RequestId, Sample, StackId, ThreadId};
 
 /// An answer for each of an epoch's dense ids.
 pub(crate) struct Memo<T>(Vec<Option<T>>);
@@ -43,6 +43,7 @@ pub(super) struct Ids {
     contexts: Memo<ContextRef>,
     threads: Memo<ThreadRef>,
     activities: Memo<ActivityRef>,
+    requests: Memo<RequestRef>,
     admitted_contexts: Memo<bool>,
     admitted_threads: Memo<bool>,
     /// Scratch space for walking up a stack.
@@ -154,6 +155,28 @@ impl<'a> Epoch<'a> {
         })
     }
 
+    /// A sample's request.
+    #[inline]
+    pub fn request(&mut self, id: RequestId) -> RequestRef {
+        self.ids.requests.get_or(id.index(), || {
+            let request = self.batch.tables.request(id);
+            let name = self.batch.tables.string(request.name).into();
+            self.catalog.add_request(Request { trace: request.trace, span: request.span, name })
+        })
+    }
+
+    /// Logs that are being followed cannot be read ahead, so there a request is judged alone, by
+    /// its age at `time_ns`.
+    pub(super) fn admits_request(&self, filter: &Filter, id: RequestId, time_ns: u64) -> bool {
+        let tables = &self.batch.tables;
+        match &self.catalog.chosen {
+            _ if !filter.chooses_requests() => true,
+            _ if id == RequestId::NONE => false,
+            Some(chosen) => chosen.contains(&tables.request(id).trace),
+            None => filter.names_request(tables, id) && filter.is_slow_by(tables, id, time_ns),
+        }
+    }
+
     pub(super) fn admits_thread(&mut self, filter: &Filter, id: ThreadId) -> bool {
         filter.threads.is_empty()
             || self.ids.admitted_threads.get(id.index()).unwrap_or_else(|| {
@@ -162,12 +185,13 @@ impl<'a> Epoch<'a> {
             })
     }
 
-    /// Whether the sample's thread, context and stack pass.
+    /// Whether the sample's thread, request, context and stack pass.
     pub(super) fn admits(&mut self, filter: &Filter, sample: &Sample) -> bool {
         let tables = &self.batch.tables;
         let judge = || filter.admits_context(&tables.values(sample.context).collect::<Vec<_>>());
         let any_stack = filter.include.is_empty() && filter.exclude.is_empty();
         self.admits_thread(filter, sample.thread)
+            && self.admits_request(filter, sample.request, sample.end_ns)
             && (filter.contexts.is_empty()
                 || self.ids.admitted_contexts.get_or(sample.context.index(), judge))
             && (any_stack || self.catalog.admits(self.stack(sample.stack)))

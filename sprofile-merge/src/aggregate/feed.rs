@@ -6,7 +6,7 @@ use super::heap::{self, Ledger, Moments};
 use super::overview::applies;
 use crate::filter::window;
 use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
-use sprofile_format::{Batch, Event, Sample};
+use sprofile_format::{Batch, Event, Sample, TaskSample};
 
 /// One thread's path from a reader to a sink. It takes one epoch at a time.
 pub(crate) struct Feed<'a> {
@@ -94,6 +94,13 @@ impl<'a> Feed<'a> {
                 Event::Note(note) if !applies(note, range) => {}
                 Event::Thread(update) if !range.contains(update.time_ns) => {}
                 Event::Thread(update) if !epoch.admits_thread(filter, update.thread) => {}
+                Event::RequestEnd(_) | Event::Task(_) | Event::Lock(_) => {
+                    if let Some(event) = select_work(event, filter, range, epoch) {
+                        self.matched |=
+                            filter.chooses_requests() || matches!(event, Event::Task(_));
+                        sink.event(&event, epoch);
+                    }
+                }
                 _ => sink.event(event, epoch),
             }
         }
@@ -103,6 +110,64 @@ impl<'a> Feed<'a> {
         }
         true
     }
+}
+
+/// A request's end and a lock wait pass whole if they touch the range. Pending time is cut to it.
+fn select_work(
+    event: &Event,
+    filter: &Filter,
+    range: Span,
+    epoch: &mut Epoch<'_>,
+) -> Option<Event> {
+    let touches = |start_ns: u64, length: u64| {
+        start_ns < range.to_ns && start_ns.saturating_add(length) >= range.from_ns
+    };
+    let blocked = [ThreadState::Waiting, ThreadState::Sleeping];
+    let mut like = Sample::default();
+    let passes = match event {
+        Event::RequestEnd(end) => {
+            let start_ns = epoch.batch.tables.request(end.request).start_ns;
+            touches(start_ns, end.duration_ns)
+                && epoch.admits_request(
+                    filter,
+                    end.request,
+                    start_ns.saturating_add(end.duration_ns),
+                )
+        }
+        Event::Lock(wait) => {
+            (like.thread, like.stack) = (wait.waiter.thread, wait.waiter.stack);
+            (like.context, like.request) = (wait.waiter.context, wait.waiter.request);
+            like.end_ns = wait.start_ns.saturating_add(wait.wait_ns);
+            touches(wait.start_ns, wait.wait_ns)
+                && (filter.states.is_empty() || blocked.iter().any(|b| filter.states.contains(b)))
+                && epoch.admits(filter, &like)
+        }
+        Event::Task(task) => {
+            (like.context, like.request, like.end_ns) = (task.context, task.request, task.end_ns);
+            // A pending task has no thread, state or stack to match.
+            let asks = filter.threads.len() + filter.states.len() + filter.include.len();
+            let passes = asks == 0 && epoch.admits(filter, &like);
+            return cut_task(*task, range).filter(|_| passes).map(Event::Task);
+        }
+        _ => true,
+    };
+    passes.then(|| event.clone())
+}
+
+fn cut_task(mut task: TaskSample, range: Span) -> Option<TaskSample> {
+    let span = Span::new(task.start_ns, task.end_ns);
+    let (kept, length) = (span.within(range), span.duration_ns());
+    if length == 0 || kept.duration_ns() == 0 {
+        return (length == 0 && range.contains(task.end_ns)).then_some(task);
+    }
+    let part = |whole: u64| {
+        let until = |time| u128::from(whole) * u128::from(time - span.from_ns) / u128::from(length);
+        (until(kept.to_ns) - until(kept.from_ns)) as u64
+    };
+    (task.awaiting_ns, task.queued_ns) = (part(task.awaiting_ns), part(task.queued_ns));
+    (task.start_ns, task.end_ns, task.count) =
+        (kept.from_ns, kept.to_ns, part(task.count.into()) as u32);
+    Some(task)
 }
 
 fn select(sample: Sample, filter: &Filter, epoch: &mut Epoch<'_>) -> Option<Sample> {

@@ -2,7 +2,7 @@
 
 use crate::{
     ActivityRef, Catalog, ContextRef, Epoch, Error, HeapSample, Logs, Merge, Overview, ProcessRef,
-    Query, Scan, Sink, StackRef, ThreadRef, Totals,
+    Query, RequestRef, Scan, Sink, StackRef, ThreadRef, Totals,
 };
 use foldhash::HashMap;
 use sprofile_format::Sample;
@@ -24,6 +24,8 @@ impl Keep {
     pub const THREAD: Self = Self(8 | 4);
     /// States and system calls.
     pub const ACTIVITY: Self = Self(16);
+    /// Requests.
+    pub const REQUEST: Self = Self(32);
     /// Everything.
     pub const ALL: Self = Self(u8::MAX);
 
@@ -55,6 +57,8 @@ pub struct Row {
     pub thread: ThreadRef,
     /// The state and system call.
     pub activity: ActivityRef,
+    /// The innermost request.
+    pub request: RequestRef,
     /// What they add up to.
     pub totals: Totals,
 }
@@ -73,7 +77,7 @@ pub struct Profile {
     pub overview: Overview,
 }
 
-type Key = (StackRef, ContextRef, ProcessRef, ThreadRef, ActivityRef);
+type Key = (StackRef, ContextRef, ProcessRef, ThreadRef, ActivityRef, RequestRef);
 
 /// The sink behind a [`Profile`].
 pub(crate) struct Sums {
@@ -91,8 +95,9 @@ impl Sums {
     #[inline]
     fn totals(&mut self, key: Key) -> &mut Totals {
         let place = *self.places.entry(key).or_insert_with(|| {
-            let ((stack, context, process, thread, activity), totals) = (key, Totals::default());
-            self.rows.push(Row { stack, context, process, thread, activity, totals });
+            let ((stack, context, process, thread, activity, request), totals) =
+                (key, Totals::default());
+            self.rows.push(Row { stack, context, process, thread, activity, request, totals });
             self.rows.len() as u32 - 1
         });
         &mut self.rows[place as usize].totals
@@ -124,6 +129,7 @@ impl Sink for Sums {
             keep.pick(Keep::PROCESS, || epoch.process()),
             keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
             keep.pick(Keep::ACTIVITY, || epoch.activity(sample.activity)),
+            keep.pick(Keep::REQUEST, || epoch.request(sample.request)),
         );
         self.totals(key).record(sample);
     }
@@ -136,6 +142,7 @@ impl Sink for Sums {
             keep.pick(Keep::PROCESS, || epoch.process()),
             keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
             ActivityRef::default(),
+            RequestRef::default(),
         );
         self.totals(key).record_heap(heap);
     }
@@ -143,8 +150,8 @@ impl Sink for Sums {
 
 impl Merge for Sums {
     fn merge(&mut self, other: Self) {
-        for Row { stack, context, process, thread, activity, totals } in other.rows {
-            *self.totals((stack, context, process, thread, activity)) += &totals;
+        for Row { stack, context, process, thread, activity, request, totals } in other.rows {
+            *self.totals((stack, context, process, thread, activity, request)) += &totals;
         }
     }
 }

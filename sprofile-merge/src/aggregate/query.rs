@@ -116,7 +116,8 @@ impl Query {
         let older = outlines.iter().filter(|run| run.span.from_ns < newest_ns);
         let older: BTreeSet<RunId> = older.map(|run| run.process.run).collect();
 
-        let catalog = Catalog::new(self);
+        let mut catalog = Catalog::new(self);
+        catalog.chosen = crate::work::choose::traces(&self.filter, logs)?;
         let moments = Moments::new(logs, span, self);
         let worker = |sink| {
             let (mut feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());

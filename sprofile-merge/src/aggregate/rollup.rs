@@ -3,7 +3,8 @@
 use crate::filter::{parse_duration, window};
 use crate::{Epoch, Error, HeapSample, Merge, Sink, Span, text};
 use sprofile_format::{
-    ActivityId, ContextId, Ending, Event, HeapChange, Sample, StackId, ThreadId, ThreadUpdate, Tick,
+    ActivityId, ContextId, Ending, Event, HeapChange, RequestId, Sample, StackId, ThreadId,
+    ThreadUpdate, Tick,
 };
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -68,7 +69,7 @@ enum Kind {
     Longest,
 }
 
-type Key = (u64, ThreadId, StackId, ContextId, ActivityId, Kind);
+type Key = (u64, ThreadId, StackId, ContextId, ActivityId, RequestId, Kind);
 
 type Place = (u64, ThreadId, StackId, ContextId);
 
@@ -99,8 +100,8 @@ impl<S: Sink> Rollup<S> {
     }
 
     fn add(&mut self, bucket: Span, mut part: Sample) {
-        let Sample { thread, stack, context, activity, .. } = part;
-        let key = |kind| (bucket.from_ns, thread, stack, context, activity, kind);
+        let Sample { thread, stack, context, activity, request, .. } = part;
+        let key = |kind| (bucket.from_ns, thread, stack, context, activity, request, kind);
         let kind = if is_unbroken_wait(&part) {
             let Some(longest) = self.samples.get_mut(&key(Kind::Longest)) else {
                 self.samples.insert(key(Kind::Longest), part);

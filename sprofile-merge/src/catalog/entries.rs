@@ -1,6 +1,6 @@
 //! What a [`Catalog`](super::Catalog) holds.
 
-use sprofile_format::{Batch, FrameKind, RunId, State, Target};
+use sprofile_format::{Batch, FrameKind, RunId, SpanId, State, Target, TraceId};
 use std::sync::Arc;
 
 macro_rules! refs {
@@ -32,6 +32,8 @@ refs! {
     ProcessRef,
     /// Names a [`Thread`].
     ThreadRef,
+    /// Names a [`Request`].
+    RequestRef,
     /// Names an [`Activity`].
     ActivityRef
 }
@@ -146,6 +148,18 @@ impl Thread {
         let stem = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
         if stem.len() < self.name.len() { format!("{stem}*") } else { stem.into() }
     }
+}
+
+/// A request, or a step of one. [`Query::requests`](crate::Query::requests) has its times.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Request {
+    /// Its call tree: the id that the command shows.
+    pub trace: TraceId,
+    /// Tells it from the tree's other steps.
+    pub span: SpanId,
+    /// What kind of request it is; empty for none.
+    pub name: Arc<str>,
 }
 
 /// What the kernel said a thread was doing.

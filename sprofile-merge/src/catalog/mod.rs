@@ -8,8 +8,8 @@ mod stacks;
 mod table;
 
 pub use entries::{
-    Activity, ActivityRef, ContextRef, Frame, FrameRef, Module, Process, ProcessRef, SourceFrame,
-    StackRef, Symbolizer, Thread, ThreadRef,
+    Activity, ActivityRef, ContextRef, Frame, FrameRef, Module, Process, ProcessRef, Request,
+    RequestRef, SourceFrame, StackRef, Symbolizer, Thread, ThreadRef,
 };
 pub(crate) use names::{crate_of, demangle, qualify};
 pub use roles::WaitKind;
@@ -38,6 +38,9 @@ pub struct Catalog {
     processes: Table<Process, Process>,
     threads: Table<Thread, Thread>,
     activities: Table<Activity, Activity>,
+    requests: Table<Request, Request>,
+    /// The traces that pass, where the filter chooses among them and the logs were read ahead.
+    pub(crate) chosen: Option<foldhash::HashSet<sprofile_format::TraceId>>,
 }
 
 impl Catalog {
@@ -52,6 +55,8 @@ impl Catalog {
             processes: Table::default(),
             threads: Table::default(),
             activities: Table::default(),
+            requests: Table::default(),
+            chosen: None,
         };
         catalog.add_built_in_stacks();
         // Its own parent is one that no real context has.
@@ -59,6 +64,7 @@ impl Catalog {
         catalog.add_process(Process::default());
         catalog.add_thread(Thread::default());
         catalog.add_activity(Activity::default());
+        catalog.add_request(Request::default());
         catalog
     }
 
@@ -81,6 +87,15 @@ impl Catalog {
 
     pub(crate) fn add_activity(&self, activity: Activity) -> ActivityRef {
         ActivityRef(self.activities.add(activity))
+    }
+
+    pub(crate) fn add_request(&self, request: Request) -> RequestRef {
+        RequestRef(self.requests.add(request))
+    }
+
+    /// Looks up a request.
+    pub fn request(&self, request: RequestRef) -> &Request {
+        self.requests.get(request.0)
     }
 
     /// A context's keys and values, outermost first. A plain value's key is empty.
@@ -125,7 +140,13 @@ impl Catalog {
             self.contexts.digest(row.context.0),
             self.stacks.digest(row.stack.0),
             self.activities.digest(row.activity.0),
+            self.requests.digest(row.request.0),
         ]
+    }
+
+    /// The same for a thread and a stack.
+    pub(crate) fn order_within_request(&self, thread: ThreadRef, stack: StackRef) -> [u64; 2] {
+        [self.threads.digest(thread.0), self.stacks.digest(stack.0)]
     }
 }
 

@@ -75,6 +75,12 @@ struct FilterArgs {
     /// Only time in a context with these words, such as a.csv or file=a.csv
     #[arg(long, value_name = "TEXT")]
     context: Vec<String>,
+    /// Only this request, in every process: 6 or more digits of its id, a traceparent, or a name
+    #[arg(long, value_name = "ID")]
+    request: Vec<String>,
+    /// Only requests that took longer than this, such as 200ms
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    slower_than: Option<std::time::Duration>,
     /// Only stacks with a function that matches
     #[arg(long, value_name = "REGEX")]
     include: Vec<Pattern>,
@@ -125,6 +131,11 @@ pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
     }
 }
 
+fn duration(text: &str) -> Result<std::time::Duration, Error> {
+    let advice = || Error::Usage("a duration has a unit, such as 200ms or 1.5s".into());
+    crate::filter::parse_duration(text).map(std::time::Duration::from_nanos).ok_or_else(advice)
+}
+
 impl Selection {
     /// For a view that must name the culprit unaided, where `core::ptr::read` would be no answer.
     pub fn brief_query(&self) -> Query {
@@ -148,6 +159,8 @@ impl Selection {
                 threads: filter.thread.clone(),
                 states: filter.state.clone(),
                 contexts: filter.context.clone(),
+                requests: filter.request.clone(),
+                slower_than: filter.slower_than,
                 include: filter.include.clone(),
                 exclude: filter.exclude.clone(),
             },

@@ -23,7 +23,7 @@ pub(super) struct Merge {
     #[arg(short, long)]
     measure: Option<Measure>,
     /// Put these in as root frames: service, host, process, thread, pool, state, wait, context,
-    /// label, tag:KEY, context:KEY
+    /// label, request, request-name, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
     by: Vec<Dimension>,
     /// Thin a pprof or Firefox export to this many megabytes before compression, which is about

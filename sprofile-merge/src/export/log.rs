@@ -198,12 +198,31 @@ impl<W: Write> Rewriter<W> {
         Ok(*self.ids.activities.entry(id).or_insert(self.writer.activity(activity)?))
     }
 
+    fn request(&mut self, id: format::RequestId, epoch: &Epoch<'_>) -> Written<format::RequestId> {
+        if id == format::RequestId::NONE {
+            return Ok(id);
+        }
+        let tables = &epoch.batch().tables;
+        let mut request = *tables.request(id);
+        request.name = self.writer.string(tables.string(request.name))?;
+        self.writer.request(request)
+    }
+
+    fn party(&mut self, party: &mut format::Party, epoch: &mut Epoch<'_>) -> Written {
+        party.thread = self.thread(party.thread, epoch)?;
+        party.stack = self.stack(party.stack, epoch)?;
+        party.context = self.context(party.context, epoch)?;
+        party.request = self.request(party.request, epoch)?;
+        Ok(())
+    }
+
     /// The sample, with the new epoch's ids.
     fn translate(&mut self, mut sample: Sample, epoch: &mut Epoch<'_>) -> Written<Sample> {
         sample.stack = self.stack(sample.stack, epoch)?;
         sample.context = self.context(sample.context, epoch)?;
         sample.thread = self.thread(sample.thread, epoch)?;
         sample.activity = self.activity(sample.activity, epoch)?;
+        sample.request = self.request(sample.request, epoch)?;
         Ok(sample)
     }
 }
@@ -242,6 +261,15 @@ impl<W: Write + Send> Sink for Rewriter<W> {
                     change.stack = this.stack(change.stack, epoch)?;
                     change.context = this.context(change.context, epoch)?;
                     change.thread = this.thread(change.thread, epoch)?;
+                }
+                Event::RequestEnd(end) => end.request = this.request(end.request, epoch)?,
+                Event::Task(task) => {
+                    task.context = this.context(task.context, epoch)?;
+                    task.request = this.request(task.request, epoch)?;
+                }
+                Event::Lock(wait) => {
+                    this.party(&mut wait.waiter, epoch)?;
+                    this.party(&mut wait.holder, epoch)?;
                 }
                 Event::Thread(update) => update.thread = this.thread(update.thread, epoch)?,
                 _ => {}

@@ -1,7 +1,7 @@
 //! How typed names match recorded ones.
 
 /// Whether `pattern`, in which `*` stands for any text, matches the whole of `text`.
-pub(super) fn whole(pattern: &str, text: &str) -> bool {
+pub(crate) fn whole(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));

@@ -1,6 +1,6 @@
 //! Which samples count, and how their stacks look.
 
-mod matching;
+pub(crate) mod matching;
 pub(crate) mod near;
 mod shape;
 mod time;
@@ -47,6 +47,11 @@ pub struct Filter {
     /// Whole words of a context at any depth, such as `a.csv` or `file=in/a.csv`; or
     /// `[no context]`.
     pub contexts: Vec<String>,
+    /// Requests, by 6 or more digits of an id, by `traceparent`, or by name. All of a trace passes
+    /// if any step of it matches.
+    pub requests: Vec<String>,
+    /// Only traces with a step that took longer.
+    pub slower_than: Option<std::time::Duration>,
     /// A stack must have a frame that matches.
     pub include: Vec<Pattern>,
     /// A stack must have no frame that matches.
@@ -150,6 +155,8 @@ impl Filter {
             each("thread", &self.threads),
             each("state", self.states.iter().map(|state| state.name())),
             each("context", &self.contexts),
+            each("request", &self.requests),
+            each("slower-than", self.slower_than.map(|least| format!("{least:?}"))),
             each("include", &self.include),
             each("exclude", &self.exclude),
         ]

@@ -31,12 +31,14 @@ pub(crate) fn explain(query: &Query, logs: &Logs) -> Result<Vec<String>, Error> 
     for (wanted, more) in [
         (!filter.threads.is_empty(), Keep::THREAD),
         (!filter.contexts.is_empty(), Keep::CONTEXT),
+        (!filter.requests.is_empty(), Keep::REQUEST),
         (!filter.include.is_empty(), Keep::STACK),
     ] {
         keep = if wanted { keep | more } else { keep };
     }
     let all = Query { filter: Filter::default(), ..query.clone() }.profile(logs, keep)?;
-    let mut reasons = unmatched(filter, &all);
+    let chosen = crate::work::choose::traces(filter, logs)?;
+    let mut reasons = unmatched(filter, &all, chosen.is_some_and(|traces| traces.is_empty()));
     let (range, recorded) = (filter.range(logs)?.span, all.overview.span());
     if reasons.is_empty() && (filter.from.is_some() || filter.to.is_some()) {
         let bound = |word, time_ns| format!(" {word} {}", text::date_time(time_ns));
@@ -48,7 +50,7 @@ pub(crate) fn explain(query: &Query, logs: &Logs) -> Result<Vec<String>, Error> 
     Ok(reasons)
 }
 
-fn unmatched(filter: &Filter, all: &Profile) -> Vec<String> {
+fn unmatched(filter: &Filter, all: &Profile, chosen_none: bool) -> Vec<String> {
     let (catalog, rows) = (&all.catalog, || all.rows.iter());
     let processes = || all.overview.runs.iter().map(|run| &run.process);
     let mut reasons = Vec::new();
@@ -87,6 +89,11 @@ fn unmatched(filter: &Filter, all: &Profile) -> Vec<String> {
     if !rows().any(|row| filter.admits_context(&catalog.values(row.context))) {
         let names = rows().flat_map(|row| catalog.context_names(row.context));
         blame("context", &filter.contexts.join(" or "), names.collect());
+    }
+    let requests = || rows().map(|row| catalog.request(row.request)).filter(|r| r.span.0 != 0);
+    if !filter.requests.is_empty() && filter.slower_than.is_none() && chosen_none {
+        let names = requests().flat_map(|r| [r.name.to_string(), r.trace.to_string()]);
+        blame("sampled request", &filter.requests.join(" or "), names.collect());
     }
     for pattern in &filter.include {
         if !catalog.all_frames().any(|frame| pattern.is_match(&frame.function)) {

@@ -1,9 +1,11 @@
 //! Time by context: which input, request or shard.
 
 use super::figures::{self, Scope, Tally, Time, Times, blame, percent, ratio};
+use super::pending::PendingTasks;
 use super::{Page, Report, Table, Tone, caveats};
 use crate::aggregate::Sums;
 use crate::filter::near;
+use crate::work::gather::Tasks;
 use crate::{
     Dimension, Error, Keep, Logs, Measure, Profile, Query, Row, Scan, Share, Totals, text,
 };
@@ -17,7 +19,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "KEY")]
     key: Option<String>,
     /// Group by these instead: service, host, process, thread, pool, state, wait, context, label,
-    /// tag:KEY, context:KEY
+    /// request, request-name, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',', conflicts_with = "key")]
     by: Vec<Dimension>,
     /// What shares and the hottest function are of: cpu, ready, wait, wall, alloc or live
@@ -175,6 +177,7 @@ pub(crate) struct Contexts {
     samples: u64,
     rows: Vec<ContextRow>,
     omitted: usize,
+    pending: PendingTasks,
     caveats: Vec<String>,
 }
 
@@ -186,14 +189,15 @@ impl Contexts {
             (None, by) => by.to_vec(),
         };
         let sums = |keep| Sums::new(Dimension::keep(&by) | keep);
-        let Scan { sink, catalog, overview, .. } =
-            query.scan(logs, || (sums(Keep::STACK), sums(Keep::PROCESS)))?;
+        let Scan { sink: (sink, tasks), catalog, overview, .. } =
+            query.scan(logs, || ((sums(Keep::STACK), sums(Keep::PROCESS)), Tasks::default()))?;
+        let pending = PendingTasks::new(tasks, &catalog, options.key.as_deref(), options.top);
         let (profile, measure) = (sink.0.finish(catalog, overview), options.measure);
         let groups = gather(&profile, sink.1.rows(), &by, measure);
         let (rows, omitted) = rank(&groups, &profile, (measure, options.sort, options.top));
 
         let mut caveats = caveats::of(&profile, measure);
-        if groups.keys().all(|names| is_absent(&names[0])) {
+        if pending.is_empty() && groups.keys().all(|names| is_absent(&names[0])) {
             if let [Dimension::ContextKey(key)] = &by[..] {
                 let values =
                     profile.rows.iter().flat_map(|row| profile.catalog.values(row.context));
@@ -212,6 +216,7 @@ impl Contexts {
             samples: profile.total.samples(measure),
             rows,
             omitted,
+            pending,
             caveats,
         })
     }
@@ -246,6 +251,7 @@ impl Report for Contexts {
         }
         table.render(page);
         figures::more(page, self.omitted, "context");
+        self.pending.render(page);
         caveats::render(&self.caveats, page);
     }
 }

@@ -5,7 +5,9 @@ use super::info::{Header, NoteRow};
 use crate::{Epoch, Sink, WaitKind};
 use serde::Serialize;
 use serde_json::json;
-use sprofile_format::{Ending, Event, Sample, SnapshotReason, State, Tick};
+use sprofile_format::{
+    ContextId, Ending, Event, Party, RequestId, Sample, SnapshotReason, State, Tables, Tick,
+};
 use std::io::{self, Write};
 
 /// A sink that writes each record as a line.
@@ -54,8 +56,41 @@ struct SampleRecord<'a> {
     context: Vec<Value<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     label: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<serde_json::Value>,
     /// Innermost first.
     stack: Vec<&'a str>,
+}
+
+fn values(tables: &Tables, context: ContextId) -> Vec<Value<'_>> {
+    let mut values: Vec<_> =
+        tables.values(context).map(|(key, value)| Value { key, value }).collect();
+    values.reverse();
+    values
+}
+
+fn request(tables: &Tables, id: RequestId) -> Option<serde_json::Value> {
+    let request = Some(tables.request(id)).filter(|_| id != RequestId::NONE)?;
+    Some(json!({
+        "trace": request.trace.to_string(),
+        "span": request.span.to_string(),
+        "parent": (request.parent.0 != 0).then(|| request.parent.to_string()),
+        "name": tables.string(request.name),
+        "start_ns": request.start_ns,
+    }))
+}
+
+fn party(party: Party, epoch: &mut Epoch<'_>) -> Option<serde_json::Value> {
+    let (tables, catalog) = (&epoch.batch().tables, epoch.catalog());
+    let thread = Some(tables.thread(party.thread)).filter(|_| party != Party::default())?;
+    let stack: Vec<_> = catalog.frames(epoch.stack(party.stack)).map(|f| &*f.function).collect();
+    Some(json!({
+        "thread": tables.string(thread.name),
+        "tid": thread.tid,
+        "context": values(tables, party.context),
+        "request": request(tables, party.request),
+        "stack": stack,
+    }))
 }
 
 /// Contexts and threads come from the epoch's own tables, so that following a log for weeks does
@@ -64,9 +99,6 @@ fn describe<'a>(sample: &Sample, epoch: &mut Epoch<'a>) -> SampleRecord<'a> {
     let (tables, catalog, stack) =
         (&epoch.batch().tables, epoch.catalog(), epoch.stack(sample.stack));
     let (thread, activity) = (tables.thread(sample.thread), tables.activity(sample.activity));
-    let mut context: Vec<_> =
-        tables.values(sample.context).map(|(key, value)| Value { key, value }).collect();
-    context.reverse();
     let (state, blocked) = match activity.state {
         State::Running => ("running", false),
         State::Ready => ("ready", false),
@@ -89,7 +121,8 @@ fn describe<'a>(sample: &Sample, epoch: &mut Epoch<'a>) -> SampleRecord<'a> {
         wait_ns: sample.wait_ns,
         count: sample.count,
         stuck_ns: sample.stuck_ns,
-        context,
+        context: values(tables, sample.context),
+        request: request(tables, sample.request),
         label: catalog.label(stack),
         stack: catalog.frames(stack).map(|frame| &*frame.function).collect(),
     }
@@ -192,6 +225,40 @@ impl<W: Write + Send> Sink for Dump<W> {
                     "exited": update.exited,
                 });
                 self.put("thread", epoch, record);
+            }
+            Event::RequestEnd(end) => {
+                let record = json!({
+                    "request": request(&epoch.batch().tables, end.request),
+                    "duration_ns": end.duration_ns,
+                    "weight": end.weight_milli as f64 / 1000.0,
+                });
+                self.put("request", epoch, record);
+            }
+            Event::Task(task) => {
+                let record = json!({
+                    "start": Time(task.start_ns),
+                    "time": Time(task.end_ns),
+                    "awaiting_ns": task.awaiting_ns,
+                    "queued_ns": task.queued_ns,
+                    "count": task.count,
+                    "context": values(&epoch.batch().tables, task.context),
+                    "request": request(&epoch.batch().tables, task.request),
+                });
+                self.put("task", epoch, record);
+            }
+            Event::Lock(wait) => {
+                let record = json!({
+                    "start": Time(wait.start_ns),
+                    "serial": wait.serial,
+                    "lock": format!("{:#x}", wait.lock),
+                    "kind": crate::work::kind_name(wait.kind),
+                    "wait_ns": wait.wait_ns,
+                    "weight_ns": wait.weight_ns,
+                    "ongoing": wait.ongoing,
+                    "waiter": party(wait.waiter, epoch),
+                    "holder": party(wait.holder, epoch),
+                });
+                self.put("lock", epoch, record);
             }
             _ => {}
         }

@@ -10,6 +10,7 @@ pub(crate) mod hang;
 pub(crate) mod info;
 mod noise;
 mod page;
+mod pending;
 pub(crate) mod summary;
 mod table;
 pub(crate) mod threads;

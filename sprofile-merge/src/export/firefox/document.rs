@@ -53,6 +53,7 @@ impl<'a> Document<'a> {
                 stack: Default::default(),
                 context: Default::default(),
                 activity,
+                request: Default::default(),
                 totals,
             };
             let run = catalog.process(process);

@@ -14,9 +14,9 @@ pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
     // Each distinct set of labels repeats a whole stack, so they are what makes a profile large.
     for (keep, dropped) in [
         (Keep::ALL, None),
-        (least | Keep::PROCESS | Keep::CONTEXT, Some("threads and system calls")),
-        (least | Keep::CONTEXT, Some("processes, tags, threads and system calls")),
-        (least, Some("contexts, processes, tags, threads and system calls")),
+        (least | Keep::PROCESS | Keep::CONTEXT, Some("requests, threads and system calls")),
+        (least | Keep::CONTEXT, Some("processes, tags, requests, threads and system calls")),
+        (least, Some("contexts, processes, tags, requests, threads and system calls")),
     ] {
         let profile = export.query.profile(export.logs, keep)?;
         let Some(bytes) = encode(&profile, export) else { continue };
@@ -108,6 +108,10 @@ impl Tables {
         }
         add("thread", &catalog.thread(row.thread).name);
         add("syscall", &catalog.activity(row.activity).syscall);
+        if row.request != Default::default() {
+            add("request", &catalog.request(row.request).name);
+            add("trace_id", &catalog.request(row.request).trace.to_string());
+        }
         for (key, value) in catalog.values(row.context) {
             add(&if key.is_empty() { "context".into() } else { format!("context:{key}") }, value);
         }
