@@ -44,7 +44,7 @@ pub mod fuzz;
 #[cfg(recorder)]
 use std::sync::atomic;
 
-pub use config::{Config, Mode, Symbols};
+pub use config::{Clock, Config, Mode, Symbols};
 pub use context::{ContextGuard, ContextValue};
 pub use error::Error;
 pub use profiler::Profiler;

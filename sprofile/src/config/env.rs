@@ -1,6 +1,6 @@
 //! The `SPROFILE_*` variables.
 
-use super::{Config, Mode};
+use super::{Clock, Config, Mode};
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
@@ -15,6 +15,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SPROFILE_PAUSED", |config, text| Ok(config.paused(switch(text)?))),
     ("SPROFILE_UNTIL", |config, text| Ok(Config { until: Some(unix_time(text)?), ..config })),
     ("SPROFILE_MODE", |config, text| Ok(config.mode(mode(text)?))),
+    ("SPROFILE_CLOCK", |config, text| Ok(config.clock(clock(text)?))),
     ("SPROFILE_MAX_SIZE", |config, text| Ok(config.max_size(size(text)?))),
     ("SPROFILE_MAX_AGE", |config, text| Ok(config.max_age(duration(text)?))),
 ];
@@ -64,6 +65,14 @@ fn mode(text: &str) -> Result<Mode, String> {
         .into_iter()
         .find(|mode| mode.name().eq_ignore_ascii_case(text))
         .ok_or_else(|| "use lean, lite, full or passive".into())
+}
+
+fn clock(text: &str) -> Result<Clock, String> {
+    match text.to_lowercase().as_str() {
+        "timer" => Ok(Clock::Timer),
+        "perf" => Ok(Clock::Perf),
+        _ => Err("use timer or perf".into()),
+    }
 }
 
 fn tags(config: Config, text: &str) -> Result<Config, String> {

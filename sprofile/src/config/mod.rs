@@ -41,6 +41,19 @@ impl Mode {
     }
 }
 
+/// What decides when a running thread is sampled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Clock {
+    /// A CPU timer. It works everywhere, but fires only on scheduler ticks, so it misjudges work
+    /// that is locked to those.
+    #[default]
+    Timer,
+    /// A `perf_event_open` task clock, which fires at any moment in user mode. Time in the kernel
+    /// goes to the next sample. Where it is denied, CPU timers stand in and the log says so.
+    Perf,
+}
+
 /// What the log says about each frame, beyond its module and address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -79,6 +92,7 @@ pub enum Symbols {
 /// | `SPROFILE_SERVICE` | `api` |
 /// | `SPROFILE_TAGS` | `version=1.4,region=eu` |
 /// | `SPROFILE_MODE` | `lean`, `lite`, `full` or `passive` |
+/// | `SPROFILE_CLOCK` | `timer` or `perf` |
 /// | `SPROFILE_MAX_SIZE` | `500MB` |
 /// | `SPROFILE_MAX_AGE` | `7d` |
 /// | `SPROFILE_PAUSED` | `1` |
@@ -94,6 +108,7 @@ pub struct Config {
     pub(crate) service: Option<String>,
     pub(crate) tags: Vec<(String, String)>,
     pub(crate) mode: Mode,
+    pub(crate) clock: Clock,
     pub(crate) symbols: Symbols,
     pub(crate) max_frames: usize,
     pub(crate) max_size: u64,
@@ -131,6 +146,7 @@ impl Default for Config {
             service: None,
             tags: Vec::new(),
             mode: Mode::default(),
+            clock: Clock::default(),
             symbols: Symbols::default(),
             max_frames: 4096,
             max_size: 1 << 30,
@@ -185,6 +201,11 @@ impl Config {
     /// How much to record. Default: [`Mode::Full`].
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// What samples running threads. Default: [`Clock::Timer`].
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
     }
 
     /// How frames are named. Default: [`Symbols::Names`].

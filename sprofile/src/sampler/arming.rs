@@ -47,7 +47,18 @@ impl Arming {
         let is_safe = masked == Some(false) && !seen.mask_hidden && (mask_is_real || !self.suspect);
         if self.timer.is_none() && is_safe && (has_run || timers.are_plenty()) {
             match timers.create(tid) {
-                Ok(timer) => self.timer = Some(timer),
+                Ok(timer) => {
+                    let timer = self.timer.insert(timer);
+                    if timers.use_task_clocks
+                        && let Err(cause) = timers.add_task_clock(timer, tid)
+                        && cause.raw_os_error() != Some(libc::ESRCH)
+                    {
+                        let text = format!(
+                            "CPU timers stand in for the perf clock, which failed: {cause}"
+                        );
+                        pass.out.degrade(NoteKind::Degraded, text);
+                    }
+                }
                 // It has just exited.
                 Err(cause) if cause.kind() == std::io::ErrorKind::InvalidInput => {}
                 Err(cause) => explain(&cause, pass),
@@ -86,7 +97,7 @@ impl Arming {
         self.timer
             .as_ref()
             .zip(self.set)
-            .is_some_and(|(timer, (period, _))| timer.arm(1, period).is_ok())
+            .is_some_and(|(timer, (period, _))| timer.fire(period).is_ok())
     }
 }
 

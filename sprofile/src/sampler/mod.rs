@@ -18,7 +18,7 @@ use crate::sys::time::{self, MS, SECOND, nanos};
 use crate::sys::{self, Limit, Tid, memory};
 use crate::unwind::Registers;
 use crate::writer::batch::{Batch, Doing, Entry, Seen, Site, Times};
-use crate::{Config, Mode};
+use crate::{Clock, Config, Mode};
 use crossbeam_channel::{Receiver, Sender};
 use outbox::{Outbox, whole_ms};
 use pace::Pace;
@@ -118,8 +118,14 @@ impl Sampler {
             Mode::Lite => (config.max_frames, 0),
             Mode::Full | Mode::Passive => (config.max_frames, config.max_frames),
         };
+        // A descriptor for each thread must not come out of the host's allowance.
+        let use_task_clocks = config.clock == Clock::Perf && keep;
+        if config.clock == Clock::Perf && !keep {
+            let text = "CPU timers stand in for the perf clock, which needs close_range or unshare";
+            shared.degrade(NoteKind::Degraded, text.into());
+        }
         let spare_files =
-            if keep { (sys::limit(Limit::Descriptors).saturating_sub(16) / 3).min(64) } else { 0 };
+            if keep { (sys::limit(Limit::Descriptors).saturating_sub(16) / 8).min(64) } else { 0 };
         let mut own_files = TaskFiles::default();
         own_files.keep = keep;
         Self {
@@ -136,7 +142,7 @@ impl Sampler {
             awake_until: now,
             probe: Probe::new(wait_frames),
             timers: (config.mode != Mode::Passive)
-                .then(|| Timers::new(config.signal.unwrap_or(signal::DEFAULT))),
+                .then(|| Timers::new(config.signal.unwrap_or(signal::DEFAULT), use_task_clocks)),
             collector: Collector::new(lanes, cpu_frames),
             out: Outbox::new(writer, shared.clone(), now),
             shared,

@@ -107,12 +107,10 @@ extern "C" fn handler(_: i32, info: *mut libc::siginfo_t, context: *mut c_void) 
     else {
         return;
     };
-    if info.si_code != libc::SI_TIMER {
+    let (Some((slot, tid)), Some(lanes)) = (timers::value(info).and_then(Slot::of), Lanes::get())
+    else {
         return;
-    }
-    // SAFETY: a timer's signal has a value.
-    let value = unsafe { info.si_value() }.sival_ptr as u64;
-    let (Some((slot, tid)), Some(lanes)) = (Slot::of(value), Lanes::get()) else { return };
+    };
     // A host's handler that chains to ours has its own mask. Another signal would then run on the
     // lane's stack, or overwrite the alternate stack that the kernel thinks we have left.
     if !signals::are_all_blocked() {
@@ -189,9 +187,10 @@ fn back_off_if_restarting(slot: &Slot, tid: Tid, registers: Registers) {
     let place = (registers.pc ^ registers.sp.rotate_left(24)) << 8;
     let last = slot.repeats.load(Relaxed);
     let count = if last & !0xFF == place { (last & 0xFF) + 1 } else { 0 };
-    slot.repeats.store(place | (count % 2), Relaxed);
+    slot.repeats.store(place | count.min(3), Relaxed);
     let mut code = [0; 4];
     if count == 2 && memory::read(tid, registers.pc, &mut code).is_ok() && arch::is_syscall(code) {
+        slot.repeats.store(0, Relaxed);
         let _ = CpuTimer::set(slot.timer.swap(-1, Relaxed), 0, 0);
     }
 }

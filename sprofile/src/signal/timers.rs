@@ -1,5 +1,6 @@
 //! Threads' CPU timers, each with a slot in which the handler keeps what it knows of the thread.
 
+use crate::sys::perf::{self, TaskClock};
 use crate::sys::time::CpuTimer;
 use crate::sys::{self, Limit, Tid};
 use std::cell::RefCell;
@@ -28,6 +29,21 @@ static SLOTS: [Slot; SLOT_COUNT] = [const {
     Slot { stack: AtomicU64::new(0), repeats: AtomicU64::new(0), timer: AtomicI32::new(0) }
 }; _];
 
+/// By a task clock's descriptor, the value that its thread's timer has.
+static CLOCK_VALUES: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
+
+/// The value of a signal that may be one of ours.
+#[inline(always)]
+pub(super) fn value(info: &libc::siginfo_t) -> Option<u64> {
+    if info.si_code == libc::SI_TIMER {
+        // SAFETY: a timer's signal has a value.
+        return Some(unsafe { info.si_value() }.sival_ptr as u64);
+    }
+    // A signal that was masked can outlive its descriptor.
+    let value = CLOCK_VALUES.get(perf::source(info)?)?.load(Relaxed);
+    (value as Tid == sys::tid()).then_some(value)
+}
+
 impl Slot {
     /// The slot and thread that a signal's value names, if it is from one of our timers.
     #[inline(always)]
@@ -50,6 +66,10 @@ impl Slot {
     }
 }
 
+fn value_of(slot: u16, tid: Tid) -> u64 {
+    MAGIC << 48 | u64::from(slot) << 32 | u64::from(tid)
+}
+
 #[derive(Default)]
 struct Pool {
     free: Vec<u16>,
@@ -60,19 +80,23 @@ struct Pool {
 pub(crate) struct Timers {
     signal: i32,
     budget: usize,
+    /// Whether to sample by task clocks, where they can be had.
+    pub use_task_clocks: bool,
     pool: Rc<RefCell<Pool>>,
 }
 
 pub(crate) struct Timer {
     timer: CpuTimer,
+    /// If there is one it gives the regular samples, and the timer only those that are asked for.
+    clock: Option<TaskClock>,
     slot: u16,
     pool: Rc<RefCell<Pool>>,
 }
 
 impl Timers {
-    pub fn new(signal: i32) -> Self {
+    pub fn new(signal: i32, use_task_clocks: bool) -> Self {
         let budget = (sys::limit(Limit::PendingSignals) / 4).min(SLOT_COUNT as u64) as usize;
-        Self { signal, budget, pool: Rc::default() }
+        Self { signal, budget, use_task_clocks, pool: Rc::default() }
     }
 
     pub fn signal(&self) -> i32 {
@@ -92,12 +116,26 @@ impl Timers {
             ));
         }
         let slot = pool.free.last().copied().unwrap_or(pool.used as u16);
-        let timer =
-            CpuTimer::new(tid, self.signal, MAGIC << 48 | u64::from(slot) << 32 | u64::from(tid))?;
+        let timer = CpuTimer::new(tid, self.signal, value_of(slot, tid))?;
         pool.free.pop();
         pool.used += 1;
         SLOTS[usize::from(slot)].stack.store(tid.into(), Relaxed);
-        Ok(Timer { timer, slot, pool: self.pool.clone() })
+        Ok(Timer { timer, clock: None, slot, pool: self.pool.clone() })
+    }
+
+    /// If this fails, the timer goes on by itself.
+    pub fn add_task_clock(&self, timer: &mut Timer, tid: Tid) -> io::Result<()> {
+        let clock = TaskClock::new(tid, self.signal)?;
+        // The rest of the allowance is for reading /proc.
+        let most = (sys::limit(Limit::Descriptors) / 2) as usize;
+        let value = CLOCK_VALUES
+            .get(clock.descriptor() as usize)
+            .filter(|_| (clock.descriptor() as usize) < most);
+        value
+            .ok_or(io::Error::other("there are too many threads"))?
+            .store(value_of(timer.slot, tid), Relaxed);
+        timer.clock = Some(clock);
+        Ok(())
     }
 }
 
@@ -109,7 +147,17 @@ impl Timer {
     /// Fails once the thread has exited, even if another has its id.
     pub fn arm(&self, first_ns: u64, period_ns: u64) -> io::Result<()> {
         self.slot().timer.store(self.timer.id(), Relaxed);
-        CpuTimer::set(self.timer.id(), first_ns.max(1), period_ns)
+        match &self.clock {
+            Some(clock) => {
+                CpuTimer::set(self.timer.id(), 0, 0).and_then(|()| clock.set_period(period_ns))
+            }
+            None => CpuTimer::set(self.timer.id(), first_ns.max(1), period_ns),
+        }
+    }
+
+    /// Asks for a sample as soon as the thread runs.
+    pub fn fire(&self, period_ns: u64) -> io::Result<()> {
+        CpuTimer::set(self.timer.id(), 1, if self.clock.is_some() { 0 } else { period_ns })
     }
 
     /// Whether the handler stopped it, so that a system call could finish.

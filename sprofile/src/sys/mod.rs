@@ -3,6 +3,7 @@
 pub(crate) mod arch;
 pub(crate) mod loader;
 pub(crate) mod memory;
+pub(crate) mod perf;
 pub(crate) mod proc;
 pub(crate) mod signals;
 pub(crate) mod socket;

@@ -86,3 +86,13 @@ fn many_idle_threads() {
     // 90,000 sightings, at a byte each, would be several times this.
     assert!(std::fs::metadata(&log.files[0]).unwrap().len() < 25_000);
 }
+
+#[test]
+#[ignore = "needs perf_event_open"]
+fn with_perf_clock_work_locked_to_the_scheduler_is_right() {
+    let log = host("locked_to_the_scheduler").env("SPROFILE_CLOCK", "perf").run().log;
+    let (a, b) = (log.cpu(|row| row.within("a")), log.cpu(|row| row.within("b")));
+    assert!(log.notes.is_empty() && a + b > 0.7, "{:?}", log.notes);
+    assert_share("a", a / (a + b), 0.5, log.cpu_samples().count());
+    assert_eq!(host("no_eintr").env("SPROFILE_CLOCK", "perf").run().number("interrupted"), 0.0);
+}

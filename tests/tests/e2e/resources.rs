@@ -44,6 +44,13 @@ fn each_optional_call_can_be_denied() {
 }
 
 #[test]
+fn the_perf_clock_falls_back() {
+    let host = host("plain_work").env("SPROFILE_CLOCK", "perf").env("ERRNO", "1");
+    let outcome = host.env("DENY", libc::SYS_perf_event_open.to_string()).run();
+    assert_eq!(stacks_kept(&outcome, "CPU timers stand in"), (true, true));
+}
+
+#[test]
 fn no_pending_signals() {
     assert_eq!(stacks_kept(&host("no_pending_signals").run(), "RLIMIT_SIGPENDING"), (false, true));
 }

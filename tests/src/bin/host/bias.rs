@@ -97,3 +97,16 @@ pub fn many_idle_threads() {
     sleep(ms(1500));
     profiler.stop().unwrap();
 }
+
+/// Every 20 ms, which is a whole number of scheduler ticks: 2.5 ms of one job, then of another.
+pub fn locked_to_the_scheduler() {
+    start(config(2));
+    let began = Instant::now();
+    for cycle in 0..150 {
+        sleep((began + cycle * ms(20)).saturating_duration_since(Instant::now()));
+        for name in ["a", "b"] {
+            let _c = ctx!(name);
+            burn(ms(5) / 2);
+        }
+    }
+}
