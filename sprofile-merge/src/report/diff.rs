@@ -148,7 +148,11 @@ impl Diff {
         let basis = options.basis.unwrap_or_else(|| natural_basis(profiles));
         let wholes = profiles.map(|profile| Estimate::new(&profile.total, measure));
         let compare = |name: String, totals: [Totals; 2], bar: Bar| {
-            let sums = totals.map(|totals| Estimate::new(&totals, measure));
+            let mut sums = totals.map(|totals| Estimate::new(&totals, measure));
+            // It is what the samples leave of the kernel's count, so it is as noisy as all of them.
+            if name.ends_with("[unsampled]") {
+                sums = [0, 1].map(|side| sums[side].as_noisy_as(wholes[side]));
+            }
             let rates = [0, 1].map(|side| sums[side].per(sides[side].recorded_ns as f64 / 1e9));
             let (total, per_second) = (Change::new(sums, bar), Change::new(rates, bar));
             let mut row = DiffRow { name, total, per_second, stands_out: false };

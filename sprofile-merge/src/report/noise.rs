@@ -14,6 +14,10 @@ impl Estimate {
         Self { value: totals.get(measure) as f64, variance: totals.variance(measure) }
     }
 
+    pub fn as_noisy_as(self, other: Self) -> Self {
+        Self { variance: other.variance, ..self }
+    }
+
     pub fn per(self, divisor: f64) -> Self {
         if divisor <= 0.0 {
             return Self::default();

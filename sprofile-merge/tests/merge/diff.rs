@@ -1,6 +1,6 @@
 //! What `diff` calls a change, and what it calls noise.
 
-use crate::support::{Folder, Log, assert_has, columns};
+use crate::support::{Folder, Log, MS, RUNNING, assert_has, columns};
 
 fn run(pid: u32, version: &str, [parse, sum, store]: [u64; 3]) -> Vec<u8> {
     let mut log =
@@ -57,4 +57,18 @@ fn chance_alone_is_seldom_called_a_change() {
         folder.json("diff a b")["significant"] == true
     });
     assert!(alarms.count() <= 1);
+}
+
+#[test]
+fn a_little_more_unsampled_time_is_noise() {
+    let run = |pid, unsampled_ms| {
+        let mut log = Log::new("job", pid);
+        let mut rest = log.cpu("m", 400).sample("[unsampled]", RUNNING);
+        (rest.cpu_ns, rest.count) = (unsampled_ms * MS, 0);
+        log.writer.sample(&rest).unwrap();
+        log.exit()
+    };
+    let folder = Folder::with(&[("a", &run(1, 9)), ("b", &run(2, 50)), ("c", &run(3, 2000))]);
+    assert_eq!(folder.json("diff a b")["significant"], false);
+    assert_has(&folder.out("diff a c"), &["Changed: [unsampled]"]);
 }

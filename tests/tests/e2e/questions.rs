@@ -57,7 +57,12 @@ fn diff_names_a_planted_regression() {
 /// does take longer in one run than in another.
 #[test]
 fn diff_finds_no_change_between_two_runs_of_one_program() {
-    let [one, two] = [(); 2].map(|()| host("cpu_split").spawn()).map(|running| running.wait());
-    let text = diff(&one, &two);
-    assert!(text.contains("No significant change"), "{text}");
+    let compare = || {
+        let [one, two] = [(); 2].map(|()| host("cpu_split").spawn()).map(|running| running.wait());
+        diff(&one, &two)
+    };
+    // A 95% test may cry wolf one time in twenty, and so three times running once in 8,000.
+    let alarms: Vec<_> =
+        (0..3).map(|_| compare()).take_while(|text| !text.contains("No significant")).collect();
+    assert!(alarms.len() < 3, "{}", alarms.join("\n"));
 }
