@@ -28,9 +28,7 @@ impl Attach {
         let logs = Logs::open(self.logs_of(&run, &path)?)?;
         let mut query = plain_query();
         let printed = if self.snapshot {
-            let options = hang::Options::snapshot(
-                to.map(|to| Moment::from_unix_ns(to.next_multiple_of(MS) + 100 * MS)),
-            );
+            let options = hang::Options::snapshot();
             Hang::new(&logs, &query, &options).and_then(|hang| self.style.print(&hang))
         } else {
             query.filter.from = Some(Moment::from_unix_ns(from.next_multiple_of(MS)));

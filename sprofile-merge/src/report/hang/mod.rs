@@ -25,8 +25,8 @@ pub(crate) struct Options {
 impl Options {
     /// As for `hang --snapshot`.
     #[cfg(target_os = "linux")]
-    pub fn snapshot(at: Option<Moment>) -> Self {
-        Self { at, snapshot: true, top: 0 }
+    pub fn snapshot() -> Self {
+        Self { snapshot: true, top: 0 }
     }
 }
 
