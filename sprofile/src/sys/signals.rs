@@ -92,3 +92,13 @@ pub(crate) fn blocking_all<T>(body: impl FnOnce() -> T) -> T {
 pub(crate) fn blocks(mask: u64, signal: i32) -> Option<bool> {
     (mask >> 32 & 1 == 0).then(|| mask >> (signal - 1) & 1 == 1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_mask_is_told_from_an_ordinary_one() {
+        assert_eq!((blocking_all(are_all_blocked), are_all_blocked()), (true, false));
+    }
+}

@@ -86,3 +86,15 @@ fn handles_sigterm_itself() {
     assert_near("cpu", log.cpu(|_| true), 0.1, 0.02);
     assert_eq!(log.ending(), Ending::Abrupt);
 }
+
+#[test]
+fn sigterm_in_ppoll() {
+    assert_eq!(host("sigterm_in_ppoll").spawn().wait().status.signal(), Some(libc::SIGTERM));
+}
+
+#[test]
+fn alternate_stack_below_a_heap() {
+    let outcome = host("alternate_stack_below_a_heap").run();
+    assert!(outcome.log.cpu_samples().any(|row| row.calls("::work") && row.is_whole()));
+    assert_eq!(outcome.number("touched"), 0.0);
+}

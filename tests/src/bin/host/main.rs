@@ -40,7 +40,8 @@ fn main() {
             unwritable_folder plain_work not_dumpable no_proc reused_thread_id awkward_thread_names
             swapped_plugins files_are_replaced;
         signals: masked_threads huge_fork exec_while_sampled signal_is_owned signal_is_taken_later
-            sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself;
+            sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself
+            sigterm_in_ppoll alternate_stack_below_a_heap;
         waits: every_wait;
     }
 }

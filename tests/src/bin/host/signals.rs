@@ -161,3 +161,41 @@ pub fn handles_sigterm_itself() {
         libc::_exit(if CAUGHT.load(Relaxed) == 1 { 0 } else { 1 });
     }
 }
+
+pub fn sigterm_in_ppoll() {
+    start(config(100).flush_on_sigterm(true));
+    mask(Some(libc::SIGTERM));
+    // SAFETY: there are no descriptors, and zeros are an empty mask.
+    unsafe {
+        libc::raise(libc::SIGTERM);
+        libc::ppoll(null_mut(), 0, null_mut(), &zeroed());
+    }
+}
+
+/// Prints how many pages above its alternate stack have been read.
+pub fn alternate_stack_below_a_heap() {
+    const STACK: usize = 1 << 20;
+    const HEAP: usize = 64 << 20;
+    extern "C" fn work(_: i32) {
+        burn(ms(200));
+    }
+    start(config(1));
+    let mut touched = vec![0u8; HEAP / 4096];
+    // SAFETY: the new mapping is never freed, and `touched` has a byte for each page of the heap.
+    unsafe {
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        let memory = libc::mmap(null_mut(), STACK + HEAP, access, flags, -1, 0);
+        libc::madvise(memory, STACK + HEAP, libc::MADV_NOHUGEPAGE);
+        libc::sigaltstack(
+            &libc::stack_t { ss_sp: memory, ss_flags: 0, ss_size: STACK },
+            null_mut(),
+        );
+        let sa_sigaction = work as *const () as usize;
+        let action = libc::sigaction { sa_sigaction, sa_flags: libc::SA_ONSTACK, ..zeroed() };
+        libc::sigaction(libc::SIGUSR1, &action, null_mut());
+        libc::raise(libc::SIGUSR1);
+        assert_eq!(libc::mincore(memory.byte_add(STACK), HEAP, touched.as_mut_ptr()), 0);
+    }
+    fact("touched", touched.iter().filter(|&page| page & 1 == 1).count());
+}
