@@ -80,7 +80,9 @@ fn full_path(module: &Module, is_program: bool) -> Box<[u8]> {
     let path = if module.is_vdso {
         Ok("[vdso]".into())
     } else if is_program {
-        std::fs::read_link("/proc/thread-self/exe")
+        // Emulators give the program only under the first name, which fails once `main` has exited.
+        std::fs::read_link("/proc/self/exe")
+            .or_else(|_| std::fs::read_link("/proc/thread-self/exe"))
             .or_else(|_| std::env::args_os().next().map(Into::into).ok_or(()))
     } else {
         std::path::absolute(OsStr::from_bytes(&module.path)).map_err(drop)
