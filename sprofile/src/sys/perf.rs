@@ -17,12 +17,17 @@ const SET_SIGNAL: i32 = 10;
 const SET_OWNER: i32 = 15;
 const OWNER_IS_THREAD: u32 = 0;
 const POLL_IN: i32 = 1;
+const FIRST_REAL_TIME: i32 = 32;
 
 pub(crate) struct TaskClock(OwnedFd);
 
 impl TaskClock {
     /// It signals `tid` once it has a period.
     pub fn new(tid: Tid, signal: i32) -> io::Result<Self> {
+        // These queue up, and once the queue is full the kernel sends `SIGIO`, which kills.
+        if signal >= FIRST_REAL_TIME {
+            return Err(io::Error::other("it cannot use a real-time signal; choose SIGURG"));
+        }
         // The first version of `perf_event_attr`: type and size, event, period, and the flags.
         let attributes =
             [SOFTWARE | 64 << 32, TASK_CLOCK, 1 << 40, 0, 0, DISABLED | USER_MODE_ONLY, 0, 0];
@@ -63,4 +68,15 @@ pub(crate) fn source(info: &libc::siginfo_t) -> Option<usize> {
     // SAFETY: `si_fd` is the seventh of the structure's 32 integers.
     (info.si_code == POLL_IN)
         .then(|| unsafe { std::ptr::from_ref(info).cast::<u32>().add(6).read() } as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_signal_that_queues_is_refused() {
+        let refusal = TaskClock::new(crate::sys::tid(), libc::SIGRTMIN()).err().unwrap();
+        assert!(refusal.to_string().contains("real-time"), "{refusal}");
+    }
 }
