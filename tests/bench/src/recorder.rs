@@ -1,0 +1,200 @@
+//! What the profiler's threads cost in CPU time, memory and bytes.
+
+use crate::{child, log_bytes, numbers, row};
+use sprofile_tests::Host;
+use sprofile_tests::work::*;
+use std::hint::black_box;
+use std::thread::sleep;
+use std::time::Instant;
+
+fn parse_json_forever() {
+    let item = |n| serde_json::json!({ "id": n, "name": format!("item {n}"), "tags": [1.5, "a", { "deep": [n] }] });
+    let text = (0..2000).map(item).collect::<serde_json::Value>().to_string();
+    loop {
+        let _c = sprofile::ctx!(file = "orders.json");
+        black_box(serde_json::from_str::<serde_json::Value>(&text).unwrap());
+    }
+}
+
+fn start_threads(busy: u64, parked: u64) {
+    (0..busy).for_each(|_| drop(spawn("busy", parse_json_forever)));
+    (0..parked)
+        .for_each(|_| drop(std::thread::Builder::new().stack_size(64 << 10).spawn(hang).unwrap()));
+    sleep(ms(500));
+}
+
+fn resident_mib() -> f64 {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+    statm.split(' ').nth(1).unwrap().parse::<f64>().unwrap() / 256.0
+}
+
+/// Reports the steady state, after symbols are loaded and every thread has been seen.
+pub fn child_threads() {
+    let [interval, busy, parked, seconds] = numbers();
+    start_threads(busy, parked);
+    let before = resident_mib();
+    let profiler = start(config(interval));
+    sleep(ms(3000));
+    let _ = profiler.flush();
+    let (began, first) = (Instant::now(), profiler.stats());
+    sleep(ms(1000 * seconds));
+    let _ = profiler.flush();
+    let (seconds, last) = (began.elapsed().as_secs_f64(), profiler.stats());
+    fact("percent", 100.0 * (last.cpu_time - first.cpu_time).as_secs_f64() / seconds);
+    fact("bytes a second", (last.bytes_written - first.bytes_written) as f64 / seconds);
+    fact("first bytes", first.bytes_written);
+    fact("mib", resident_mib() - before);
+}
+
+pub fn cpu() {
+    let percent = |numbers: [u64; 4]| child("child_threads", &numbers).run().number("percent");
+    for (interval, most) in [(1000, 0.05), (100, 0.25)] {
+        let used = percent([interval, 2, 13, 20]);
+        row(
+            &format!("16 threads, 2 busy, at {interval} ms"),
+            format!("{used:.3}% of a core"),
+            &format!("{most}%"),
+            used <= most,
+        );
+    }
+    let (some, many) = (percent([100, 0, 1000, 10]), percent([100, 0, 10_000, 10]));
+    row("1,000 parked threads at 100 ms", format!("{some:.2}% of a core"), "0.5%", some <= 0.5);
+    row(
+        "10,000 parked threads at 100 ms",
+        format!("{many:.2}% of a core"),
+        "10 times that",
+        many <= 10.0 * some,
+    );
+}
+
+/// Starts sprofile, or pprof-rs, beside a busy thread.
+pub fn child_starts() {
+    let [is_pprof] = numbers();
+    start_threads(1, 0);
+    let (before, began) = (resident_mib(), Instant::now());
+    let pprof = (is_pprof == 1).then(|| pprof::ProfilerGuard::new(10).unwrap());
+    pprof.is_none().then(|| sprofile::start(ms(100)));
+    fact("ms", began.elapsed().as_secs_f64() * 1e3);
+    if let Some(pprof) = pprof {
+        sleep(ms(1000));
+        black_box(pprof.report().build().unwrap());
+        fact("mib", resident_mib() - before);
+    }
+}
+
+pub fn memory() {
+    let pprof = child("child_starts", &[1]).run();
+    let mut starts = [(); 9].map(|()| child("child_starts", &[0]).run().number("ms"));
+    starts.sort_by(f64::total_cmp);
+    row(
+        "`start`, median of 9",
+        format!("{:.2} ms; pprof-rs {:.0} ms", starts[4], pprof.number("ms")),
+        "2 ms",
+        starts[4] <= 2.0,
+    );
+
+    let added = |host: Host| host.run().number("mib");
+    let (few, many) = (
+        added(child("child_threads", &[100, 2, 13, 5])),
+        added(child("child_threads", &[100, 2, 1000, 5])),
+    );
+    row(
+        "Memory added",
+        format!("{few:.1} MiB; pprof-rs {:.0} MiB", pprof.number("mib")),
+        "5 MiB",
+        few <= 5.0,
+    );
+    row("With 1,000 threads", format!("{many:.1} MiB"), "8 MiB", many <= 8.0);
+
+    // Debug info is never read, so what a big program costs is its symbol table: 200,000 functions
+    // are about what comes with 200 MB of it.
+    let dir = tempfile::tempdir().unwrap();
+    let symbols: String = (0..200_000)
+        .map(|n| format!(".type f{n:060}, @function\nf{n:060}: ret\n.size f{n:060}, 1\n"))
+        .collect();
+    let spin = "#include <pthread.h>\nstatic void *spin(void *p) { for (;;); }\n__attribute__((constructor)) static void go(void) { pthread_t t; pthread_create(&t, 0, spin, 0); }";
+    std::fs::write(
+        dir.path().join("big.s"),
+        symbols + ".section .debug_str\n.fill 200000000\n.section .note.GNU-stack\n",
+    )
+    .unwrap();
+    std::fs::write(dir.path().join("spin.c"), spin).unwrap();
+    assert!(
+        std::process::Command::new("cc")
+            .args(["-shared", "-fPIC", "big.s", "spin.c", "-o", "big.so"])
+            .current_dir(&dir)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let outcome =
+        child("child_threads", &[100, 1, 13, 5]).env("LD_PRELOAD", dir.path().join("big.so")).run();
+    assert!(outcome.log.cpu(|row| row.functions[0] == "spin") > 0.0);
+    let big = outcome.number("mib");
+    row(
+        "With a library of 200,000 functions and 200 MB of debug info",
+        format!("{big:.1} MiB"),
+        "12 MiB",
+        big <= 12.0,
+    );
+}
+
+/// Eight threads that each parse, and then sleep, for a few milliseconds at a time.
+pub fn child_active() {
+    let [is_profiled] = numbers();
+    let work = |seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let text = (0..200)
+            .map(|n| serde_json::json!({ "id": n, "tags": [1.5, "a"] }))
+            .collect::<serde_json::Value>()
+            .to_string();
+        loop {
+            let _c = sprofile::ctx!(shard = rng.u8(..4));
+            (0..rng.u8(1..20))
+                .for_each(|_| drop(black_box(serde_json::from_str::<serde_json::Value>(&text))));
+            sleep(ms(rng.u64(1..10)));
+        }
+    };
+    (0..8).for_each(|seed| drop(spawn("active", move || work(seed))));
+    (is_profiled == 1).then(|| start(config(10)));
+    sleep(ms(30_000));
+}
+
+pub fn size() {
+    let outcome = child("child_active", &[1]).run();
+    let ours = log_bytes(&outcome) / 8.0 / outcome.log.ticks.len() as f64;
+    let program = std::env::current_exe().unwrap();
+    let perf = Host::new(
+        "perf",
+        &[
+            "record",
+            "-q",
+            "-z",
+            "-e",
+            "cpu-clock",
+            "-F",
+            "100",
+            "--call-graph",
+            "dwarf",
+            "--",
+            program.to_str().unwrap(),
+            "child_active",
+            "0",
+        ],
+    )
+    .run();
+    let theirs = perf.dir.path().join("perf.data").metadata().unwrap().len() as f64 / 8.0 / 3000.0;
+    row(
+        "Log, 8 active threads at 10 ms",
+        format!(
+            "{ours:.1} B a thread and tick; `perf -z` with DWARF {theirs:.0} B, for CPU time alone"
+        ),
+        "6 B",
+        ours <= 6.0,
+    );
+
+    // The definitions are stated again every 15 minutes.
+    let idle = child("child_threads", &[1000, 0, 15, 90]).run();
+    let day = (idle.number("bytes a second") * 86_400.0 + idle.number("first bytes") * 96.0) / 1e6;
+    row("Log, 16 idle threads at 1 s", format!("{day:.1} MB a day, from 90 s"), "5 MB", day <= 5.0);
+}
