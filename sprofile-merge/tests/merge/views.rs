@@ -23,6 +23,13 @@ fn the_summary_names_the_costly_file_the_slow_pipe_and_the_killed_worker() {
 }
 
 #[test]
+fn a_straggler_does_not_hide_the_slow_pipe() {
+    let folder = batch_job();
+    std::fs::write(folder.path("d/4"), Log::new("job", 400).starved("m", 10, 6000).exit()).unwrap();
+    assert_has(&folder.out("d"), &["file=feed spent 1.50 s waiting on a pipe"]);
+}
+
+#[test]
 fn the_summary_says_what_limits_it() {
     let mut log = Log::new("job", 100);
     let mut loss = Note::default();

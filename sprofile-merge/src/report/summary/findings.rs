@@ -114,7 +114,7 @@ pub(super) fn costly_context(profile: &Profile, groups: &Groups<'_>) -> Option<F
 }
 
 /// The greatest wait that held up named work, or any on a lock or a disk, if it was a fair part
-/// of the whole run.
+/// of a run.
 pub(super) fn long_wait(profile: &Profile, waits: &[WaitRow]) -> Option<Finding> {
     let held_up = |row: &WaitRow| match row.kind {
         WaitKind::Join | WaitKind::Other => 0,
@@ -122,8 +122,11 @@ pub(super) fn long_wait(profile: &Profile, waits: &[WaitRow]) -> Option<Finding>
         _ => row.context_ns,
     };
     let row = waits.iter().rev().max_by_key(|row| held_up(row))?;
-    let longest_run = profile.overview.runs.iter().map(|run| run.span().duration_ns()).max()?;
-    if ratio(held_up(row), longest_run) < 0.15 {
+    // The median, so that one straggler does not hide what held up the others.
+    let runs = profile.overview.runs.iter();
+    let mut lengths: Vec<_> = runs.map(|run| run.span().duration_ns()).collect();
+    lengths.sort_unstable();
+    if ratio(held_up(row), *lengths.get(lengths.len() / 2)?) < 0.15 {
         return None;
     }
     let who = row.context.as_deref().filter(|_| row.context_ns == held_up(row));
