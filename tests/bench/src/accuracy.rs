@@ -129,7 +129,7 @@ pub fn intervals() {
                 "--by",
                 "context",
                 "--context",
-                "^[ab]$",
+                "a", "--context", "b",
                 "--measure",
                 measure,
             ])

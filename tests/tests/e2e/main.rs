@@ -5,6 +5,7 @@ mod accuracy;
 mod bias;
 mod contexts;
 mod control;
+mod demo;
 mod hostile;
 mod parser;
 mod questions;
