@@ -192,17 +192,19 @@ impl<const WORDS: usize> Buffer<WORDS> {
 
 #[inline(always)]
 fn store(room: &[AtomicU64], bytes: &[u8]) {
-    let (whole, rest) = bytes.as_chunks::<8>();
-    for (word, chunk) in room.iter().zip(whole) {
+    let Some((last, room)) = room.split_last() else { return };
+    let Some(&end) = bytes.last_chunk() else {
+        return last
+            .store(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
+    };
+    last.store(u64::from_le_bytes(end) >> (8 * (bytes.len().wrapping_neg() % 8)), Relaxed);
+    let mut words = room.iter().zip(bytes.as_chunks::<8>().0);
+    // A loop of fixed length is unrolled, and most values end within it.
+    for _ in 0..3 {
+        let Some((word, chunk)) = words.next() else { return };
         word.store(u64::from_le_bytes(*chunk), Relaxed);
     }
-    if let (false, Some(last)) = (rest.is_empty(), room.last()) {
-        let word = match bytes.last_chunk() {
-            Some(&end) => u64::from_le_bytes(end) >> (64 - 8 * rest.len()),
-            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-        };
-        last.store(word, Relaxed);
-    }
+    words.for_each(|(word, chunk)| word.store(u64::from_le_bytes(*chunk), Relaxed));
 }
 
 pub(crate) struct Entry {

@@ -24,6 +24,15 @@ impl Arming {
         self.timer.is_some()
     }
 
+    /// A new period and phase now and then keep samples out of step with the work. That must not
+    /// depend on when the timer fired, nor be so frequent as to cancel expiries that await a
+    /// scheduler tick.
+    pub fn is_set_for(&self, clock: u64, interval: u64) -> bool {
+        self.set.is_some_and(|(period, at)| {
+            period == interval && clock.saturating_sub(at) < 4 * period + 100 * MS
+        })
+    }
+
     pub fn disarm(&mut self) {
         (self.timer, self.set) = (None, None);
     }
@@ -68,14 +77,10 @@ impl Arming {
         else {
             return Ok(());
         };
-        // A new period and phase now and then keep samples out of step with the work. It must not depend on
-        // when the timer fired, nor be so frequent as to cancel expiries that await a scheduler tick.
-        let is_due = match self.set {
-            Some(_) if timer.has_backed_off() => seen.wait.is_some() || pass.kind.sweep,
-            Some((period, at)) => {
-                period != interval || clock.saturating_sub(at) >= 4 * period + 100 * MS
-            }
-            None => true,
+        let is_due = if timer.has_backed_off() {
+            seen.wait.is_some() || pass.kind.sweep
+        } else {
+            !self.is_set_for(clock, interval)
         };
         if is_due {
             self.set = Some((interval, clock));

@@ -67,15 +67,22 @@ impl Ledger {
         self.last.runnable && now.runnable && now.voluntary_switches == self.last.voluntary_switches
     }
 
+    /// The ready time that is new in a reading, and the time that it leaves unexplained. That is
+    /// negative when the kernel reports ready time from before the last reading.
+    pub fn ready_and_gap(&self, now: &Reading) -> (u64, i64) {
+        let reported =
+            now.ready.zip(self.last.ready).map_or(0, |(now, last)| now.saturating_sub(last));
+        let (cpu, ready) =
+            (now.cpu.saturating_sub(self.last.cpu), reported.saturating_sub(self.ready_advance));
+        (ready, now.wall.saturating_sub(self.last.wall) as i64 - (cpu + ready) as i64)
+    }
+
     /// Takes in a reading. For `frozen` nanoseconds of it the whole process stood still.
     pub fn advance(&mut self, now: Reading, frozen: u64) {
-        let cpu = now.cpu.saturating_sub(self.last.cpu);
-        let mut ready =
-            now.ready.zip(self.last.ready).map_or(0, |(now, last)| now.saturating_sub(last));
-        if cpu > 0 || ready > 0 {
-            ready = ready.saturating_sub(std::mem::take(&mut self.ready_advance));
+        let (mut ready, mut gap) = self.ready_and_gap(&now);
+        if now.cpu > self.last.cpu || now.ready > self.last.ready {
+            self.ready_advance = 0;
         }
-        let mut gap = now.wall.saturating_sub(self.last.wall) as i64 - (cpu + ready) as i64;
         if self.stayed_runnable(&now) {
             // Late ready time may have passed for wait before; beyond that, a shortfall is noise.
             let to_ready = (gap - gap.clamp(0, frozen as i64))

@@ -183,10 +183,11 @@ impl Sampler {
         if self.paused || now < self.pace.next_tick {
             return false;
         }
-        let kind = self.tick_kind(now);
+        let due = self.pace.next_tick;
         self.pace.schedule(now);
         let sweep = self.pace.is_flush_due(self.out.flushed) || self.out.is_full();
-        self.tick(TickKind { sweep, ..kind });
+        let kind = self.tick_kind(now, due, sweep);
+        self.tick(kind);
         if sweep {
             self.flush(None);
         }
@@ -195,13 +196,16 @@ impl Sampler {
 
     /// Learns what it can from how late this thread woke. Oversleeping that was not for want of a
     /// core means that the whole process was stopped.
-    fn tick_kind(&mut self, now: u64) -> TickKind {
-        let late = now.saturating_sub(self.pace.next_tick.max(self.awake_until));
+    fn tick_kind(&mut self, now: u64, due: u64, is_sweep: bool) -> TickKind {
+        let late = now.saturating_sub(due.max(self.awake_until));
+        if late < MS && !is_sweep {
+            return TickKind::default();
+        }
         let ready = self.probe.ready(self.own_threads[0], &mut self.own_files).unwrap_or(0);
         let starved = ready.saturating_sub(std::mem::replace(&mut self.own_ready, ready));
         let frozen =
             Some(late.saturating_sub(starved)).filter(|&frozen| frozen > 100 * MS).unwrap_or(0);
-        TickKind { frozen, is_contended: starved > MS, ..TickKind::default() }
+        TickKind { sweep: is_sweep, frozen, is_contended: starved > MS, caller: None }
     }
 
     /// Carries out a command, leaving every thread just visited. Returns how the run ends, if it does.
@@ -249,8 +253,8 @@ impl Sampler {
 
     fn sweep(&mut self, caller: Option<Tid>) {
         if !self.paused {
-            let kind = self.tick_kind(time::monotonic());
-            self.tick(TickKind { sweep: true, caller, ..kind });
+            let kind = self.tick_kind(time::monotonic(), self.pace.next_tick, true);
+            self.tick(TickKind { caller, ..kind });
         }
     }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 const UPDATE_EVERY: u64 = 10 * SECOND;
 /// A thread that blocked less than this long ago is likely to be woken soon.
-const RECENT: u64 = 100 * MS;
+pub(super) const RECENT: u64 = 100 * MS;
 
 /// A sample from the handler that has yet to be weighed.
 pub(super) struct CpuSample {
@@ -94,7 +94,7 @@ impl Thread {
         if let Some(born_after) = born_after {
             thread.account_for_youth(born_after, pass);
         }
-        thread.attribute(seen, pass);
+        thread.attribute(Some(seen), pass);
         Some(thread)
     }
 
@@ -146,11 +146,14 @@ impl Thread {
             .as_ref()
             .filter(|wait| wait.steady && clock == before.cpu && self.samples.is_empty());
         // A still clock also fits a thread that was woken and has had no core yet. Asking costs, so
-        // it is done where that is likely.
+        // it is done where that is likely, and before a flush makes the wait final.
         let may_be_woken =
             steady.is_some_and(|wait| pass.kind.is_contended || pass.out.now < wait.since + RECENT);
         if steady.is_some() && (!may_be_woken || !pass.probe.is_woken(tid, &mut self.files)) {
             self.stay_idle(pass);
+            return true;
+        }
+        if self.kept_running(clock, pass) {
             return true;
         }
         let Some(seen) = pass.probe.look(tid, &mut self.files, pass.out) else { return false };
@@ -165,7 +168,7 @@ impl Thread {
         self.ledger.advance(now, pass.kind.frozen);
 
         // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
-        let skipped = pass.last_tick.saturating_sub(self.seen);
+        let skipped = whole_ms(pass.last_tick).saturating_sub(self.seen);
         self.end_idle(
             self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
             pass.out,
@@ -186,10 +189,38 @@ impl Thread {
             self.switches.now =
                 [now.voluntary_switches.unwrap_or(0), seen.status.involuntary_switches];
         }
-        self.attribute(seen, pass);
+        if let Some(site) = seen.wait.as_ref().filter(|_| skipped > 0) {
+            let unseen = self.ledger.owed().wait.saturating_sub(pass.scale.step);
+            let wait = self.ledger.pay_wait(pass.scale.round(unseen));
+            pass.out.sample(Some(&self.identity), site, Times::wait(wait), 0);
+        }
+        self.attribute(Some(seen), pass);
         if self.seen - self.switches.reported_at >= UPDATE_EVERY {
             self.report_switches(false, pass.out);
         }
+        true
+    }
+
+    /// The cheap visit, between flushes, to a thread whose clock and ready time fill all the time
+    /// since the last one.
+    fn kept_running(&mut self, clock: u64, pass: &mut Pass<'_>) -> bool {
+        let before = self.ledger.last;
+        if pass.kind.sweep
+            || !before.runnable
+            || !self.arming.is_set_for(clock, pass.scale.interval)
+        {
+            return false;
+        }
+        let (wall, ready) =
+            (time::monotonic(), pass.probe.ready(self.identity.tid, &mut self.files));
+        let now = Reading { wall, cpu: clock, ready, ..before };
+        if self.ledger.ready_and_gap(&now).1.unsigned_abs() > (pass.scale.step / 200).min(MS / 2) {
+            return false;
+        }
+        *pass.unexplained -= (clock - before.cpu) as i64;
+        self.ledger.advance(now, 0);
+        self.seen = wall;
+        self.attribute(None, pass);
         true
     }
 
@@ -220,16 +251,13 @@ impl Thread {
     }
 
     /// Gives the time on the books to the stacks that were seen.
-    fn attribute(&mut self, seen: Sighting, pass: &mut Pass<'_>) {
+    fn attribute(&mut self, seen: Option<Sighting>, pass: &mut Pass<'_>) {
         let had_samples = !self.samples.is_empty();
         self.weigh_samples(pass);
         let (scale, identity) = (pass.scale, Some(&self.identity));
         let last_wait = self.wait.take();
-        self.wait = seen.wait.map(|site| Wait {
-            site,
-            since: self.seen,
-            steady: seen.steady,
-            idle_from: None,
+        self.wait = seen.and_then(|Sighting { wait, steady, .. }| {
+            Some(Wait { site: wait?, since: self.seen, steady, idle_from: None })
         });
         self.unseen_ticks = if had_samples || self.wait.is_some() {
             0

@@ -3,18 +3,23 @@
 use super::Pass;
 use super::outbox::Outbox;
 use super::probe::Probe;
-use super::thread::Thread;
+use super::thread::{CpuSample, RECENT, Thread};
 use crate::context::registry;
 use crate::sys::proc::{self, Leaf, TaskFiles};
-use crate::sys::{Tid, memory};
+use crate::sys::{Tid, memory, time};
 use crate::writer::batch::Times;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 
 /// Up to this many threads, every one is visited at every tick.
 const FEW: usize = 64;
 
 pub(super) struct Threads {
     pub all: BTreeMap<Tid, Thread>,
+    /// All but those that have been idle so long that a late sight of their waking matters little.
+    lively: BTreeSet<Tid>,
+    /// `/proc/self/task`, if it may be kept open.
+    folder: Option<File>,
     /// The profiler's.
     own: Vec<Tid>,
     /// The thread that called `start`.
@@ -36,6 +41,8 @@ impl Threads {
         let (all, paused_serials, loose) = Default::default();
         Self {
             all,
+            lively: BTreeSet::new(),
+            folder: (spare_files > 0).then(proc::open_tasks).flatten(),
             own,
             starter,
             main_has_exited: false,
@@ -51,40 +58,59 @@ impl Threads {
         self.all.len() <= FEW
     }
 
-    /// Visits the threads that are due, or with `sweep` all those not yet visited in this tick.
-    /// Returns whether none was left out.
+    pub fn add_sample(&mut self, tid: Tid, sample: CpuSample) {
+        if let Some(thread) = self.all.get_mut(&tid) {
+            thread.samples.push(sample);
+            self.lively.insert(tid);
+        }
+    }
+
+    /// The process's clock lags a thread that is on a core until that thread's own is read.
+    pub fn update_clocks(&self) {
+        for &tid in self.lively.iter().filter(|tid| self.all[tid].is_runnable()) {
+            time::thread_cpu(tid);
+        }
+    }
+
+    /// Visits the lively threads, or with `sweep` all those not yet visited in this tick. Returns
+    /// whether none was left out.
     pub fn visit(&mut self, sweep: bool, pass: &mut Pass<'_>) -> bool {
-        let (sweep, now) = (sweep || self.are_few(), pass.out.now);
-        let (mut gone, mut whole) = (Vec::new(), true);
-        for (&tid, thread) in &mut self.all {
-            // The longer a thread has been idle, the less a late sight of its waking matters.
-            let can_wait =
-                thread.idle_for().is_some_and(|idle| now.saturating_sub(thread.seen) < idle / 8);
-            if thread.visited_in == pass.number {
-                continue;
-            } else if can_wait && !sweep && thread.samples.is_empty() {
-                whole = false;
+        let whole = sweep || self.are_few() || self.lively.len() == self.all.len();
+        let due: Vec<Tid> = if whole {
+            self.all.keys().copied().collect()
+        } else {
+            self.lively.iter().copied().collect()
+        };
+        let dormant_after = RECENT.max(8 * pass.scale.interval);
+        for tid in due {
+            let Some(thread) = self.all.get_mut(&tid) else { continue };
+            if std::mem::replace(&mut thread.visited_in, pass.number) == pass.number {
                 continue;
             }
-            thread.visited_in = pass.number;
             if !thread.visit(pass) {
-                gone.push(tid);
-            } else if thread.files.keep && thread.idle_for().is_some() {
+                self.main_has_exited |= tid == std::process::id();
+                self.finish(tid, true, pass);
+                continue;
+            }
+            let idle = thread.idle_for().unwrap_or(0);
+            if idle < dormant_after {
+                self.lively.insert(tid);
+            } else {
+                self.lively.remove(&tid);
+            }
+            if thread.files.keep && idle > RECENT {
                 thread.files = TaskFiles::default();
                 self.spare_files += 1;
-            } else if !thread.files.keep && thread.idle_for().is_none() && self.spare_files > 0 {
+            } else if !thread.files.keep && idle == 0 && self.spare_files > 0 {
                 thread.files.keep = true;
                 self.spare_files -= 1;
             }
-        }
-        for tid in gone {
-            self.main_has_exited |= tid == std::process::id();
-            self.finish(tid, true, pass);
         }
         whole
     }
 
     fn finish(&mut self, tid: Tid, exited: bool, pass: &mut Pass<'_>) {
+        self.lively.remove(&tid);
         if let Some(thread) = self.all.remove(&tid) {
             self.spare_files += usize::from(thread.files.keep);
             self.loose += thread.finish(exited, pass);
@@ -108,7 +134,7 @@ impl Threads {
         let expected = self.all.len() + self.own.len() + usize::from(self.main_has_exited);
         if self.complete_at.is_none()
             || !pass.probe.has_proc
-            || proc::task_count() != Some(expected)
+            || proc::task_count(self.folder.as_ref()) != Some(expected)
         {
             let Some(tids) = self.list(pass.probe.has_proc) else { return };
             for tid in tids {
@@ -121,6 +147,7 @@ impl Threads {
                     Some(thread) => {
                         self.serial = self.serial.max(serial);
                         self.all.insert(tid, thread);
+                        self.lively.insert(tid);
                     }
                     None => self.main_has_exited |= tid == std::process::id(),
                 }
@@ -138,7 +165,7 @@ impl Threads {
             Err(_) => memory::read(main, 0, &mut [0])
                 .is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH)),
         };
-        let is_alive = |tid: &Tid| crate::sys::time::thread_cpu(*tid).is_some();
+        let is_alive = |tid: &Tid| time::thread_cpu(*tid).is_some();
         self.main_has_exited
             && self.list(probe.has_proc).is_some_and(|tids| !tids.iter().any(is_alive))
     }

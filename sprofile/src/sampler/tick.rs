@@ -70,7 +70,10 @@ impl Sampler {
             number: self.ticks,
             scale: self.scale(),
             last_tick: self.pace.last_tick,
-            kind: TickKind { is_contended: kind.is_contended && self.threads.are_few(), ..kind },
+            kind: TickKind {
+                is_contended: kind.is_contended && kind.sweep && self.threads.are_few(),
+                ..kind
+            },
             timers: self.timers.as_ref(),
             probe: &mut self.probe,
             out: &mut self.out,
@@ -94,10 +97,7 @@ impl Sampler {
         self.ticks += 1;
         self.check_signal();
         self.collect();
-        // The process's clock lags a thread that is on a core until that thread's own is read.
-        for (&tid, _) in self.threads.all.iter().filter(|(_, thread)| thread.is_runnable()) {
-            time::thread_cpu(tid);
-        }
+        self.threads.update_clocks();
         self.books.read(&self.own_threads);
         let mut whole = self.pass(kind, |threads, pass| threads.visit(kind.sweep, pass));
         if !whole && self.books.unexplained - self.books.after_sweep > WOKEN {
@@ -185,7 +185,6 @@ impl Sampler {
             }
         }
         for (tid, clock, cost, mut frames, reached_root, context) in drained {
-            let Some(thread) = self.threads.all.get_mut(&tid) else { continue };
             let certain = self.probe.modules.certain(&frames);
             let complete = reached_root && certain == frames.len();
             frames.truncate(certain);
@@ -195,7 +194,7 @@ impl Sampler {
                 modules: self.probe.modules.unwinder.modules.clone(),
             };
             let site = Arc::new(Site { stack, context, doing: Doing::state(State::Running) });
-            thread.samples.push(CpuSample { clock, cost, site });
+            self.threads.add_sample(tid, CpuSample { clock, cost, site });
         }
     }
 }

@@ -30,9 +30,14 @@ pub(super) fn own_descriptors() -> Vec<i32> {
     }
 }
 
-/// Far cheaper than listing them.
-pub(crate) fn task_count() -> Option<usize> {
-    (fs::metadata(TASKS).ok()?.nlink() as usize).checked_sub(2)
+pub(crate) fn open_tasks() -> Option<File> {
+    File::open(TASKS).ok()
+}
+
+/// Far cheaper than listing them, and cheaper still with the folder open.
+pub(crate) fn task_count(folder: Option<&File>) -> Option<usize> {
+    let folder = folder.map_or_else(|| fs::metadata(TASKS), File::metadata);
+    (folder.ok()?.nlink() as usize).checked_sub(2)
 }
 
 /// What a thread's descriptor is. Unlike `fstat`, this does not ask a file server, which may be dead.

@@ -23,7 +23,13 @@ fn totals() {
     let (log, worker) = (&outcome.log, |row: &Row| row.thread == "worker");
     let (cpu, ready) = (outcome.number("cpu"), outcome.number("ready"));
     let end = log.ticks.last().unwrap().time_ns as f64 / 1e9;
-    let wait = 6.0 * end - outcome.number("born") - cpu - ready;
+    let wait = outcome.number("slept") + 6.0 * end - outcome.number("parked at");
+    println!(
+        "cpu {:.3} of {cpu:.3}, ready {:.3} of {ready:.3}, wait {:.3} of {wait:.3}",
+        log.cpu(worker),
+        log.ready(worker),
+        log.wait(worker)
+    );
     assert_near("cpu", log.cpu(worker), cpu, 0.03 * cpu);
     // With many cores there is hardly any ready time.
     assert_near("ready", log.ready(worker), ready, 0.03 * ready.max(cpu));

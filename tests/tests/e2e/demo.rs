@@ -5,11 +5,19 @@ use sprofile_tests::{Host, sibling};
 use std::path::Path;
 
 fn check_summary(logs: &Path) {
-    let outcome = Host::new(sibling(HOST, "sprofile-merge"), &[logs.to_str().unwrap()]).spawn().wait();
+    let outcome =
+        Host::new(sibling(HOST, "sprofile-merge"), &[logs.to_str().unwrap()]).spawn().wait();
     assert!(outcome.status.success(), "{}", outcome.stderr);
     let text = outcome.stdout.replace("\n  ", " ");
-    let says = |parts: [&str; 2]| text.lines().any(|line| line.starts_with('!') && parts.iter().all(|part| line.contains(part)));
-    for finding in [["promotions.csv", "distinct_tags"], ["partner-feed.csv", "pipe"], ["killed", "returns.csv"]] {
+    let says = |parts: [&str; 2]| {
+        text.lines()
+            .any(|line| line.starts_with('!') && parts.iter().all(|part| line.contains(part)))
+    };
+    for finding in [
+        ["promotions.csv", "distinct_tags"],
+        ["partner-feed.csv", "pipe"],
+        ["killed", "returns.csv"],
+    ] {
         assert!(says(finding), "{finding:?} is not in:\n{}", outcome.stdout);
     }
 }

@@ -36,16 +36,17 @@ pub fn totals() {
     for seed in 0..6 {
         let done = done.clone();
         spawn("worker", move || {
-            // It waited for a core before it could read the clock.
-            let born = SystemTime::now() - thread_cpu() - thread_ready();
-            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut rng, mut slept) = (fastrand::Rng::with_seed(seed), Duration::ZERO);
             while thread_cpu() < ms(400) {
                 burn(ms(rng.u64(1..40)));
-                sleep(ms(rng.u64(1..60)));
+                slept += blocked_in(|| sleep(ms(rng.u64(1..60))));
             }
-            fact("born", born.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs_f64());
-            fact("cpu", thread_cpu().as_secs_f64());
-            fact("ready", thread_ready().as_secs_f64());
+            fact("slept", slept.as_secs_f64());
+            let (now, cpu, ready) =
+                (SystemTime::UNIX_EPOCH.elapsed().unwrap(), thread_cpu(), thread_ready());
+            fact("parked at", now.as_secs_f64());
+            fact("cpu", cpu.as_secs_f64());
+            fact("ready", ready.as_secs_f64());
             done.send(()).unwrap();
             hang();
         });
