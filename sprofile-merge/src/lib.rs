@@ -42,6 +42,7 @@ mod output;
 mod report;
 mod symbols;
 mod text;
+mod viewer;
 mod work;
 
 pub use aggregate::{

@@ -187,6 +187,14 @@ impl Catalog {
         node.entry.filter(|_| self.frame(node.root).kind != FrameKind::Marker)
     }
 
+    /// Every frame met, and its claim to [`blame`](Self::blame): 2 for the user's own, 0 for the
+    /// standard library's and 1 for any other.
+    pub(crate) fn frames_and_claims(&self) -> impl Iterator<Item = (&Frame, u8)> {
+        let claim =
+            |is: &Verdict| u8::from(!is.library && !is.boilerplate) + u8::from(!is.standard);
+        self.frames.values().map(move |(frame, verdict)| (frame, claim(verdict)))
+    }
+
     /// The frame that stands for a stack: its [`site`](Self::site), or else its innermost
     /// outside the standard library, or else its innermost.
     pub(crate) fn blame(&self, stack: StackRef) -> FrameRef {

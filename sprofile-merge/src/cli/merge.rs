@@ -85,9 +85,15 @@ impl Merge {
         if path.is_none() && format.is_binary() && io::stdout().is_terminal() {
             return Err(Error::Usage("that format is binary; add -o FILE, or redirect it".into()));
         }
-        let query = &self.selection.query(Boilerplate::Show);
-        console.with_logs(&self.selection, &self.selection.logs, |logs| {
-            let measure = self.measure.unwrap_or(format.default_measure());
+        let boilerplate =
+            if format == Format::Html { Boilerplate::Hide } else { Boilerplate::Show };
+        let query = &self.selection.query(boilerplate);
+        let measure = self.measure.unwrap_or(format.default_measure());
+        let paths = &self.selection.logs;
+        let viewed = (format == Format::Html).then(|| crate::viewer::Inputs::new(paths, measure));
+        let viewed = viewed.transpose()?;
+        let paths = viewed.as_ref().map_or(paths, |inputs| &inputs.paths);
+        console.with_logs(&self.selection, paths, |logs| {
             let max_bytes = u64::from(self.max_size) * 1_000_000;
             let (resolution, table) = (self.resolution, self.table.unwrap_or_default());
             let export =

@@ -6,6 +6,8 @@ mod diff;
 mod dump;
 mod live;
 mod merge;
+#[cfg(feature = "serve")]
+mod serve;
 mod style;
 mod views;
 
@@ -18,6 +20,7 @@ use std::process::ExitCode;
 const EXAMPLES: &str = "Examples:
   sprofile-merge logs/*                             a summary of all the processes
   sprofile-merge logs/* -o flame.svg --by context   a flame graph for each input
+  sprofile-merge logs/* -o report.html              a report to explore in a browser
   sprofile-merge logs/* -o all.sprof                one log that can be merged again
   sprofile-merge top logs/ --from 02:00 --to 02:15  what was running then
   sprofile-merge hang logs/ --process 4120          why that process is stuck

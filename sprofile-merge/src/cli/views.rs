@@ -73,6 +73,12 @@ pub(super) enum Command {
   sprofile-merge attach 4120 --for 10s
   sprofile-merge attach 4120 --snapshot")]
     Attach(super::live::Attach),
+    /// Explore logs of any size in a browser, and follow them as they grow
+    #[command(after_help = "Examples:
+  sprofile-merge serve logs/
+  sprofile-merge serve logs/ --from -1h --port 8123 --no-open")]
+    #[cfg(feature = "serve")]
+    Serve(super::serve::Serve),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   source <(sprofile-merge completions bash)")]
@@ -119,6 +125,8 @@ impl Command {
             Self::Dump(dump) => dump.run(console),
             Self::Record(record) => record.run(console),
             Self::Attach(attach) => attach.run(console),
+            #[cfg(feature = "serve")]
+            Self::Serve(serve) => serve.run(),
             Self::Completions { shell } => {
                 // The generator panics if its output fails.
                 let mut script = Vec::new();

@@ -50,6 +50,8 @@ pub(crate) enum Format {
     Folded,
     /// A flame graph
     Svg,
+    /// A report to explore in a browser, in one file
+    Html,
     /// For go tool pprof, with every measure
     Pprof,
     /// For the Firefox Profiler, over time
@@ -62,6 +64,7 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".sprof", Format::Sprof),
     (".folded", Format::Folded),
     (".svg", Format::Svg),
+    (".html", Format::Html),
     (".pb.gz", Format::Pprof),
     (".json.gz", Format::Firefox),
     (".parquet", Format::Parquet),
@@ -85,7 +88,7 @@ impl Format {
 
     /// Whether it would garble a terminal.
     pub fn is_binary(self) -> bool {
-        !matches!(self, Self::Folded | Self::Svg)
+        !matches!(self, Self::Folded | Self::Svg | Self::Html)
     }
 
     /// Whether it holds only [`Export::measure`], so that the user should be told which that is.
@@ -103,6 +106,7 @@ impl Format {
             Self::Sprof => log::write(export, out),
             Self::Folded => folded::write(export, out),
             Self::Svg => svg::write(export, out),
+            Self::Html => crate::viewer::write(export, out),
             Self::Pprof => pprof::write(export, out),
             Self::Firefox => firefox::write(export, out),
             #[cfg(feature = "parquet")]

@@ -7,14 +7,20 @@ use sprofile_format::{Sample, State, ThreadId};
 ///
 /// An ordinary sample counts where it was taken, as its tick does. A long one is cut at the edges.
 pub(crate) fn cut(sample: &Sample, range: Span, interval_ns: u64) -> Option<Sample> {
+    if !is_long(sample, interval_ns) {
+        return range.contains(sample.end_ns).then_some(*sample);
+    }
+    spread(sample, range)
+}
+
+/// Whether a sample counts over its whole length, rather than where it was taken.
+#[inline]
+pub(crate) fn is_long(sample: &Sample, interval_ns: u64) -> bool {
     let length = sample.end_ns.saturating_sub(sample.start_ns);
     let extended = sample.count == 0 && sample.wait_ns > 0;
     let long = extended || sample.count > 1 || length > interval_ns.saturating_mul(2);
     // Time with no thread is a sum over threads, so its length says nothing of when it began.
-    if !long || length == 0 || sample.thread == ThreadId::NONE {
-        return range.contains(sample.end_ns).then_some(*sample);
-    }
-    spread(sample, range)
+    long && length > 0 && sample.thread != ThreadId::NONE
 }
 
 /// The part of a sample that lies in `range`, taking it to be even over its length.

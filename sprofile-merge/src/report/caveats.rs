@@ -111,7 +111,7 @@ fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
 }
 
 /// The recorders' own reports, and gaps in the history. Like ones are told once.
-pub(super) fn of_runs(overview: &Overview) -> Vec<String> {
+pub(crate) fn of_runs(overview: &Overview) -> Vec<String> {
     const SHOWN: usize = 6;
     let mut remarks = BTreeMap::<String, Vec<&Run>>::new();
     for run in &overview.runs {

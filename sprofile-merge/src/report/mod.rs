@@ -1,11 +1,11 @@
 //! The views. Each is a plain struct: serializing it gives `--json`, and rendering it gives the
 //! text, so the two cannot disagree.
 
-mod caveats;
+pub(crate) mod caveats;
 pub(crate) mod contexts;
 pub(crate) mod diff;
 pub(crate) mod dump;
-mod figures;
+pub(crate) mod figures;
 pub(crate) mod hang;
 pub(crate) mod info;
 mod noise;

@@ -9,4 +9,5 @@ mod rollup;
 mod support;
 mod symbols;
 mod terminal;
+mod viewer;
 mod views;

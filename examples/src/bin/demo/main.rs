@@ -1,7 +1,7 @@
 //! Runs a batch job in four worker processes, with three things wrong, and merges their logs.
 //!
 //! One file is pathological, one arrives through a slow pipe, and one worker is killed. Everything
-//! goes in `logs/demo`. With `--no-merge` it only records.
+//! goes in `logs/demo`, and the report in `logs/demo.html`. With `--no-merge` it only records.
 
 mod worker;
 
@@ -14,6 +14,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 const LOGS: &str = "logs/demo";
+const REPORT: &str = "logs/demo.html";
 const DATA: &str = "logs/demo-data";
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -21,7 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     match arguments.split_first().map(|(first, rest)| (first.as_str(), rest)) {
         Some(("worker", files)) => worker::run(files),
         Some(("--no-merge", [])) => record(),
-        None => record().and_then(|()| merge()),
+        None => record().and_then(|()| report()),
         Some(_) => Err("usage: demo [--no-merge]".into()),
     }
 }
@@ -99,12 +100,19 @@ fn record() -> Result<(), Box<dyn Error>> {
     Ok(fs::remove_dir_all(DATA)?)
 }
 
-/// The same as `sprofile-merge logs/demo/*`, built from this checkout.
-fn merge() -> Result<(), Box<dyn Error>> {
+fn report() -> Result<(), Box<dyn Error>> {
+    merge(&[LOGS])?;
+    merge(&[LOGS, "-o", REPORT])?;
+    eprintln!("Open {} in a browser to explore the run.", std::path::absolute(REPORT)?.display());
+    Ok(())
+}
+
+/// Runs `sprofile-merge`, built from this checkout.
+fn merge(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../sprofile-merge/Cargo.toml");
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-    eprintln!("$ sprofile-merge {LOGS}/*");
+    eprintln!("$ sprofile-merge {}", arguments.join(" "));
     let mut command = Command::new(env!("CARGO"));
-    command.args(["run", "--profile", profile, "--manifest-path", manifest, "--", LOGS]);
+    command.args(["run", "--profile", profile, "--manifest-path", manifest, "--"]).args(arguments);
     if command.status()?.success() { Ok(()) } else { Err("sprofile-merge failed".into()) }
 }

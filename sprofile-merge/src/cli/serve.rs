@@ -1,0 +1,65 @@
+//! The `serve` command.
+
+use super::args::{Boilerplate, Selection};
+use super::console::{self, Console};
+use crate::viewer::Inputs;
+use crate::viewer::serve::{Library, Server};
+use crate::{Dimension, Error, Measure};
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+
+#[derive(clap::Args, Debug)]
+pub(super) struct Serve {
+    /// The port, on 127.0.0.1 [default: any that is free]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Only print the address, and open no browser
+    #[arg(long)]
+    no_open: bool,
+    /// The measure that the page opens on
+    #[arg(short, long, default_value = "cpu")]
+    measure: Measure,
+    /// What the flame graph is grouped by at first
+    #[arg(long, value_name = "DIMENSION")]
+    by: Option<Dimension>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Serve {
+    pub fn run(&self) -> Result<(), Error> {
+        let Selection { logs, jobs, .. } = &self.selection;
+        let (query, by) =
+            (self.selection.query(Boilerplate::Hide), Vec::from_iter(self.by.clone()));
+        let inputs = Inputs::new(logs, self.measure)?;
+        let library = Library::open(inputs.paths.clone(), *jobs, query, self.measure, by)?;
+        let mut console = Console::default();
+        console.add(library.notices());
+        console.finish();
+
+        let server = Server::bind(self.port.unwrap_or(0), library)?;
+        writeln!(io::stdout(), "{}", server.url())?;
+        console::say("note", "serving at that address; press Ctrl-C to stop");
+        if !self.no_open {
+            open_browser(&server.url());
+        }
+        server.run();
+        Ok(())
+    }
+}
+
+fn open_browser(url: &str) {
+    let opener = match std::env::consts::OS {
+        "macos" => "open",
+        "windows" => "explorer",
+        _ => "xdg-open",
+    };
+    let mut command = Command::new(opener);
+    match command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+    {
+        Ok(mut child) => drop(std::thread::spawn(move || child.wait())),
+        Err(error) => {
+            console::say("note", &format!("cannot run {opener} ({error}); open it yourself"))
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The browser viewer: a bounded summary of some logs, and the page that draws it.
+
+mod folded;
+mod page;
+#[cfg(feature = "serve")]
+pub(crate) mod serve;
+mod summary;
+
+pub(crate) use folded::Inputs;
+
+use crate::Error;
+use crate::export::Export;
+use std::io::Write;
+
+/// Writes a report: one file that holds both the page and the summary.
+pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
+    let &Export { logs, query, measure, by, max_bytes, .. } = export;
+    let summary = summary::build(&summary::Subject { logs, query, measure, by, max_bytes })?;
+    if let Some(how) = &summary.thinning {
+        logs.advise(format!("{how} For more detail, narrow the filters or use `serve`."));
+    }
+    Ok(out.write_all(page::html(Some(&summary.bytes)).as_bytes())?)
+}

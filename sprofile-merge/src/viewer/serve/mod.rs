@@ -1,0 +1,111 @@
+//! Serves the page, and summaries of any part of the logs, to this machine alone.
+
+mod http;
+mod library;
+
+pub(crate) use library::Library;
+
+use crate::Error;
+use http::{Request, Response};
+use library::Part;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::{io, thread};
+
+/// How many connections are served at once. Browsers open six, and leave some idle.
+const WORKERS: usize = 16;
+
+pub(crate) struct Server {
+    listener: TcpListener,
+    port: u16,
+    /// Keeps out the machine's other users, and pages that guess the port.
+    token: String,
+    library: Library,
+}
+
+impl Server {
+    /// Port 0 takes any that is free.
+    pub fn bind(port: u16, library: Library) -> Result<Self, Error> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| {
+            Error::Refused(format!("cannot listen on port {port}: {error}; try another --port"))
+        })?;
+        let mut random = [0; 16];
+        getrandom::fill(&mut random)
+            .map_err(|error| Error::Refused(format!("cannot make a random token: {error}")))?;
+        let token = format!("{:032x}", u128::from_le_bytes(random));
+        Ok(Self { port: listener.local_addr()?.port(), listener, token, library })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}/{}/", self.port, self.token)
+    }
+
+    /// Serves until the process is ended.
+    pub fn run(&self) {
+        let work = || {
+            // A connection that fails concerns nobody else.
+            self.listener.incoming().flatten().for_each(|stream| drop(self.serve(&stream)));
+        };
+        thread::scope(|scope| (0..WORKERS).for_each(|_| drop(scope.spawn(work))));
+    }
+
+    fn serve(&self, stream: &TcpStream) -> io::Result<()> {
+        match http::read(stream)? {
+            Some(request) => self.answer(&request).write(stream),
+            None => Response::text("400 Bad Request", "That is not an HTTP request.").write(stream),
+        }
+    }
+
+    fn answer(&self, request: &Request) -> Response {
+        if !matches!(&request.hosts[..], [host] if is_local(host)) {
+            return Response::text("403 Forbidden", "Use the address that `serve` printed.");
+        }
+        let (path, parameters) = request.target.split_once('?').unwrap_or((&request.target, ""));
+        let (token, route) =
+            path.get(1..).and_then(|path| path.split_once('/')).unwrap_or_default();
+        // Comparing digests takes no longer for a near miss.
+        let digest = |text: &str| hmac_sha256::Hash::hash(text.as_bytes());
+        if digest(token) != digest(&self.token) {
+            return Response::text("403 Forbidden", "Use the whole address that `serve` printed.");
+        }
+        if request.method != "GET" {
+            return Response::text("405 Method Not Allowed", "Only GET is served.");
+        }
+        let ok = |content_type, body| Response { status: "200 OK", content_type, body };
+        match route {
+            "" => ok("text/html; charset=utf-8", super::page::html(None).into_bytes()),
+            "version" => Response::text("200 OK", self.library.version().to_string()),
+            "summary" => match part(parameters).and_then(|part| self.library.summary(part)) {
+                Ok(bytes) => ok("application/octet-stream", bytes),
+                Err(Error::Usage(why)) => Response::text("400 Bad Request", why),
+                Err(error) => Response::text("500 Internal Server Error", error.to_string()),
+            },
+            _ => Response::text("404 Not Found", "There is nothing here."),
+        }
+    }
+}
+
+/// A foreign name that resolves to loopback is how a web page would get in. The port may be any,
+/// as it is at the near end of an SSH tunnel.
+fn is_local(host: &str) -> bool {
+    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    matches!(name.map_or(host, |(name, _)| name), "127.0.0.1" | "localhost" | "[::1]")
+}
+
+/// Parses `from=MS&to=MS&run=ID&run=ID`.
+fn part(parameters: &str) -> Result<Part, Error> {
+    let mut part = Part::default();
+    for parameter in parameters.split_terminator('&') {
+        let bad = || Error::Usage("the parameters are from and to, in Unix ms, and run".into());
+        let ns = |ms: &str| {
+            let ns = ms.parse::<u64>().ok().and_then(|ms| ms.checked_mul(1_000_000));
+            ns.filter(|&ns| i64::try_from(ns).is_ok()).ok_or_else(bad)
+        };
+        match parameter.split_once('=') {
+            Some(("from", ms)) => part.from_ns = Some(ns(ms)?),
+            Some(("to", ms)) => part.to_ns = Some(ns(ms)?),
+            Some(("run", run)) => part.runs.push(run.into()),
+            _ => return Err(bad()),
+        }
+    }
+    Ok(part)
+}

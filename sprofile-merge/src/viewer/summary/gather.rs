@@ -1,0 +1,129 @@
+//! Adds samples up by time, thread, state, context and stack.
+
+use super::cells::{Cell, Cells};
+use super::grid::Grid;
+use super::states::State;
+use crate::{ContextRef, Epoch, HeapSample, Merge, Sink, Span, StackRef};
+use foldhash::HashMap;
+use sprofile_format::{ActivityId, ContextId, Ending, Sample, StackId, ThreadId};
+
+type Key = (u32, ThreadId, StackId, ContextId, ActivityId);
+
+pub(super) struct Gather {
+    grid: Grid,
+    /// The open epoch's CPU, ready and wait time.
+    open: HashMap<Key, [u64; 3]>,
+    /// Its allocated and live bytes.
+    open_heap: HashMap<Key, [u64; 2]>,
+    pub has_requests: bool,
+    pub cells: Cells,
+    /// Over the whole range. These two stay exact however much the cells are thinned.
+    pub stacks: HashMap<(StackRef, State), u64>,
+    pub contexts: HashMap<(ContextRef, State), u64>,
+}
+
+pub(super) fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+impl Gather {
+    pub fn new(grid: Grid, limit: usize) -> Self {
+        let (open, open_heap, has_requests, stacks, contexts) = Default::default();
+        Self {
+            grid,
+            open,
+            open_heap,
+            has_requests,
+            cells: Cells::new(grid.buckets, limit),
+            stacks,
+            contexts,
+        }
+    }
+
+    /// A key's cell, whose state is yet to be set, and its seed.
+    fn resolve(&mut self, key: Key, epoch: &mut Epoch<'_>) -> (Cell, u64) {
+        let ((bucket, thread, stack, context, activity), id) = (key, epoch.batch().epoch);
+        let ids = [thread.index(), stack.index(), context.index(), activity.index()];
+        let seed = mix(mix(mix(0, id.run.0), id.number.into()), bucket.into());
+        let seed = ids.iter().fold(seed, |seed, &id| mix(seed, id as u64));
+        let (thread, stack, context) =
+            (epoch.thread(thread), epoch.stack(stack), epoch.context(context));
+        self.cells.meet(thread, epoch.catalog());
+        (Cell { thread, bucket, state: State::default(), context, stack }, seed)
+    }
+
+    fn record(&mut self, cell: Cell, value: u64, seed: u64) {
+        if value == 0 {
+            return;
+        }
+        add(self.stacks.entry((cell.stack, cell.state)).or_default(), value);
+        add(self.contexts.entry((cell.context, cell.state)).or_default(), value);
+        self.cells.add(cell, value, mix(seed, cell.state.0.into()));
+    }
+}
+
+/// SplitMix64's step. Chance comes from the log's own ids, so the same logs give the same page.
+fn mix(seed: u64, more: u64) -> u64 {
+    let x = (seed ^ more).wrapping_add(0x9E37_79B9_7F4A_7C15);
+    let x = (x ^ (x >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    let x = (x ^ (x >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    x ^ (x >> 31)
+}
+
+impl Sink for Gather {
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        let weights = [sample.cpu_ns, sample.ready_ns, sample.wait_ns];
+        let mut put = |bucket, weights: [u64; 3]| {
+            let key = (bucket, sample.thread, sample.stack, sample.context, sample.activity);
+            let sums = self.open.entry(key).or_default();
+            sums.iter_mut().zip(weights).for_each(|(sum, more)| add(sum, more));
+        };
+        // The filter's own rule, so that a range on the page equals `--from` and `--to`.
+        if crate::filter::window::is_long(sample, epoch.batch().process.interval_ns) {
+            self.grid.spread(Span::new(sample.start_ns, sample.end_ns), weights, put);
+        } else {
+            put(self.grid.bucket(sample.end_ns), weights);
+        }
+    }
+
+    fn heap(&mut self, heap: &HeapSample, _: &mut Epoch<'_>) {
+        let Sample { end_ns, thread, stack, context, activity, .. } = heap.sample;
+        let key = (self.grid.bucket(end_ns), thread, stack, context, activity);
+        let [alloc, live] = self.open_heap.entry(key).or_default();
+        add(alloc, heap.alloc_bytes);
+        add(live, heap.live_bytes);
+    }
+
+    fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
+        self.has_requests |= epoch.batch().tables.requests().next().is_some();
+        let mut open = std::mem::take(&mut self.open);
+        for (key @ (.., activity), [cpu, ready, wait]) in open.drain() {
+            let (cell, seed) = self.resolve(key, epoch);
+            self.record(Cell { state: State::RUNNING, ..cell }, cpu, seed);
+            self.record(Cell { state: State::READY, ..cell }, ready, seed);
+            if wait > 0 {
+                let kind = epoch.catalog().wait_kind(cell.stack, epoch.activity(activity));
+                self.record(Cell { state: State::waiting(kind), ..cell }, wait, seed);
+            }
+        }
+        self.open = open;
+        for (key @ (_, _, stack, ..), [alloc, live]) in std::mem::take(&mut self.open_heap) {
+            let ((cell, seed), stack) = (self.resolve(key, epoch), epoch.heap_stack(stack));
+            self.record(Cell { state: State::ALLOC, stack, ..cell }, alloc, seed);
+            self.record(Cell { state: State::LIVE, stack, ..cell }, live, seed);
+        }
+    }
+}
+
+impl Merge for Gather {
+    fn merge(&mut self, other: Self) {
+        self.has_requests |= other.has_requests;
+        self.cells.merge(other.cells);
+        for (key, value) in other.stacks {
+            add(self.stacks.entry(key).or_default(), value);
+        }
+        for (key, value) in other.contexts {
+            add(self.contexts.entry(key).or_default(), value);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The slowest requests, each with its call tree.
+
+use super::processes::ms;
+use crate::{Measure, Overview, Party, Requests, StackRef, Step, Trace, text};
+use serde_json::{Value, json};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// The most steps of one request, and the most stacks, lock waits and frames of each.
+const STEPS: usize = 200;
+const STACKS: usize = 5;
+const LOCKS: usize = 3;
+const FRAMES: usize = 40;
+
+struct Teller<'a> {
+    requests: &'a Requests,
+    /// Of the runs that the page lists.
+    overview: &'a Overview,
+}
+
+/// As many as have about `steps` steps in all, and how many there were.
+pub(super) fn describe(requests: Option<&Requests>, overview: &Overview, steps: usize) -> Value {
+    let Some(requests) = requests else { return json!({ "count": 0, "slowest": [] }) };
+    let (teller, mut told) = (Teller { requests, overview }, 0);
+    let fits = |trace: &&Trace| {
+        told += trace.steps.len().min(STEPS);
+        told <= steps.max(STEPS)
+    };
+    let slowest = requests.traces.iter().take_while(fits).map(|trace| teller.trace(trace));
+    json!({ "count": requests.traces.len(), "slowest": Vec::from_iter(slowest) })
+}
+
+fn times<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Value {
+    let sum = |of: &dyn Fn(&Step) -> u64| steps.clone().map(of).fold(0, u64::saturating_add);
+    json!({
+        "cpu": sum(&|step| step.totals.get(Measure::Cpu)),
+        "ready": sum(&|step| step.totals.get(Measure::Ready)),
+        "wait": sum(&|step| step.totals.get(Measure::Wait)),
+        "awaiting": sum(&|step| step.pending.awaiting_ns),
+        "queued": sum(&|step| step.pending.queued_ns),
+    })
+}
+
+impl Teller<'_> {
+    fn trace(&self, trace: &Trace) -> Value {
+        let head = trace.head();
+        let steps = trace.steps.iter().take(STEPS).map(|step| self.step(step, head.start_ns));
+        json!({
+            "id": trace.id.to_string(),
+            "name": head.name,
+            "start": ms(head.start_ns),
+            "duration": head.duration_ns,
+            "ended": head.ended,
+            "times": times(trace.steps.iter()),
+            "steps": Vec::from_iter(steps),
+            "omitted": trace.steps.len().saturating_sub(STEPS),
+        })
+    }
+
+    fn step(&self, step: &Step, origin_ns: u64) -> Value {
+        let catalog = &self.requests.catalog;
+        let process = catalog.process(step.process);
+        let mut stacks = BTreeMap::<_, (u64, &str)>::new();
+        for activation in &step.activations {
+            let thread = &*catalog.thread(activation.thread).name;
+            let frames = Vec::from_iter(catalog.frames(activation.stack).map(|f| &*f.function));
+            let key = (self.site(activation.stack), frames);
+            let (wall, _) = stacks.entry(key).or_insert((0, thread));
+            *wall = wall.saturating_add(activation.totals.get(Measure::Wall));
+        }
+        let mut stacks = Vec::from_iter(stacks);
+        stacks.sort_by_key(|(_, (wall, _))| Reverse(*wall));
+        let stacks = stacks.iter().take(STACKS).map(|((site, frames), (wall, thread))| {
+            let frames = &frames[..frames.len().min(FRAMES)];
+            json!({ "site": site, "frames": frames, "wall": wall, "thread": thread })
+        });
+        let mut locks = Vec::from_iter(&step.locks);
+        locks.sort_by_key(|wait| Reverse(wait.wait_ns));
+        let locks = locks.iter().take(LOCKS).map(|wait| {
+            let (site, holder) = (self.site(wait.waiter.stack), self.party(wait.holder));
+            json!({ "wait": wait.wait_ns, "site": site, "holder": holder })
+        });
+        let skew = text::duration(step.skew_ns.unsigned_abs());
+        json!({
+            "name": if step.recorded { &step.name } else { "[not sampled, or its log is missing]" },
+            "run": if step.recorded { process.run.to_string() } else { String::new() },
+            "process": if step.recorded { self.overview.name(process) } else { "" },
+            "depth": step.depth,
+            "offset": step.start_ns.wrapping_sub(origin_ns) as i64,
+            "duration": step.duration_ns,
+            "ended": step.ended,
+            "skew": (step.skew_ns != 0).then_some(skew),
+            "times": times([step].into_iter()),
+            "stacks": Vec::from_iter(stacks),
+            "locks": Vec::from_iter(locks),
+        })
+    }
+
+    fn site(&self, stack: StackRef) -> &str {
+        let catalog = &self.requests.catalog;
+        &catalog.frame(catalog.blame(stack)).function
+    }
+
+    fn party(&self, party: Party) -> String {
+        if party == Party::default() {
+            return "an unknown thread".into();
+        }
+        let catalog = &self.requests.catalog;
+        let mut doing = catalog.context_names(party.context);
+        doing.extend(
+            Some(catalog.request(party.request).name.to_string()).filter(|n| !n.is_empty()),
+        );
+        let doing =
+            if doing.is_empty() { String::new() } else { format!(" ({})", doing.join(", ")) };
+        format!("{} in {}{doing}", catalog.thread(party.thread).name, self.site(party.stack))
+    }
+}

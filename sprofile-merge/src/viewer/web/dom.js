@@ -1,0 +1,132 @@
+// Builds elements. Text only ever goes in as text, and the page's policy refuses any other way.
+
+import { splitName } from "./format.js";
+
+/** @typedef {Node | string | false | null | undefined} Child */
+/** @typedef {Record<string, string | number | boolean | undefined>} Attributes */
+/** @typedef {(pen: CanvasRenderingContext2D, width: number, height: number) => void} Painter */
+
+/**
+ * `data-key` names an element whose focus and scrolling outlast a redraw.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes | string} [attributes] Or just its classes.
+ * @param {...(Child | Child[])} children
+ */
+export function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  const all = typeof attributes === "string" ? { class: attributes } : attributes;
+  for (const [name, value] of Object.entries(all)) {
+    if (value !== undefined && value !== "") element.setAttribute(name, String(value));
+  }
+  for (const child of children.flat()) if (child) element.append(child);
+  return element;
+}
+
+/** @type {(attributes: Attributes, act: (event: MouseEvent) => void, ...children: Child[]) => HTMLButtonElement} */
+export const button = (attributes, act, ...children) => {
+  const element = el("button", { type: "button", ...attributes }, children);
+  element.addEventListener("click", act);
+  return element;
+};
+
+/** @type {(label: string, options: string[][], value: string, choose: (value: string) => void) => HTMLElement} */
+export const choice = (label, options, value, choose) => {
+  const items = options.map(([key, text]) => new Option(text, key, false, key === value));
+  const select = el("select", { "data-key": label, "aria-label": label }, items);
+  select.addEventListener("change", () => choose(select.value));
+  return el("label", "choice", el("span", {}, label), select);
+};
+
+/** @type {(label: string, value: string, type: (text: string) => void) => HTMLElement} */
+export const searchBox = (label, value, type) => {
+  const names = { placeholder: label, "aria-label": label, "data-key": "search" };
+  const input = el("input", { type: "search", spellcheck: false, value, ...names });
+  input.addEventListener("input", () => type(input.value));
+  return input;
+};
+
+/** @type {(title: string, advice: string, ...actions: Child[]) => HTMLElement} */
+export const emptyState = (title, advice, ...actions) =>
+  el("div", "empty", el("strong", {}, title), el("p", {}, advice), el("div", "actions", actions));
+
+/**
+ * A function's name, whose path gives way first when room is short.
+ * @param {string} name
+ */
+export function functionName(name) {
+  const [path, own] = splitName(name);
+  const parts = [el("span", "path", path), el("span", "own", own)];
+  return el("span", { class: "name", title: name }, parts);
+}
+
+/** @type {WeakMap<Element, Painter>} */
+const painters = new WeakMap();
+
+/** @param {HTMLCanvasElement} element */
+export function repaint(element) {
+  const { clientWidth: width, clientHeight: height } = element;
+  const pen = element.getContext("2d");
+  if (!pen || !width || !height) return;
+  element.width = Math.round(width * devicePixelRatio);
+  element.height = Math.round(height * devicePixelRatio);
+  pen.scale(element.width / width, element.height / height);
+  pen.textBaseline = "middle";
+  painters.get(element)?.(pen, width, height);
+}
+
+const sizes = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (target.isConnected) repaint(/** @type {HTMLCanvasElement} */ (target));
+    else sizes.unobserve(target);
+  }
+});
+
+/**
+ * A canvas that is painted, in CSS pixels, whenever it gets a size.
+ * @type {(attributes: Attributes, paint: Painter) => HTMLCanvasElement}
+ */
+export const canvas = (attributes, paint) => {
+  const element = el("canvas", attributes);
+  painters.set(element, paint);
+  sizes.observe(element);
+  return element;
+};
+
+/**
+ * As much of `text` as fits, which may be none.
+ * @type {(pen: CanvasRenderingContext2D, text: string, width: number) => string}
+ */
+export const fit = (pen, text, width) => {
+  const whole = pen.measureText(text).width;
+  if (whole <= width) return text;
+  let length = Math.floor((text.length * width) / whole);
+  while (length > 2 && pen.measureText(`${text.slice(0, length)}…`).width > width) length--;
+  return length > 2 ? `${text.slice(0, length)}…` : "";
+};
+
+/**
+ * Replaces an element's content, keeping the focus and how far things are scrolled.
+ * @type {(parent: HTMLElement, children: Child[]) => void}
+ */
+export const refill = (parent, children) => {
+  const keyed = () => [...parent.querySelectorAll("[data-key]")];
+  const key = (/** @type {Element | null} */ element) => element?.getAttribute("data-key");
+  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
+  const scrolled = new Map(
+    [...parent.querySelectorAll(".scroll")].map((e) => [key(e), e.scrollTop]),
+  );
+  parent.replaceChildren(...children.flatMap((child) => child || []));
+  for (const element of parent.querySelectorAll(".scroll")) {
+    element.scrollTop = scrolled.get(key(element)) ?? 0;
+    element.dispatchEvent(new Event("scroll"));
+  }
+  if (!focused) return;
+  const heir = keyed().find((element) => key(element) === key(focused));
+  const next = heir ?? parent.querySelector('[role="tab"][aria-selected="true"]');
+  if (!(next instanceof HTMLElement)) return;
+  next.focus({ preventScroll: true });
+  if (next instanceof HTMLInputElement && focused instanceof HTMLInputElement) {
+    next.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+  }
+};

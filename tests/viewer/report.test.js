@@ -1,0 +1,380 @@
+// Drives a report of freshly recorded logs, and checks its figures against the command's.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import path from "node:path";
+import { after, afterEach, before, test } from "node:test";
+import { pathToFileURL } from "node:url";
+import * as help from "./support.js";
+
+const { colourAt, drag, figures, hoverFrame, json, merge, painted, pointIn } = help;
+const { rangeFlags, rows, stateOf, totals } = help;
+const dir = mkdtempSync(path.join(tmpdir(), "sprofile-viewer-"));
+const logs = path.join(dir, "logs");
+const url = pathToFileURL(path.join(dir, "report.html")).href;
+let browser, page, problems;
+
+before(async () => {
+  const killed = help.record(logs, "batch", "2", 10_000, 1);
+  const finishing = [help.record(logs, "api", "1", 12, 1), help.record(logs, "api", "2", 12, 5)];
+  try {
+    await Promise.all(finishing.map((child) => once(child, "exit")));
+    await help.until(() => top("--service", "batch").total > 0);
+  } finally {
+    killed.kill("SIGKILL");
+  }
+  await once(killed, "exit");
+  merge(logs, "--no-symbols", "-o", path.join(dir, "report.html"));
+  browser = await help.launch();
+  ({ page, problems } = await help.openPage(browser, pathToFileURL(dir).href));
+});
+after(async () => {
+  await browser?.close();
+  rmSync(dir, { recursive: true });
+});
+afterEach(() => assert.deepEqual(problems.splice(0), []));
+
+const view = (name, ...args) => json(name, logs, "--no-symbols", "-n", "0", ...args);
+const top = (...args) => view("top", ...args);
+const row = (name, ...args) => top(...args).rows.find((row) => row.name === name);
+const press = (name, role = "button") =>
+  page.getByRole(role, { name, exact: true }).first().click();
+const key = (text) => page.locator(`[data-key^="${text}"]`).first();
+const poolTrack = () => page.getByRole("img", { name: "worker-*" }).first();
+const sorted = (list) => list.map((item) => JSON.stringify(item)).sort();
+
+async function open(state = "") {
+  await page.mouse.move(0, 0);
+  await page.goto(`${url}#${state}`);
+  await page.waitForSelector("header");
+  await painted(page);
+}
+
+/** Checks the header's totals against the command's with these filters. */
+async function agrees(...flags) {
+  const [{ cpu, ready, wait, wall }, told] = [await totals(page), view("waits", ...flags)];
+  assert.ok(wall > 0);
+  assert.deepEqual(
+    [cpu, ready, wait, wall],
+    [told.cpu_ns, told.ready_ns, told.wait_ns, told.wall_ns],
+  );
+}
+
+test("the overview has the totals, the panics and the abrupt end", async () => {
+  await open();
+  await agrees();
+  await page.mouse.move(...(await pointIn(key("overview"), 0.3)));
+  assert.match(await page.getByRole("tooltip").innerText(), /cores[^]*MiB/);
+  await press("1 abrupt end");
+  const events = await page.locator("aside").innerText();
+  assert.match(events, /batch\[\d+\] ended without a clean stop/);
+  assert.match(events, /api\[\d+\] panicked: /);
+  const told = top("--by", "process").rows.map((row) => row.self.value);
+  assert.deepEqual(
+    (await rows(page)).map((cells) => cells[2]),
+    told,
+  );
+});
+
+test("dragging selects a range, which Back and its chip undo", async () => {
+  await open();
+  await drag(page, key("overview"), 0.1, 0.7);
+  const wide = rangeFlags(page);
+  await agrees(...wide);
+  await painted(page);
+  await drag(page, poolTrack(), 0.6, 0.2);
+  assert.notDeepEqual(rangeFlags(page), wide);
+  await agrees(...rangeFlags(page));
+  await page.goBack();
+  await agrees(...wide);
+  await page.reload();
+  await page.waitForSelector("header");
+  await agrees(...wide);
+  await key("chip time").click();
+  await agrees();
+});
+
+test("a lane's names, its contexts and the legend filter everything", async () => {
+  await open();
+  await key("service api").click();
+  await agrees("--service", "api");
+  const pid = /\d+/.exec(await key("process ").innerText())[0];
+  await key("process ").click();
+  await page.getByTitle("Only thread worker-*").click();
+  await agrees("--process", pid, "--thread", "worker-*");
+  await key("chip thread").click();
+  assert.equal(await page.getByTitle("Only thread worker-1").count(), 0);
+  await press("Threads of worker-*");
+  await page.getByTitle("Only thread worker-1").click();
+  await key("state running").click();
+  await agrees("--process", pid, "--thread", "worker-1", "--state", "running");
+  await press("Clear all");
+  await agrees();
+
+  await painted(page);
+  const lane = page.getByRole("img", { name: "worker-1" });
+  await lane.scrollIntoViewIfNeeded();
+  await page.mouse.move(...(await pointIn(lane, 0.15, 0.2)));
+  assert.match(await page.getByRole("tooltip").innerText(), /State[^]*b\.csv[^]*job/);
+  await page.mouse.click(...(await pointIn(lane, 0.15, 0.55)));
+  await agrees("--context", "file=b.csv");
+});
+
+test("the flame graph shows any measure, zooms, and keeps a function's colour", async () => {
+  const colours = [];
+  for (const measure of ["wall", "cpu"]) {
+    await open();
+    await key(`measure ${measure}`).click();
+    const [x, y] = await hoverFrame(page, "viewed::job");
+    const { inclusive, self } = row("viewed::job", "--measure", measure);
+    assert.deepEqual(await figures(page, ".tooltip"), [inclusive.value, self.value]);
+    await page.mouse.move(0, 0);
+    colours.push(await colourAt(page, [x, y - 8]));
+  }
+  assert.deepEqual(colours[0], colours[1]);
+  const [, y] = await hoverFrame(page, "viewed::parse");
+  await page.mouse.down();
+  await page.mouse.up();
+  await painted(page);
+  await page.mouse.move(1330, y);
+  assert.match(await page.getByRole("tooltip").innerText(), /^viewed::parse/);
+  await press("Zoom out");
+  assert.equal(stateOf(page).get("zoom"), null);
+});
+
+test("the flame graph searches, inverts and groups", async () => {
+  await open();
+  await page.keyboard.type("/VIEWED::st");
+  assert.deepEqual(await figures(page, "output"), [top("--include", "viewed::st").total]);
+  await page.getByRole("searchbox").fill("");
+  await press("Invert");
+  const [hottest] = top().rows;
+  await hoverFrame(page, hottest.name);
+  assert.deepEqual(await figures(page, ".tooltip"), [hottest.self.value]);
+  for (const by of ["context", "thread", "process"]) {
+    await page.getByLabel("Group by").selectOption(by);
+    await key("flame area").locator("canvas").press("ArrowDown");
+    const name = await page.locator(".tooltip .title").innerText();
+    const flags = [`--${by}`, name.replace(/<.*/, "*onerror*")];
+    assert.deepEqual(await figures(page, ".tooltip"), [top(...flags).total], name);
+  }
+});
+
+test("a frame's menu focuses on it, hides it or filters it out", async () => {
+  const choose = async (item) => {
+    await open();
+    await page.mouse.click(...(await hoverFrame(page, "viewed::parse")), { button: "right" });
+    await press(item, "menuitem");
+  };
+  await choose("Filter out its stacks");
+  await agrees("--exclude", "^viewed::parse$");
+  await choose("Focus on it");
+  await agrees("--include", "^viewed::parse$");
+  await page.locator(".flame canvas").press("ArrowDown");
+  assert.match(await page.getByRole("tooltip").innerText(), /^viewed::parse/);
+  await choose("Hide the frame");
+  await press("Functions", "tab");
+  await page.getByRole("searchbox").fill("viewed::");
+  const told = top("--hide", "^viewed::parse$").rows.filter(({ name }) =>
+    name.includes("viewed::"),
+  );
+  assert.deepEqual(
+    sorted((await rows(page)).map((cells) => [cells[4], cells[0], cells[2]])),
+    sorted(told.map(({ name, self, inclusive }) => [name, self.value, inclusive.value])),
+  );
+});
+
+test("the functions table sorts, and has callers and callees", async () => {
+  await open("view=functions");
+  assert.equal((await rows(page))[0][0], top().rows[0].self.value);
+  await press("Total");
+  const descending = (await rows(page)).map((cells) => cells[2]);
+  assert.deepEqual(
+    descending,
+    descending.toSorted((a, b) => b - a),
+  );
+  await page
+    .getByRole("button", { name: /^Total\W*$/ })
+    .first()
+    .click();
+  assert.ok((await rows(page))[0][2] < descending[0]);
+  await page.getByRole("searchbox").fill("viewed::parse");
+  await key("row viewed::parse").click();
+  const whole = row("viewed::parse").inclusive.value;
+  assert.deepEqual(await figures(page, '[aria-label="Callers"]'), [whole]);
+  const [spun] = await figures(page, '[aria-label="Callees"]');
+  assert.equal(spun, row("viewed::spin", "--include", "^viewed::parse$").inclusive.value);
+  await key("Callers 0").click();
+  assert.match(await page.locator("h2").innerText(), /^viewed::job/);
+});
+
+test("the contexts and waits tables agree with the command", async () => {
+  await open("view=contexts");
+  assert.deepEqual(
+    sorted((await rows(page)).map((cells) => cells.slice(0, 4))),
+    sorted(
+      view("contexts").rows.map(({ context, cpu_ns, ready_ns, wait_ns }) => [
+        context.join(" › ").replace("\u202e", "\\u{202e}"),
+        ...[cpu_ns, ready_ns, wait_ns],
+      ]),
+    ),
+  );
+  await press("file=a.csv");
+  await press("Only this context");
+  await agrees("--context", "file=a.csv");
+  await press("Waits", "tab");
+  const told = new Map();
+  for (const { kind, function: name, wait_ns } of view("waits", "--context", "file=a.csv").rows) {
+    told.set(`${kind} ${name}`, (told.get(`${kind} ${name}`) ?? 0) + wait_ns);
+  }
+  assert.ok(told.has("lock viewed::store") && told.has("sleep viewed::store"));
+  const shown = (await rows(page)).map((cells) => [`${cells[2]} ${cells[3]}`, cells[0]]);
+  assert.deepEqual(new Map(shown), told);
+});
+
+test("a click on a lane lists all threads at that instant", async () => {
+  await open("service=batch");
+  await page.mouse.click(...(await pointIn(poolTrack(), 0.4, 0.2)));
+  const at = new Date(Number(stateOf(page).get("at"))).toISOString();
+  const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
+  const told = groups.flatMap(({ threads }) => threads.map(({ name, tid }) => `${name} ${tid}`));
+  const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
+  const shown = await rows(page);
+  assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));
+  assert.equal(shown.find(([name]) => name.startsWith("worker-1"))[5].split(" ")[0], "file=b.csv");
+  await page.getByRole("button", { name: /^worker-0 \d+$/ }).click();
+  assert.match(await page.locator("aside .stack").innerText(), /job/);
+});
+
+test("two tag values, and two ranges, compare", async () => {
+  await open("view=compare&service=api&measure=wall");
+  await page.getByRole("combobox", { name: "Compare" }).selectOption("version");
+  await page.getByRole("combobox", { name: "As" }).selectOption("totals");
+  const [x, y] = await hoverFrame(page, "viewed::parse");
+  const side = (...flags) => row("viewed::parse", "--service", "api", "-m", "wall", ...flags);
+  const told = ["version=1", "version=2"].map((tag) => side("--tag", tag).inclusive.value);
+  assert.deepEqual(await figures(page, ".tooltip"), told);
+  const [red, , blue] = await colourAt(page, [x, y - 7]);
+  assert.ok(red > blue + 20, "what grew is red");
+
+  await page.getByRole("combobox", { name: "Compare" }).selectOption("");
+  const ranges = [];
+  for (const [name, from] of [
+    ["before", 0.05],
+    ["after", 0.3],
+  ]) {
+    await drag(page, key("overview"), from, from + 0.25);
+    ranges.push(top("--service", "api", "-m", "wall", ...rangeFlags(page)).total);
+    await press(`Use the selection as ${name}`);
+  }
+  await hoverFrame(page, "all");
+  assert.deepEqual(await figures(page, ".tooltip"), ranges);
+});
+
+test("the keyboard alone selects, moves between views and opens the menu", async () => {
+  await open();
+  const tabTo = async (name) => {
+    for (let presses = 0; presses < 80; presses++) {
+      if ((await page.evaluate(() => document.activeElement.dataset.key)) === name) return;
+      await page.keyboard.press("Tab");
+    }
+    assert.fail(`Tab does not reach ${name}`);
+  };
+  const type = async (keys) => {
+    for (const name of keys.split(" ")) await page.keyboard.press(name).then(() => painted(page));
+  };
+  await page.reload();
+  await page.waitForSelector("header");
+  await tabTo("overview");
+  await type("+ ArrowLeft");
+  await agrees(...rangeFlags(page));
+  await type("Escape");
+  await tabTo("tab");
+  await type("ArrowRight");
+  assert.equal(stateOf(page).get("view"), "functions");
+  await type("ArrowLeft");
+  await tabTo("flame");
+  await type("ArrowDown ArrowDown Enter");
+  const name = stateOf(page).getAll("zoom")[1];
+  await type("m ArrowDown Enter");
+  assert.deepEqual(stateOf(page).getAll("hide"), [name]);
+});
+
+test("markup stays text in every view, in both themes, at laptop width", async () => {
+  const backgrounds = new Set();
+  for (const [at, name] of [
+    "",
+    "functions",
+    "contexts",
+    "waits",
+    "threads",
+    "processes",
+    "compare",
+  ].entries()) {
+    await open(`view=${name}&group=context&measure=wall&theme=${at % 2 ? "dark" : "light"}`);
+    assert.equal(await page.locator("img, #app script, .row b").count(), 0);
+    assert.equal(await page.title(), "api, batch – sprofile");
+    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+    backgrounds.add(await page.evaluate(() => getComputedStyle(document.body).backgroundColor));
+    if (name === "contexts")
+      assert.match(await page.locator("main").innerText(), /<img src=x onerror/);
+  }
+  assert.equal(backgrounds.size, 2);
+  await press("Dark theme");
+  assert.equal(stateOf(page).get("theme"), "dark");
+  await open(`context=${encodeURIComponent("<img src=x>")}&range=9-1&view=none&at=x&zoom=x`);
+  assert.equal(await page.locator("img").count(), 0);
+  assert.match(await page.locator(".empty").innerText(), /No cpu samples[^]*Remove a filter/);
+  await press("Clear the filters");
+  await agrees();
+});
+
+test("the page's policy refuses markup and requests", async () => {
+  await open();
+  await assert.rejects(page.evaluate(() => document.createRange().createContextualFragment("<p>")));
+  await assert.rejects(page.evaluate(() => fetch("data:,x")));
+  await help.until(() => problems.some((text) => text.includes("connect-src")));
+  await painted(page);
+  problems.length = 0;
+});
+
+test("folded stacks open as a flame graph", async () => {
+  const folded = path.join(dir, "fleet.folded");
+  writeFileSync(folded, "main;parse 1500\nmain;store 500\n");
+  merge(folded, "-o", `${folded}.html`);
+  await page.goto(pathToFileURL(`${folded}.html`).href);
+  await hoverFrame(page, "parse");
+  assert.deepEqual(await figures(page, ".tooltip"), [1_500_000, 1_500_000]);
+  assert.equal(await page.getByRole("tab").count(), 2);
+});
+
+test("serve follows a growing log, and fetches finer detail on zoom", async (t) => {
+  const growing = path.join(dir, "growing");
+  const host = help.record(growing, "live", "1", 10_000, 1);
+  t.after(() => host.kill("SIGKILL"));
+  await help.until(() => json("top", growing).total > 0);
+  const server = await help.serve(growing, "--no-symbols");
+  const served = await help.openPage(browser, server.url);
+  t.after(() => served.page.close().finally(server.stop));
+  const { page } = served;
+  await page.goto(server.url);
+  await page.getByText("Following live logs").waitFor();
+  const first = await totals(page);
+  await help.until(async () => (await totals(page)).wall > first.wall + 8e9);
+  host.kill("SIGKILL");
+  await once(host, "exit");
+  const told = (...flags) => json("top", growing, "--no-symbols", ...flags).total;
+  await help.until(async () => (await totals(page)).cpu === told());
+
+  await page.getByRole("tab", { name: "Threads" }).click();
+  const step = async () =>
+    parseInt(/that (\d+) ms/.exec(await page.locator(".tools").innerText())[1]);
+  const coarse = await step();
+  await painted(page);
+  await drag(page, page.locator('[data-key="overview"]'), 0.3, 0.5);
+  await help.until(async () => (await step()) < coarse);
+  assert.equal((await totals(page)).cpu, told(...rangeFlags(page)));
+  assert.deepEqual(served.problems, []);
+});
