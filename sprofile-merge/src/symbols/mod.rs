@@ -3,6 +3,7 @@
 
 mod debug_info;
 mod elf;
+mod qualify;
 mod search;
 
 use crate::{Module, SourceFrame, Symbolizer};

@@ -85,21 +85,52 @@ fn svg_keeps_names_as_text() {
     let svg = awkward().out("logs --format svg --by context");
     assert_has(
         &svg,
-        &["cpu: 1.00 s", "app::hash::&lt;[u8; 32]&gt;\n500 ms (50.00%)", r"file=a\nb.csv"],
+        &[
+            "cpu: 1.00 s",
+            ">app::hash::&lt;…&gt;</text>",
+            "app::hash::&lt;[u8; 32]&gt;\n500 ms (50.00%)",
+            r"file=a\nb.csv",
+        ],
     );
     assert_eq!((svg.matches("<script>").count(), svg.matches("]]>").count()), (1, 1));
     assert!(!svg.contains(['\u{1b}', '\u{ffff}']));
 }
 
+fn fill(svg: &str, name: &str) -> String {
+    let after_title = svg.split(&format!("<title>{name}\n")).nth(1).unwrap();
+    after_title.split("fill=\"").nth(1).unwrap().split('"').next().unwrap().to_owned()
+}
+
 #[test]
 fn a_function_keeps_its_colour() {
     let folder = awkward();
-    let colour = |args: &str, name: &str| {
-        let svg = folder.out(&format!("logs --format svg {args}"));
-        svg.split(&format!("<title>{name}\n")).nth(1).unwrap().split('"').nth(9).unwrap().to_owned()
-    };
+    let colour = |args, name| fill(&folder.out(&format!("logs --format svg {args}")), name);
     assert_eq!(colour("", "app::parse"), colour("--host web2 -m wall --by thread", "app::parse"));
     assert_ne!(colour("", "app::parse"), colour("", "main"));
+}
+
+#[test]
+fn a_diff_is_red_for_more_blue_for_less_and_grey_for_noise() {
+    let log = |pid, samples: [u64; 4]| {
+        let mut log = Log::new("api", pid);
+        for (name, samples) in ["grew", "shrank", "same", "gone"].into_iter().zip(samples) {
+            log.cpu(&format!("main;{name}"), samples);
+        }
+        log.exit()
+    };
+    let (before, after) = (log(1, [100, 200, 100, 50]), log(2, [245, 100, 105, 0]));
+    let folder = Folder::with(&[("a.sprof", &before), ("b.sprof", &after)]);
+    folder.out("diff a.sprof b.sprof -o d.svg");
+    let svg = std::fs::read_to_string(folder.path("d.svg")).unwrap();
+    let red_against_blue = |name| {
+        let colour = fill(&svg, name);
+        colour[1..3].cmp(&colour[5..7]) as i8
+    };
+    assert_eq!(["grew", "shrank", "same", "gone"].map(red_against_blue), [1, -1, 0, -1]);
+    assert_has(
+        &svg,
+        &["1.00 s → 2.45 s (+145.0%)", "(+5.0%, within the noise)", "500 ms → 0 (gone)"],
+    );
 }
 
 #[test]

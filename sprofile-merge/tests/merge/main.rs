@@ -1,6 +1,8 @@
 //! Tests of the command and the library, on logs with known contents.
 
+mod consumers;
 mod diff;
+mod engines;
 mod exports;
 mod filters;
 mod inputs;

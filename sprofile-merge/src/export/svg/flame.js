@@ -10,7 +10,9 @@ const boxes = Array.from(byId("boxes").children, (child) => {
   const [title, rect, label] = element.children;
   const [left, width, depth] = (element.dataset.at ?? "").split(" ").map(Number);
   const tip = title.textContent ?? "";
-  return { element, rect, label, left, width, depth, tip, name: tip.slice(0, tip.lastIndexOf("\n")) };
+  const name = tip.slice(0, tip.lastIndexOf("\n"));
+  const short = element.dataset.short ?? name;
+  return { element, rect, label, left, width, depth, tip, name, short };
 });
 let focused = boxes[0];
 
@@ -25,7 +27,8 @@ function draw() {
     box.rect.setAttribute("x", `${from * 100}%`);
     box.rect.setAttribute("width", `${(to - from) * 100}%`);
     box.label.setAttribute("x", `${from * 100}%`);
-    box.label.textContent = fit(box.name, Math.floor(((to - from) * pixels - 6) / 7.25));
+    const room = Math.floor(((to - from) * pixels - 6) / 7.25);
+    box.label.textContent = fit(box.name.length <= room ? box.name : box.short, room);
   }
 }
 
@@ -45,15 +48,15 @@ function search(text) {
   let [total, end] = [0, 0];
   for (const box of boxes) {
     const found = text !== "" && box.name.toLowerCase().includes(text.toLowerCase());
-    box.element.classList.toggle("found", found);
+    box.element.classList.toggle("missed", text !== "" && !found);
     // Boxes come callers first, so one that starts before `end` is already counted.
     if (found && box.left >= end) [total, end] = [total + box.width, box.left + box.width];
   }
   const share = ((100 * total) / boxes[0].width).toFixed(1);
-  byId("search").textContent = text === "" ? "Search (/)" : `${text}: ${share}% of the width`;
+  byId("search").textContent = text === "" ? "Search (/)" : `${share}% of the width has ${text}`;
 }
 
-const ask = () => search(prompt("Highlight names that contain") ?? "");
+const ask = () => search(prompt("Show names that contain") ?? "");
 
 for (const box of boxes) {
   box.element.addEventListener("click", () => {

@@ -126,10 +126,13 @@ impl Graph {
         } else {
             (colour(&name, code), format!("{} ({w:.2}%)", quantity(self.measure, amount.value)))
         };
-        let label = xml(&fit(&name, ((w / 100.0 * ASSUMED_PIXELS - 6.0) / 7.25) as usize));
+        let short = if code { without_type_arguments(&name) } else { name.to_string() };
+        let label = xml(&fit(&short, ((w / 100.0 * ASSUMED_PIXELS - 6.0) / 7.25) as usize));
+        let short =
+            if short == name { String::new() } else { format!(" data-short=\"{}\"", xml(&short)) };
         writeln!(
             out,
-            "<g data-at=\"{left} {width} {depth}\"><title>{}\n{detail}</title>\
+            "<g data-at=\"{left} {width} {depth}\"{short}><title>{}\n{detail}</title>\
              <rect x=\"{x:.4}%\" y=\"{y}\" width=\"{w:.4}%\" height=\"{}\" fill=\"{fill}\"/>\
              <text x=\"{x:.4}%\" dx=\"3\" y=\"{}\">{label}</text></g>",
             xml(&name),
@@ -166,10 +169,29 @@ fn colour(name: &str, code: bool) -> String {
     let hash = |text: &str| text.bytes().fold(0x811C_9DC5, step) >> 8;
     let (hue, saturation) = match crate::catalog::crate_of(name) {
         Some("std" | "core" | "alloc") => (42, 55),
-        Some(owner) => (hash(owner) % 360, 70),
+        Some(owner) => (hash(owner) % 360, 65),
         None => (20, 45),
     };
-    format!("hsl({},{saturation}%,{}%)", hue + hash(name) % 12, 70 + hash(name) / 12 % 14)
+    format!("hsl({},{saturation}%,{}%)", hue + hash(name) % 12, 76 + hash(name) / 12 % 10)
+}
+
+/// `f::<…>` for `f::<Vec<u8>>`, so that the end of a name is its function's.
+fn without_type_arguments(name: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0);
+    for (at, c) in name.char_indices() {
+        let (before, rest) = name.split_at(at);
+        match c {
+            '<' if depth > 0 => depth += 1,
+            '>' if depth > 0 && !before.ends_with('-') => depth -= 1,
+            '<' if before.ends_with("::") && !rest.starts_with("<impl ") => {
+                short += "<…>";
+                depth = 1;
+            }
+            _ if depth == 0 => short.push(c),
+            _ => {}
+        }
+    }
+    short
 }
 
 /// Keeps the end of a name, which says most.
@@ -181,8 +203,8 @@ fn fit(name: &str, room: usize) -> String {
     }
 }
 
-/// Text for an element's content. XML has no way to hold controls, or its two non-characters.
+/// Text for an element or an attribute. XML has no way to hold controls, or its two non-characters.
 fn xml(text: &str) -> String {
     let text = text::escape(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
