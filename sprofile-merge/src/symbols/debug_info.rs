@@ -1,7 +1,6 @@
 //! Looks addresses up in one file.
 
 use super::elf::{Detail, Elf};
-use super::qualify::qualify;
 use crate::SourceFrame;
 use addr2line::Loader;
 use std::ops::Range;
@@ -64,7 +63,7 @@ fn look_up(dwarf: &Loader, address: u64) -> Option<Vec<SourceFrame>> {
         let function = frame.function.as_ref().and_then(|name| name.raw_name().ok());
         let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
         found.push(SourceFrame {
-            symbol: qualify(&function.unwrap_or_default(), file.unwrap_or_default()),
+            symbol: function.unwrap_or_default().into_owned(),
             file: file.unwrap_or_default().to_owned(),
             line: line.unwrap_or(0),
         });

@@ -3,7 +3,6 @@
 
 mod debug_info;
 mod elf;
-mod qualify;
 mod search;
 
 use crate::{Module, SourceFrame, Symbolizer};
