@@ -2,9 +2,10 @@
 #![cfg(feature = "parquet")]
 
 use crate::rollup::across_midnight;
-use crate::support::{Folder, Log, PIPE, assert_has};
+use crate::support::{Folder, Log, MS, PIPE, RUNNING, assert_has};
 use ::parquet::file::reader::SerializedFileReader;
 use ::parquet::record::{Field, Row};
+use sprofile_format::{Event, HeapChange, Request, SpanId, TraceId};
 use std::path::{Path, PathBuf};
 
 fn files(path: &Path) -> Vec<PathBuf> {
@@ -77,6 +78,34 @@ fn totals_hold_with_filters_and_at_any_resolution() {
             (0.0, 6000)
         ]
     );
+}
+
+#[test]
+fn allocations_and_requests_have_their_columns() {
+    let (mut log, mut request, mut change) =
+        (Log::new("api", 1), Request::default(), HeapChange::default());
+    (request.trace, request.span) = (TraceId(0xAB), SpanId(0xCD));
+    request.name = log.writer.string("GET /").unwrap();
+    let mut sample = log.pass(10).sample("main;handle", RUNNING);
+    (sample.cpu_ns, sample.request) = (10 * MS, log.writer.request(request).unwrap());
+    (change.time_ns, change.stack, change.thread) = (sample.end_ns, sample.stack, sample.thread);
+    (change.allocated, change.samples, change.live) = (4096, 1, 4096);
+    for _ in 0..3 {
+        log.writer.sample(&sample).unwrap();
+        log.writer.event(&Event::Heap(change)).unwrap();
+    }
+    let folder = Folder::with(&[("a.sprof", &log.exit())]);
+    for (args, count) in [("", 6), ("--resolution 1m", 2)] {
+        folder.out(&format!("a.sprof -o a.parquet {args}"));
+        let rows = rows(&folder.path("a.parquet"));
+        let sum = |column| rows.iter().map(|row| number(row, column)).sum::<i64>();
+        assert_eq!((rows.len(), sum("alloc_bytes"), sum("cpu_ns")), (count, 3 * 4096, 30_000_000));
+        let ids = format!(
+            r#"request_id: "{:032x}", span_id: "{:016x}", request_name: "GET /""#,
+            0xAB, 0xCD
+        );
+        assert_has(&rows[0].to_string(), &[&ids]);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ pub(crate) use folder::write as write_folder;
 
 use super::{Export, Table};
 use crate::aggregate::{Resolution, Rollup};
-use crate::{Epoch, Error, Sink};
+use crate::{Epoch, Error, HeapSample, Sink};
 use parquet::errors::ParquetError;
 use sprofile_format::{Ending, Sample, Tick};
 use std::io::{self, Write};
@@ -83,7 +83,20 @@ impl<F: Files> Sink for Rows<F> {
         // No row crosses midnight, so a day's rows are the same at every resolution.
         for (day, mut part) in Resolution::DAY.cut(*sample, epoch.batch().process.interval_ns) {
             part.start_ns = part.start_ns.max(day.from_ns);
-            self.put(|files| files.file(day.from_ns, epoch)?.sample(&part, epoch).map_err(failed));
+            self.put(|files| {
+                files.file(day.from_ns, epoch)?.sample(&part, 0, epoch).map_err(failed)
+            });
+        }
+    }
+
+    /// The live heap is left out: it is no sum, so each conversion of a run would add it again.
+    fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
+        let HeapSample { sample, alloc_bytes, .. } = *heap;
+        if self.table == Table::Samples && alloc_bytes > 0 {
+            let day = Resolution::DAY.bucket(sample.end_ns);
+            self.put(|files| {
+                files.file(day.from_ns, epoch)?.sample(&sample, alloc_bytes, epoch).map_err(failed)
+            });
         }
     }
 

@@ -37,23 +37,32 @@ const SAMPLES: &str = "
     required int64 wall_ns;
     required int64 cpu_ns;
     required int64 ready_ns;
-    required int64 wait_ns;";
+    required int64 wait_ns;
+    required int64 alloc_bytes;
+    optional binary request_id (STRING);
+    optional binary span_id (STRING);
+    optional binary request_name (STRING);";
 
 const MEMORY: &str = "
     optional int64 resident_bytes;
     optional int64 virtual_bytes;
     optional int64 peak_resident_bytes;
     required int64 cpu_ns;
-    required int64 profiler_ns;";
+    required int64 profiler_ns;
+    optional int64 anonymous_bytes;
+    optional int64 file_backed_bytes;
+    optional int64 heap_bytes;
+    optional int64 cgroup_used_bytes;
+    required int64 throttled_ns;";
 
 /// The key, in a file's metadata, of [`File::held`].
-pub(super) const HELD_KEY: &str = "sprofile.held_ns";
+pub(super) const HELD_KEY: &str = "sprofile.held";
 
 /// One Parquet file.
 pub(super) struct File<W: Write + Send> {
     columns: Columns<W>,
     resolution: Option<Resolution>,
-    /// The time in its rows, which tells a whole conversion from one of a part of the same log.
+    /// The time and bytes in its rows, which tells a whole conversion from one of a part of the same log.
     pub held: u64,
 }
 
@@ -82,7 +91,13 @@ impl<W: Write + Send> File<W> {
         row.texts(tags.map(|(_, tag)| &*tag.1));
     }
 
-    pub fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) -> Result<()> {
+    /// A row has time or `alloc_bytes`, never both.
+    pub fn sample(
+        &mut self,
+        sample: &Sample,
+        alloc_bytes: u64,
+        epoch: &mut Epoch<'_>,
+    ) -> Result<()> {
         self.start_row(sample.start_ns, epoch);
         let (row, tables, catalog) = (&mut self.columns, &epoch.batch().tables, epoch.catalog());
         row.numbers([sample.end_ns / 1000]);
@@ -90,7 +105,12 @@ impl<W: Write + Send> File<W> {
         row.texts(thread.map(|thread| tables.string(thread.name)));
         row.numbers(thread.map(|thread| thread.tid.into()));
 
-        let (activity, stack) = (tables.activity(sample.activity), epoch.stack(sample.stack));
+        let activity = tables.activity(sample.activity);
+        let stack = if alloc_bytes > 0 {
+            epoch.heap_stack(sample.stack)
+        } else {
+            epoch.stack(sample.stack)
+        };
         row.texts([state(sample, activity.state).name()]);
         row.texts(Some(tables.string(activity.syscall)).filter(|name| !name.is_empty()));
         row.texts(
@@ -108,7 +128,12 @@ impl<W: Write + Send> File<W> {
         {
             row.numbers([value]);
         }
-        self.held = self.held.saturating_add(sample.wall_ns());
+        row.numbers([alloc_bytes]);
+        let request = Some(tables.request(sample.request)).filter(|request| request.span.0 != 0);
+        row.texts(request.map(|request| request.trace.to_string()).as_deref());
+        row.texts(request.map(|request| request.span.to_string()).as_deref());
+        row.texts(request.map(|request| tables.string(request.name)));
+        self.held = self.held.saturating_add(sample.wall_ns()).saturating_add(alloc_bytes);
         row.end_row()
     }
 
@@ -120,6 +145,12 @@ impl<W: Write + Send> File<W> {
         row.numbers(tick.memory.map(|memory| memory.peak_resident));
         row.numbers([tick.cpu_ns]);
         row.numbers([tick.profiler_ns]);
+        let memory = tick.memory.unwrap_or_default();
+        let cgroup = tick.cgroup.map_or(0, |cgroup| cgroup.used);
+        for bytes in [memory.anonymous, memory.file_backed, memory.heap, cgroup] {
+            row.numbers((bytes > 0).then_some(bytes));
+        }
+        row.numbers([tick.throttled_ns]);
         self.held = self.held.saturating_add(tick.cpu_ns).saturating_add(tick.profiler_ns);
         row.end_row()
     }
