@@ -91,6 +91,10 @@ codes! {
         Inlined = 1,
         /// Not code but a remark in brackets, such as `[cut]`.
         Marker = 2,
+        /// A call in code that was generated at run time, named by its runtime.
+        Jit = 3,
+        /// A call in an interpreted language. It has no address, and its name is not mangled.
+        Logical = 4,
     }
 }
 

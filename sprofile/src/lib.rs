@@ -19,6 +19,8 @@
 mod config;
 mod context;
 mod error;
+pub mod jit;
+mod logical;
 mod profiler;
 mod stats;
 
@@ -47,6 +49,7 @@ use std::sync::atomic;
 pub use config::{Clock, Config, Mode, Symbols};
 pub use context::{ContextGuard, ContextValue};
 pub use error::Error;
+pub use logical::{FrameGuard, Function};
 pub use profiler::Profiler;
 #[cfg(recorder)]
 #[doc(hidden)]

@@ -134,6 +134,9 @@ impl Frames {
         {
             return self.shared(&name).0;
         }
+        if frame.kind == FrameKind::Logical {
+            return symbol.clone();
+        }
         if !symbol.is_empty() {
             let name = self.functions.entry(symbol.clone());
             return name.or_insert_with(|| demangle(symbol).into()).clone();

@@ -139,6 +139,10 @@ fn among(text: &str, words: &str) -> bool {
 }
 
 pub(super) fn is_boilerplate(frame: &Frame) -> bool {
+    // A script may call its functions `clone` or `start_thread`.
+    if frame.kind == FrameKind::Logical {
+        return false;
+    }
     let name = &*frame.function;
     let shim = |name: &str| starts(name, "core::ops::function:: core::future::future::Future");
     starts(name.trim_start_matches('<'), BOILERPLATE)
@@ -149,6 +153,9 @@ pub(super) fn is_boilerplate(frame: &Frame) -> bool {
 
 /// Whether a wait is better named by this frame's caller.
 pub(super) fn is_library(frame: &Frame) -> bool {
+    if matches!(frame.kind, FrameKind::Logical | FrameKind::Jit) {
+        return false;
+    }
     let name = &*frame.function;
     let Some(owner) = crate_of(name) else {
         return frame.kind == FrameKind::Marker

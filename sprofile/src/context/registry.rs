@@ -5,6 +5,7 @@
 //! one is always safe to follow.
 
 use super::buffer::Buffer;
+use crate::logical::stack::Stack;
 use crate::sys::{self, Tid};
 use std::cell::Cell;
 use std::ptr::{from_ref, null_mut};
@@ -19,6 +20,7 @@ const FREE: Tid = 0;
 struct Node {
     owner: AtomicU32,
     next: AtomicPtr<Node>,
+    logical: Stack,
     buffer: ThreadBuffer,
 }
 
@@ -43,6 +45,7 @@ impl Drop for Releaser {
 impl Node {
     fn release(&self) {
         self.buffer.clear();
+        self.logical.clear();
         self.owner.store(FREE, Release);
     }
 }
@@ -71,6 +74,17 @@ pub(super) fn claim() -> Option<&'static ThreadBuffer> {
     current().or_else(first_claim)
 }
 
+#[inline(always)]
+pub(crate) fn current_logical() -> Option<&'static Stack> {
+    CURRENT.get().map(|node| &node.logical)
+}
+
+/// As [`claim`], for this thread's logical frames.
+#[inline(always)]
+pub(crate) fn claim_logical() -> Option<&'static Stack> {
+    current_logical().or_else(|| first_claim().and_then(|_| current_logical()))
+}
+
 #[cold]
 fn first_claim() -> Option<&'static ThreadBuffer> {
     RELEASER.try_with(|_| ()).ok()?;
@@ -83,10 +97,15 @@ fn first_claim() -> Option<&'static ThreadBuffer> {
     // A thread whose first guard came after its TLS destructors never gave its buffer back, and
     // that one would hide ours now that we have its id.
     let left_over = list(bucket(tid)).find(|node| node.owner.load(Acquire) == tid);
-    left_over.inspect(|node| node.buffer.clear());
+    left_over.inspect(|node| node.buffer.clear()).inspect(|node| node.logical.clear());
     let node = left_over.or_else(|| list(bucket(tid)).find(take)).unwrap_or_else(|| {
         let (owner, next) = (AtomicU32::new(tid), AtomicPtr::default());
-        let node: &Node = Box::leak(Box::new(Node { owner, next, buffer: Buffer::new() }));
+        let node: &Node = Box::leak(Box::new(Node {
+            owner,
+            next,
+            logical: Stack::default(),
+            buffer: Buffer::new(),
+        }));
         let _ = bucket(tid).fetch_update(AcqRel, Acquire, |head| {
             node.next.store(head, Relaxed);
             Some(from_ref(node).cast_mut())
@@ -111,8 +130,17 @@ extern "C" fn after_fork() {
 
 /// A thread's buffer, if it has one. Safe in a signal handler.
 pub(crate) fn find(tid: Tid) -> Option<&'static ThreadBuffer> {
+    find_node(tid).map(|node| &node.buffer)
+}
+
+/// As [`find`], for a thread's logical frames.
+pub(crate) fn find_logical(tid: Tid) -> Option<&'static Stack> {
+    find_node(tid).map(|node| &node.logical)
+}
+
+fn find_node(tid: Tid) -> Option<&'static Node> {
     let mut nodes = list(bucket(tid)).chain(follow(&SURVIVOR));
-    nodes.find(|node| node.owner.load(Acquire) == tid).map(|node| &node.buffer)
+    nodes.find(|node| node.owner.load(Acquire) == tid)
 }
 
 /// The threads that have a buffer.

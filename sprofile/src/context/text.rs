@@ -78,6 +78,11 @@ pub(super) fn push_formatted(
     buffer.push(ticket, Kind::Text, key, ends.finish());
 }
 
+/// The whole characters in the first `bytes` of `text`.
+pub(crate) fn at_most(text: &str, bytes: usize) -> &str {
+    (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
 /// Text with each byte that is not UTF-8 as `\xNN`, so that distinct paths stay distinct.
 pub(crate) fn escaped(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());

@@ -314,7 +314,7 @@ impl Sampler {
         self.sweep(caller);
         let thread = caller.and_then(|tid| self.threads.all.get(&tid)).map(|thread| {
             let (stack, context) = (
-                self.probe.stack_from(registers, self.max_frames),
+                self.probe.stack_from(thread.identity.tid, registers, self.max_frames),
                 probe::context(thread.identity.tid),
             );
             let site = Arc::new(Site { stack, context, doing: Doing::state(State::Running) });

@@ -5,6 +5,7 @@ use super::modules::ModuleWatch;
 use super::outbox::Outbox;
 use crate::context::buffer::Buffer;
 use crate::context::registry;
+use crate::logical;
 use crate::sys::memory::{self, Live, Pages};
 use crate::sys::proc::{self, Blocked, Leaf, Status, TaskFiles};
 use crate::sys::syscalls::{self, First};
@@ -28,6 +29,8 @@ pub(super) struct Probe {
     pub wait_frames: usize,
     text: Vec<u8>,
     copy: Vec<u64>,
+    /// The logical frames that go with `copy`.
+    logical: Vec<(u64, u64)>,
     pages: Box<Pages>,
 }
 
@@ -63,6 +66,7 @@ impl Probe {
             wait_frames,
             text: Vec::new(),
             copy: vec![0; COPY_WORDS],
+            logical: Vec::new(),
             pages: Pages::new(),
         };
         // Reading our clock makes the kernel count the time that we have run.
@@ -118,6 +122,8 @@ impl Probe {
             let copied = place
                 .filter(|_| self.wait_frames > 0)
                 .map(|place| memory::read_words(self.tid, place.sp, &mut self.copy));
+            self.logical.clear();
+            self.logical.extend(logical::stack::of(tid).take(self.wait_frames));
             let context = match buffer {
                 Some((buffer, version)) => copy_context(buffer, version),
                 None => registry::find(tid).is_none().then(Box::default),
@@ -184,11 +190,12 @@ impl Probe {
             let live = Live::new(self.tid, &mut self.pages);
             let mut memory = Copied { start: place.sp, words: &self.copy[..copied], live };
             let registers = Registers { pc: place.pc, sp: place.sp, fp: None, lr: None };
-            let walk = self.modules.unwinder.walk(
+            let walk = self.modules.unwinder.walk_with(
                 &mut memory,
                 registers,
                 None,
                 self.wait_frames,
+                self.logical.iter().copied(),
                 |address| addresses.push(address),
             );
             let within_copy = walk.last_sp.wrapping_sub(place.sp) <= 8 * copied as u64;
@@ -206,13 +213,14 @@ impl Probe {
     }
 
     /// The stack of a thread that sent its registers and now waits for us.
-    pub fn stack_from(&mut self, registers: Registers, limit: usize) -> Stack {
+    pub fn stack_from(&mut self, tid: Tid, registers: Registers, limit: usize) -> Stack {
         let (unwinder, mut addresses) = (&self.modules.unwinder, Vec::new());
-        let walk = unwinder.walk(
+        let walk = unwinder.walk_with(
             &mut Live::new(self.tid, &mut self.pages),
             registers,
             None,
             limit,
+            logical::stack::of(tid),
             |address| addresses.push(address),
         );
         addresses.truncate(walk.frames);

@@ -155,8 +155,8 @@ fn sample(job: &mut Job<'_>) {
         // frame, so they are its own stack. It may have protected those that it no longer uses.
         unsafe { live.trust(low..top) };
     }
-    let walk = unwinder
-        .walk(&mut live, registers, Some(&all), job.max_frames, |address| draft.push(address));
+    let (logical, emit) = (crate::logical::stack::of(tid), |address| draft.push(address));
+    let walk = unwinder.walk_with(&mut live, registers, Some(&all), job.max_frames, logical, emit);
     draft.truncate(walk.frames);
     // From a coroutine's or a handler's stack, the pages up to `top` could be the whole heap.
     if walk.reached_root

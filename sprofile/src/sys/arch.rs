@@ -6,6 +6,20 @@ use std::ffi::c_void;
 
 pub(crate) use this::*;
 
+/// The stack pointer in the caller's frame.
+#[inline(always)]
+pub(crate) fn stack_pointer() -> u64 {
+    let sp;
+    // SAFETY: only copies a register. Without `nostack`, the caller's frame has been made by now.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("mov {}, sp", out(reg) sp, options(nomem, preserves_flags));
+    }
+    sp
+}
+
 #[cfg(target_arch = "x86_64")]
 mod this {
     use super::*;

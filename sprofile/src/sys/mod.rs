@@ -2,6 +2,7 @@
 
 pub(crate) mod arch;
 pub(crate) mod loader;
+pub(crate) mod locked;
 pub(crate) mod memory;
 pub(crate) mod perf;
 pub(crate) mod proc;
@@ -24,6 +25,12 @@ fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
 pub(crate) fn tid() -> Tid {
     // SAFETY: takes no arguments and cannot fail.
     unsafe { libc::syscall(libc::SYS_gettid) as Tid }
+}
+
+/// The user who owns the files that this process makes.
+pub(crate) fn user() -> u32 {
+    // SAFETY: takes no arguments and cannot fail.
+    unsafe { libc::geteuid() }
 }
 
 pub(crate) fn host_name() -> Vec<u8> {

@@ -7,6 +7,7 @@ mod cache;
 pub(crate) mod cfi;
 mod cursor;
 mod expression;
+mod generated;
 mod modules;
 pub(crate) mod prologue;
 #[cfg(test)]
@@ -81,12 +82,27 @@ struct Walker<'a, M> {
 impl Unwinder {
     /// Gives `emit` up to `limit` addresses, innermost first, each within its frame's current
     /// instruction. `all` has the general registers in DWARF's order.
+    #[allow(dead_code)]
     pub fn walk(
         &self,
         memory: &mut impl Memory,
         registers: Registers,
         all: Option<&[u64; 32]>,
         limit: usize,
+        emit: impl FnMut(u64),
+    ) -> Walk {
+        self.walk_with(memory, registers, all, limit, std::iter::empty(), emit)
+    }
+
+    /// As [`walk`](Self::walk), with logical frames put in. They come innermost first, each after a
+    /// stack pointer, and go just inside the native frame that holds that address.
+    pub fn walk_with(
+        &self,
+        memory: &mut impl Memory,
+        registers: Registers,
+        all: Option<&[u64; 32]>,
+        limit: usize,
+        mut logical: impl Iterator<Item = (u64, u64)>,
         mut emit: impl FnMut(u64),
     ) -> Walk {
         let may_recover = IS_X86 && registers.fp.is_none();
@@ -100,18 +116,30 @@ impl Unwinder {
             recovered: false,
             longest_step: 0,
         };
-        let mut certain = 0;
-        for frames in 0..limit {
+        let (mut frames, mut certain, mut next) = (0, 0, logical.next());
+        while frames < limit {
             let address = walker.registers.pc.wrapping_sub(walker.returning.into());
-            certain += usize::from(!walker.recovered);
+            let (is_certain, sp) = (!walker.recovered, walker.registers.sp);
             let stop = walker.step(address).err();
             if let Some(Stop::Bogus) = stop {
-                return walker.end(certain.min(frames), false);
+                return walker.end(certain, false);
+            }
+            let frame_end = if stop.is_none() { walker.registers.sp } else { sp.saturating_add(1) };
+            while let Some((_, frame)) = next.filter(|&(at, _)| at < frame_end) {
+                emit(frame);
+                (frames, next) = (frames + 1, logical.next());
+                if frames == limit {
+                    return walker.end(limit, false);
+                }
             }
             emit(address);
+            frames += 1;
+            if is_certain {
+                certain = frames;
+            }
             match stop {
                 None => {}
-                Some(Stop::Root) => return walker.end(frames + 1, true),
+                Some(Stop::Root) => return walker.end(frames, true),
                 // What follows a computed frame pointer counts only if it leads to the root.
                 Some(_) => return walker.end(certain, false),
             }
@@ -163,15 +191,15 @@ impl<M: Memory> Walker<'_, M> {
 
     #[inline(never)]
     fn by_tables(&mut self, address: u64) -> Result<(), Stop> {
-        let unknown = if self.returning { Stop::Bogus } else { Stop::Cut };
-        let Some(module) = self.unwinder.modules.find(address) else { return Err(unknown) };
-        self.memory.enter(module);
-        let row = cfi::row(self.memory, module.unwind_index, address);
+        let row = self.unwinder.modules.find(address).and_then(|module| {
+            self.memory.enter(module);
+            cfi::row(self.memory, module.unwind_index, address)
+        });
         let is_signal = row.is_some_and(|row| row.is_signal);
         if self.returning && !is_signal && !follows_call(self.memory, self.registers.pc) {
             return Err(Stop::Bogus);
         }
-        let mut row = row.ok_or(Stop::Cut)?;
+        let Some(mut row) = row else { return self.without_tables().ok_or(Stop::Cut) };
         let remember =
             |key, row: &Row| Rule::new(row).map(|rule| self.unwinder.cache.put(key, rule));
         remember(address, &row);

@@ -6,6 +6,7 @@
 
 use super::Memory;
 use super::cfi::Row;
+use super::cursor::Cursor;
 
 const LONGEST_FUNCTION: u64 = 1 << 20;
 const PAGE: u32 = 4096;
@@ -31,6 +32,30 @@ pub(super) fn in_memory(
         return None;
     }
     frame_size(code, if returning { resume } else { &[] })
+}
+
+/// Whether `rbp` can be `distance` above `rsp` at the call that returns to `pc`; true if in doubt.
+/// Unlike [`in_memory`], this does not allocate.
+pub(super) fn may_span(memory: &mut impl Memory, row: &Row, pc: u64, distance: u64) -> bool {
+    const MOST_SEARCHED: u64 = 16 << 10;
+    let Some(start) = row.frame_pointer_from.filter(|&start| start > row.code.at) else {
+        return true;
+    };
+    let mut read = |at: u64| {
+        let mut cursor = Cursor { at, end: row.code.end };
+        [(); 96].map(|()| cursor.byte(memory).unwrap_or(0xCC))
+    };
+    let Some(size) = frame_size(&read(start), &read(pc)).map(u64::from) else {
+        return prologue(&read(start))
+            .is_none_or(|(pushed, lowered)| distance >= u64::from(pushed) + u64::from(lowered));
+    };
+    // Further away, it takes an `alloca` somewhere in the function.
+    distance == size
+        || distance > size
+            && (row.code.end.saturating_sub(start) > MOST_SEARCHED
+                || (start..row.code.end)
+                    .step_by(94)
+                    .any(|at| read(at).windows(3).any(moves_rsp_freely)))
 }
 
 /// `code` runs from just after `mov rbp, rsp` to the function's end, and `resume` from where the
@@ -125,7 +150,7 @@ fn lowers_rsp(code: &[u8]) -> bool {
 }
 
 /// `add rsp, n` or `sub rsp, n`.
-fn rsp_change(code: &[u8]) -> Option<(i32, &[u8])> {
+pub(super) fn rsp_change(code: &[u8]) -> Option<(i32, &[u8])> {
     let (operation, amount, rest) = match code {
         [0x48, 0x83, operation, amount, rest @ ..] => (operation, (*amount as i8).into(), rest),
         [0x48, 0x81, operation, rest @ ..] => {

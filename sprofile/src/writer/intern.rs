@@ -4,6 +4,7 @@ use super::batch::{Doing, Identity, Site, Stack};
 use super::symbols::Names;
 use crate::Symbols;
 use crate::context::{buffer, text};
+use crate::logical;
 use crate::sys::syscalls;
 use crate::unwind::{Module, Modules};
 use foldhash::HashMap;
@@ -17,6 +18,7 @@ pub(super) type Log = format::Writer<Vec<u8>>;
 pub(super) struct Interner {
     pub log: Log,
     pub names: Names,
+    pub generated: crate::jit::Names,
     symbols: Symbols,
     /// The wall clock's reading when the monotonic one read zero. Fixed for an epoch.
     pub origin: u64,
@@ -29,7 +31,16 @@ pub(super) struct Interner {
 impl Interner {
     pub fn new(log: Log, symbols: Symbols, names: Names) -> Self {
         let (modules, frames, expansions) = Default::default();
-        Self { log, names, symbols, origin: 0, modules, frames, expansions }
+        Self {
+            log,
+            names,
+            generated: crate::jit::Names::new(),
+            symbols,
+            origin: 0,
+            modules,
+            frames,
+            expansions,
+        }
     }
 
     pub fn forget_epoch(&mut self) {
@@ -55,7 +66,7 @@ impl Interner {
         let mut sample = Sample::default();
         sample.end_ns = self.wall(time);
         sample.thread = thread.map_or(Ok(ThreadId::NONE), |thread| self.thread(thread))?;
-        sample.stack = self.stack(&site.stack)?;
+        sample.stack = self.stack(&site.stack, time)?;
         sample.context = self.context(site.context.as_deref())?;
         sample.activity = self.activity(site.doing)?;
         Ok(sample)
@@ -92,7 +103,7 @@ impl Interner {
         })
     }
 
-    fn stack(&mut self, stack: &Stack) -> Result<StackId, Error> {
+    fn stack(&mut self, stack: &Stack, time: u64) -> Result<StackId, Error> {
         match stack {
             Stack::Marker(name) => {
                 let mut frame = Frame::default();
@@ -103,7 +114,13 @@ impl Interner {
             Stack::Frames { addresses, complete, modules } => {
                 let mut stack = if *complete { StackId::NONE } else { StackId::CUT };
                 for &address in addresses.iter().rev() {
-                    let (start, end) = self.frames_at(modules.find(address), address)?;
+                    let module = modules.find(address);
+                    if module.is_none() && logical::stack::decode(address).is_none() {
+                        let frame = self.generated_frame(address, time)?;
+                        stack = self.log.stack(stack, frame)?;
+                        continue;
+                    }
+                    let (start, end) = self.frames_at(module, address)?;
                     for &frame in &self.expansions[start as usize..end as usize] {
                         stack = self.log.stack(stack, frame)?;
                     }
@@ -113,6 +130,28 @@ impl Interner {
         }
     }
 
+    /// Not remembered by address, since other code can take its place.
+    fn generated_frame(&mut self, address: u64, time: u64) -> Result<FrameId, Error> {
+        let mut frame = Frame::default();
+        frame.address = address;
+        if let Some(name) = self.generated.name(address, time) {
+            (frame.function, frame.kind) = (self.log.string(&name)?, FrameKind::Jit);
+        }
+        self.log.frame(frame)
+    }
+
+    fn logical_frame(&mut self, function: u32, line: u32) -> Result<Frame, Error> {
+        let (function, mut frame) = (logical::functions::get(function), Frame::default());
+        let (name, file, kind) = match function.as_deref() {
+            Some((name, file)) if name.is_empty() => ("[anonymous]", &**file, FrameKind::Logical),
+            Some((name, file)) => (&**name, &**file, FrameKind::Logical),
+            None => ("[dropped]", "", FrameKind::Marker),
+        };
+        (frame.function, frame.file) = (self.log.string(name)?, self.log.string(file)?);
+        (frame.line, frame.kind) = (line, kind);
+        Ok(frame)
+    }
+
     fn frames_at(&mut self, module: Option<&Module>, address: u64) -> Result<(u32, u32), Error> {
         let key = (module.map_or(0, |module| module.serial), address);
         if let Some(&range) = self.frames.get(&key) {
@@ -120,8 +159,9 @@ impl Interner {
         }
         let start = self.expansions.len() as u32;
         let mut frame = Frame::default();
-        frame.address = address;
-        if let Some(module) = module {
+        if let Some((function, line)) = logical::stack::decode(address) {
+            frame = self.logical_frame(function, line)?;
+        } else if let Some(module) = module {
             (frame.module, frame.address) =
                 (self.module(module, true)?, address.wrapping_sub(module.bias));
             if let Some(name) = (self.symbols != Symbols::Addresses)

@@ -246,6 +246,10 @@ impl Writer {
                 other => self.entry(other)?,
             }
         }
+        if let Some(problem) = self.interner.generated.after_batch() {
+            self.shared.degrade(NoteKind::Degraded, problem);
+            self.state_degradations(batch.time)?;
+        }
         self.interner.other_modules(&batch.modules)?;
         let (time, Times { cpu, ready, wait }) = (self.interner.wall(batch.time), batch.pending);
         self.interner.log.pending(cpu, ready, wait)?;
@@ -288,12 +292,18 @@ impl Writer {
                 format!("{bytes} bytes were past the maximum size or age"),
             ));
         }
-        let degraded = self.shared.degraded_from(self.stated);
-        self.stated += degraded.len();
-        notes.extend(degraded.into_iter().map(|(kind, text)| (kind, 0, text)));
         notes.into_iter().try_for_each(|(kind, value, text)| {
             self.entry(&Entry::Note { time, kind, value, text })
-        })
+        })?;
+        self.state_degradations(time)
+    }
+
+    fn state_degradations(&mut self, time: u64) -> Result<(), format::Error> {
+        let degraded = self.shared.degraded_from(self.stated);
+        self.stated += degraded.len();
+        degraded
+            .into_iter()
+            .try_for_each(|(kind, text)| self.entry(&Entry::Note { time, kind, value: 0, text }))
     }
 
     fn seen(&mut self, seen: &Seen, time: u64) -> Result<format::Sample, format::Error> {

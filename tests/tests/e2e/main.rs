@@ -2,15 +2,19 @@
 #![cfg(target_os = "linux")]
 
 mod accuracy;
+mod attach;
 mod bias;
 mod contexts;
 mod control;
 mod demo;
 mod hostile;
+mod interpreters;
 mod parser;
 mod questions;
+mod record;
 mod resources;
 mod retention;
+mod runtimes;
 mod signals;
 mod waits;
 

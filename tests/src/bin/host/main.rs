@@ -12,6 +12,10 @@ mod contexts;
 mod control;
 #[cfg(target_os = "linux")]
 mod hostile;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod jit;
+#[cfg(target_os = "linux")]
+mod logical;
 #[cfg(target_os = "linux")]
 mod resources;
 #[cfg(target_os = "linux")]
@@ -36,6 +40,9 @@ fn main() {
         hostile: vdso_loop busy_runtime errno_is_kept endless_novelty forks_and_flushes
             guards_in_destructors nearly_full_stacks own_handler_on_alternate_stack
             closes_descriptors closes_descriptors_between_ticks starts_and_stops;
+        #[cfg(target_arch = "x86_64")]
+        jit: registered_code growing_perf_map;
+        logical: deep_logical_frames flat_logical_frames attachable embeds_the_recorder;
         resources: thread_churn no_pending_signals small_file_limit folder_is_deleted
             unwritable_folder plain_work not_dumpable no_proc reused_thread_id awkward_thread_names
             swapped_plugins files_are_replaced;

@@ -1,0 +1,97 @@
+//! The code that the program has named itself.
+
+use super::perf_map;
+use super::ranges::Ranges;
+use crate::sys::locked::Locked;
+use crate::sys::time::{self, SECOND};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::Arc;
+
+/// Samples reach the writer up to a second late, by when their code may have been replaced.
+const MOST_RETIRED: usize = 4096;
+
+struct Registered {
+    ranges: Ranges,
+    /// Names that were replaced, each with the time, oldest first.
+    retired: VecDeque<(u64, Range<u64>, Arc<str>)>,
+    /// The time of the last one that had to be forgotten.
+    forgotten: u64,
+    /// The process that writes a perf map; 0 for none.
+    mirrored_in: u32,
+}
+
+static REGISTERED: Locked<Registered> = Locked::new(Registered {
+    ranges: Ranges::new(),
+    retired: VecDeque::new(),
+    forgotten: 0,
+    mirrored_in: 0,
+});
+
+pub(super) fn set(code: Range<u64>, name: Option<&str>) {
+    let all = &mut *REGISTERED.for_host();
+    all.ranges.set(code.clone(), name, |range, old| {
+        if all.retired.len() == MOST_RETIRED {
+            all.forgotten = all.retired.pop_front().map_or(0, |(time, ..)| time);
+        }
+        all.retired.push_back((time::monotonic(), range, old));
+    });
+    if all.mirrored_in != 0 && all.mirrored_in == std::process::id() {
+        // A map that has become unwritable must not stop the program compiling.
+        let _ =
+            name.map(|name| open_map().and_then(|(mut file, _)| file.write_all(&line(code, name))));
+    }
+}
+
+/// `time` is that of the tick that collected the sample, so code that was freed just before it
+/// keeps its name unless other code has taken its place.
+pub(super) fn name(address: u64, time: u64) -> Option<Arc<str>> {
+    REGISTERED.for_writer(|all| {
+        let then = all.retired.partition_point(|&(until, ..)| until < time);
+        let covers = |(_, range, _): &&(u64, Range<u64>, _)| range.contains(&address);
+        let name = |(.., name): &(_, _, Arc<str>)| name.clone();
+        let just_freed = || {
+            all.retired
+                .range(..then)
+                .rev()
+                .take_while(|entry| entry.0 + 2 * SECOND > time)
+                .find(covers)
+        };
+        (all.forgotten < time).then_some(())?;
+        (all.retired.range(then..).find(covers).map(name))
+            .or_else(|| all.ranges.get(address).cloned())
+            .or_else(|| just_freed().map(name))
+    })?
+}
+
+pub(super) fn has_overflowed() -> bool {
+    REGISTERED.for_writer(|all| all.ranges.has_overflowed) == Some(true)
+}
+
+/// Opened for each write, so that the host's descriptors are all its own to close.
+fn open_map() -> io::Result<(File, std::fs::Metadata)> {
+    perf_map::open(File::options().append(true).create(true).mode(0o600), &perf_map::path())
+}
+
+fn line(code: Range<u64>, name: &str) -> Vec<u8> {
+    let (size, name) = (code.end.saturating_sub(code.start), name.replace(char::is_control, " "));
+    format!("{:x} {size:x} {name}\n", code.start).into()
+}
+
+pub(super) fn write_perf_map() -> io::Result<()> {
+    let mut all = REGISTERED.for_host();
+    if all.mirrored_in != std::process::id() {
+        let (mut file, about) = open_map()?;
+        if perf_map::is_stale(&about, perf_map::process_start()) {
+            file.set_len(0)?;
+        }
+        file.write_all(&Vec::from_iter(
+            all.ranges.iter().flat_map(|(code, name)| line(code, name)),
+        ))?;
+        all.mirrored_in = std::process::id();
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+use crate::{HOST, compile_c};
+use sprofile_format::Ending;
+use sprofile_tests::{Host, Outcome, sibling};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+
+pub fn record(options: &[&str], command: &[&str]) -> Host {
+    Host::new(sibling(HOST, "sprofile-merge"), &[&["record"], options, &["--"], command].concat())
+}
+
+/// Runs a command with and without `record`, and checks that it does the same.
+#[track_caller]
+pub fn record_unchanged(command: &[&str]) -> Outcome {
+    let (plain, recorded) =
+        (Host::new(command[0], &command[1..]).spawn(), record(&[], command).spawn());
+    let (plain, recorded) = (plain.wait(), recorded.wait());
+    assert_eq!((plain.status, &plain.stdout), (recorded.status, &recorded.stdout));
+    let summary = recorded.stderr.strip_prefix(&plain.stderr).expect(&recorded.stderr);
+    assert!(summary.lines().next().is_some_and(|line| line.contains(" process")), "{summary}");
+    assert_eq!(recorded.log.damage, []);
+    recorded
+}
+
+#[test]
+fn every_kind_of_child_is_recorded_to_its_end() {
+    let dir = tempfile::tempdir().unwrap();
+    let program = dir.path().join("family");
+    compile_c("family.c", &program, &["-pthread"]);
+    let Outcome { status, log, .. } = record_unchanged(&[program.to_str().unwrap()]);
+    assert_eq!(status.code(), Some(7));
+    for function in ["in_worker", "in_forked", "before_exec", "after_failed_exec", "after_exec"] {
+        let cpu = log.cpu(|row| row.calls(function) && row.is_whole());
+        assert!((0.1..0.26).contains(&cpu), "{function}: {cpu}");
+    }
+    assert!(log.epochs.iter().all(|(_, ending, _)| *ending == Ending::Exited), "{:?}", log.epochs);
+}
+
+#[test]
+fn signals_pass_through_in_both_directions() {
+    let script = "trap 'echo caught; exit 9' TERM; echo ready; while :; do sleep 0.1; done";
+    let mut running = record(&[], &["sh", "-c", script]).spawn();
+    running.until_printed("ready");
+    running.signal(libc::SIGTERM);
+    let outcome = running.wait();
+    assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(9), "ready\ncaught\n"));
+
+    let killed = record(&[], &["sh", "-c", "kill -USR1 $$"]).spawn().wait();
+    assert_eq!(killed.status.signal(), Some(libc::SIGUSR1));
+}
+
+#[test]
+fn the_command_outlives_a_timed_recording() {
+    let script = "until grep -q 'carries on' stderr; do sleep 0.2; done; \
+                  before=$(ls logs); sleep 0; [ \"$before\" = \"$(ls logs)\" ] && exit 3";
+    let outcome = record(&["--for", "300ms"], &["sh", "-c", script]).spawn().wait();
+    assert_eq!(outcome.status.code(), Some(3), "{}", outcome.stderr);
+    assert!(outcome.log.wall(|row| row.thread == "sh") < 2.0);
+}
+
+#[test]
+fn a_program_that_embeds_the_recorder_has_one_log() {
+    let Outcome { status, log, stderr, .. } =
+        record(&[], &[HOST, "embeds_the_recorder"]).spawn().wait();
+    assert!(status.success() && !stderr.contains("sprofile:"), "{stderr}");
+    let own = log.cpu(|row| row.within("its own"));
+    assert!(own > 0.1 && log.cpu(|_| true) < 0.35, "{own}");
+    // A machine so busy that `main` takes a second to start also keeps a log of that second.
+    let others = log.epochs.iter().filter(|(process, ..)| process.service != "embedded");
+    assert!(others.into_iter().all(|(process, _, end)| end - process.started_ns > 500_000_000));
+}
+
+#[test]
+fn what_cannot_be_recorded_is_refused_before_it_runs() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name: &str| dir.path().join(name).to_str().unwrap().to_owned();
+    let allow =
+        |name, mode| std::fs::set_permissions(path(name), PermissionsExt::from_mode(mode)).unwrap();
+    let refuses = |name, status, text| {
+        let outcome = record(&[], &[&path(name)]).spawn().wait();
+        assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(status), ""));
+        assert!(outcome.stderr.contains(text), "{}", outcome.stderr);
+    };
+    compile_c("family.c", path("static").as_ref(), &["-pthread", "-static"]);
+    refuses("static", 1, "statically linked");
+    std::fs::write(path("script"), format!("#! {} x\n", path("static"))).unwrap();
+    refuses("script", 126, "cannot run");
+    allow("script", 0o755);
+    refuses("script", 1, "static is statically linked");
+    refuses("missing", 127, "cannot run");
+    // Only root can give a file away.
+    if std::os::unix::fs::chown(path("static"), Some(65534), None).is_ok() {
+        allow("static", 0o4755);
+        refuses("static", 1, "is setuid");
+    }
+}
