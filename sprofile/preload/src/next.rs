@@ -21,10 +21,10 @@ macro_rules! wrap {
         #[allow(non_snake_case)]
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             type Signature = unsafe extern "C" fn($($type),*) -> $result;
-            // SAFETY: libc defines the function, with this signature.
-            let next: Signature = unsafe { std::mem::transmute(hidden::$name.address()) };
+            // SAFETY: null, or libc's function, which has this signature.
+            let next: Option<Signature> = unsafe { std::mem::transmute(hidden::$name.address()) };
             // SAFETY: our caller has kept the function's contract.
-            let $name = || unsafe { next($($argument),*) };
+            let $name = || next.map_or_else($crate::next::missing, |next| unsafe { next($($argument),*) });
             $body
         })*
     };
@@ -56,6 +56,17 @@ impl Next {
     }
 }
 
+/// The failure of a call that no loaded library defines.
+pub(crate) fn missing() -> c_int {
+    set_errno(libc::ENOSYS);
+    -1
+}
+
+fn set_errno(value: c_int) {
+    // SAFETY: libc's `errno` is valid for the thread's life.
+    unsafe { *libc::__errno_location() = value };
+}
+
 pub(crate) fn errno() -> c_int {
     std::io::Error::last_os_error().raw_os_error().unwrap_or(0)
 }
@@ -63,7 +74,6 @@ pub(crate) fn errno() -> c_int {
 pub(crate) fn keeping_errno<T>(body: impl FnOnce() -> T) -> T {
     let saved = errno();
     let result = body();
-    // SAFETY: libc's `errno` is valid for the thread's life.
-    unsafe { *libc::__errno_location() = saved };
+    set_errno(saved);
     result
 }

@@ -8,6 +8,10 @@ use std::time::Duration;
 type Text = *const c_char;
 type Texts = *const Text;
 
+/// Before glibc 2.34, `forkpty` is in libutil. Using its neighbour has that library loaded.
+#[used]
+static NEEDS_LIBUTIL: unsafe extern "C" fn(c_int) -> c_int = libc::login_tty;
+
 wrap! {
     // A fork hook would run before those of libraries loaded later, such as an allocator's.
     fn fork() -> pid_t { forking(fork) }
@@ -16,9 +20,9 @@ wrap! {
         forking(forkpty)
     }
 
-    // These run no exit handlers. Shells and Python's workers end with them.
-    fn _exit(status: c_int) -> () { replacing(_exit) }
-    fn _Exit(status: c_int) -> () { replacing(_Exit) }
+    // These run no exit handlers, and return only if they fail. Shells and Python's workers end with them.
+    fn _exit(status: c_int) -> c_int { replacing(_exit) }
+    fn _Exit(status: c_int) -> c_int { replacing(_Exit) }
     fn execv(path: Text, arguments: Texts) -> c_int { replacing(execv) }
     fn execvp(file: Text, arguments: Texts) -> c_int { replacing(execvp) }
     fn execve(path: Text, arguments: Texts, variables: Texts) -> c_int { replacing(execve) }

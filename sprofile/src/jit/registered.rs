@@ -32,7 +32,10 @@ static REGISTERED: Locked<Registered> = Locked::new(Registered {
 });
 
 pub(super) fn set(code: Range<u64>, name: Option<&str>) {
-    let all = &mut *REGISTERED.for_host();
+    REGISTERED.with(|all| set_in(all, code, name));
+}
+
+fn set_in(all: &mut Registered, code: Range<u64>, name: Option<&str>) {
     all.ranges.set(code.clone(), name, |range, old| {
         if all.retired.len() == MOST_RETIRED {
             all.forgotten = all.retired.pop_front().map_or(0, |(time, ..)| time);
@@ -49,7 +52,7 @@ pub(super) fn set(code: Range<u64>, name: Option<&str>) {
 /// `time` is that of the tick that collected the sample, so code that was freed just before it
 /// keeps its name unless other code has taken its place.
 pub(super) fn name(address: u64, time: u64) -> Option<Arc<str>> {
-    REGISTERED.for_writer(|all| {
+    REGISTERED.with(|all| {
         let then = all.retired.partition_point(|&(until, ..)| until < time);
         let covers = |(_, range, _): &&(u64, Range<u64>, _)| range.contains(&address);
         let name = |(.., name): &(_, _, Arc<str>)| name.clone();
@@ -64,11 +67,11 @@ pub(super) fn name(address: u64, time: u64) -> Option<Arc<str>> {
         (all.retired.range(then..).find(covers).map(name))
             .or_else(|| all.ranges.get(address).cloned())
             .or_else(|| just_freed().map(name))
-    })?
+    })
 }
 
 pub(super) fn has_overflowed() -> bool {
-    REGISTERED.for_writer(|all| all.ranges.has_overflowed) == Some(true)
+    REGISTERED.with(|all| all.ranges.has_overflowed)
 }
 
 /// Opened for each write, so that the host's descriptors are all its own to close.
@@ -82,7 +85,10 @@ fn line(code: Range<u64>, name: &str) -> Vec<u8> {
 }
 
 pub(super) fn write_perf_map() -> io::Result<()> {
-    let mut all = REGISTERED.for_host();
+    REGISTERED.with(start_mirroring)
+}
+
+fn start_mirroring(all: &mut Registered) -> io::Result<()> {
     if all.mirrored_in != std::process::id() {
         let (mut file, about) = open_map()?;
         if perf_map::is_stale(&about, perf_map::process_start()) {

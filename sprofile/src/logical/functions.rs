@@ -28,7 +28,10 @@ static FUNCTIONS: Locked<Functions> =
 pub(super) fn intern(name: &str, file: &str) -> u32 {
     let entry: Entry =
         Arc::new((at_most(name, LONGEST_TEXT).into(), at_most(file, LONGEST_TEXT).into()));
-    let mut functions = FUNCTIONS.for_host();
+    FUNCTIONS.with(|functions| add(functions, entry))
+}
+
+fn add(functions: &mut Functions, entry: Entry) -> u32 {
     if let Some(&number) = functions.numbers.get(&entry) {
         return number;
     }
@@ -45,5 +48,5 @@ pub(super) fn intern(name: &str, file: &str) -> u32 {
 
 pub(crate) fn get(number: u32) -> Option<Entry> {
     let index = number.checked_sub(1)? as usize;
-    FUNCTIONS.for_writer(|functions| functions.all.get(index).cloned())?
+    FUNCTIONS.with(|functions| functions.all.get(index).cloned())
 }
