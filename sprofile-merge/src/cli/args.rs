@@ -27,7 +27,7 @@ pub(super) struct Selection {
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Symbols")]
-struct SymbolArgs {
+pub(super) struct SymbolArgs {
     /// Also look here for the binaries and debug files that give lines, inlined calls and the
     /// names of stripped code
     #[arg(long, value_name = "DIR")]
@@ -136,6 +136,12 @@ fn duration(text: &str) -> Result<std::time::Duration, Error> {
     crate::filter::parse_duration(text).map(std::time::Duration::from_nanos).ok_or_else(advice)
 }
 
+impl SymbolArgs {
+    pub fn symbolizer(&self) -> Option<Arc<dyn crate::Symbolizer>> {
+        (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)) as _)
+    }
+}
+
 impl Selection {
     /// For a view that must name the culprit unaided, where `core::ptr::read` would be no answer.
     pub fn brief_query(&self) -> Query {
@@ -172,8 +178,7 @@ impl Selection {
                 labels: shape.label.clone(),
             },
             at: filter.at.clone(),
-            symbolizer: (!self.symbols.no_symbols)
-                .then(|| Arc::new(Symbols::new(&self.symbols.symbols)) as _),
+            symbolizer: self.symbols.symbolizer(),
         }
     }
 }

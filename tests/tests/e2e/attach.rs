@@ -4,7 +4,10 @@ use sprofile_tests::{Host, Recording, Running, sibling};
 use std::os::unix::process::CommandExt;
 
 fn attach(pid: u32, options: &[&str]) -> Host {
-    Host::new(sibling(HOST, "sprofile-merge"), &[&["attach", &*pid.to_string()], options].concat())
+    Host::new(
+        sibling(HOST, "sprofile-merge"),
+        &[&["attach", "--no-symbols", &*pid.to_string()], options].concat(),
+    )
 }
 
 #[track_caller]

@@ -1,5 +1,4 @@
 use crate::{HOST, host};
-use sprofile_format::SnapshotReason;
 use sprofile_tests::{Host, Row, assert_share, sibling};
 
 #[test]
@@ -19,14 +18,14 @@ fn deep_logical_frames() {
 #[test]
 fn flat_logical_frames() {
     let log = host("flat_logical_frames").run().log;
-    let asked = log.snapshots.iter().filter(|(reason, ..)| *reason == SnapshotReason::Request);
-    let seen = asked.map(|(.., threads)| {
-        let names = threads[0].functions.iter().map(String::as_str);
-        names.filter(|name| name.len() == 1 || *name == "[dropped]").take(3).collect::<Vec<_>>()
-    });
     let expected: [&[&str]; 5] =
         [&["c", "b", "a"], &["c", "a"], &["[dropped]", "b", "b"], &["a"], &[]];
-    assert_eq!(seen.collect::<Vec<_>>(), expected);
+    for (step, expected) in expected.into_iter().enumerate() {
+        let resting = |row: &&Row| row.within(&step.to_string()) && row.calls("nanosleep");
+        let row = log.rows.iter().find(resting).unwrap();
+        let names = row.functions.iter().filter(|name| name.len() == 1 || *name == "[dropped]");
+        assert_eq!(names.take(3).collect::<Vec<_>>(), expected);
+    }
 }
 
 #[test]

@@ -5,7 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
 pub fn record(options: &[&str], command: &[&str]) -> Host {
-    Host::new(sibling(HOST, "sprofile-merge"), &[&["record"], options, &["--"], command].concat())
+    Host::new(
+        sibling(HOST, "sprofile-merge"),
+        &[&["record", "--no-symbols"], options, &["--"], command].concat(),
+    )
 }
 
 /// Runs a command with and without `record`, and checks that it does the same.

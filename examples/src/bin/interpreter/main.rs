@@ -13,6 +13,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 const DEEPEST: usize = 2000;
+/// About a millisecond's work.
+const BLOCK: u64 = if cfg!(debug_assertions) { 80_000 } else { 1_000_000 };
 
 fn call(program: &[Definition], index: usize, depth: usize) -> Result<(), String> {
     let Definition { name, function, line, body } = &program[index];
@@ -39,7 +41,7 @@ fn call(program: &[Definition], index: usize, depth: usize) -> Result<(), String
 #[inline(never)]
 fn checksum(blocks: u32) {
     let mut sum = 0u64;
-    for word in 0..u64::from(blocks) * 250_000 {
+    for word in 0..u64::from(blocks) * BLOCK {
         sum = black_box(sum.rotate_left(5) ^ word);
     }
 }

@@ -26,7 +26,7 @@ impl Attach {
         let (stream, run) = connect(self.pid)?;
         let (from, path, to) = self.converse(&stream)?;
         let logs = Logs::open(self.logs_of(&run, &path)?)?;
-        let mut query = plain_query();
+        let mut query = plain_query(&self.symbols);
         let printed = if self.snapshot {
             let options = hang::Options::snapshot();
             Hang::new(&logs, &query, &options).and_then(|hang| self.style.print(&hang))

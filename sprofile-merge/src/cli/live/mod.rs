@@ -10,6 +10,7 @@ mod program;
 #[cfg(target_os = "linux")]
 mod record;
 
+use super::args::SymbolArgs;
 use super::style::Style;
 use crate::filter::parse_duration;
 use crate::{Error, Measure};
@@ -37,6 +38,8 @@ pub(super) struct Record {
     measure: Measure,
     #[command(flatten)]
     style: Style,
+    #[command(flatten)]
+    symbols: SymbolArgs,
     /// The program and its arguments
     #[arg(required_unless_present = "library", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -61,6 +64,8 @@ pub(super) struct Attach {
     measure: Measure,
     #[command(flatten)]
     style: Style,
+    #[command(flatten)]
+    symbols: SymbolArgs,
 }
 
 fn duration(text: &str) -> Result<Duration, Error> {
@@ -92,10 +97,10 @@ fn status_field(process: &str, name: &str) -> Option<String> {
 }
 
 /// The query of a view that was given no options.
-fn plain_query() -> crate::Query {
+fn plain_query(symbols: &SymbolArgs) -> crate::Query {
     let mut query = crate::Query::default();
     query.shape.hide_boilerplate = true;
-    query.symbolizer = Some(std::sync::Arc::new(crate::Symbols::new(&[] as &[PathBuf])));
+    query.symbolizer = symbols.symbolizer();
     query
 }
 

@@ -124,7 +124,7 @@ impl Record {
         let paths = Vec::from_iter(logs_in(&job.dir).filter(|path| !job.earlier.contains(path)));
         let mut console = Console::default();
         let result = Logs::open(&paths).and_then(|logs| {
-            let mut query = plain_query();
+            let mut query = plain_query(&self.symbols);
             query.filter.tags.push((TAG.into(), job.id.clone()));
             let summary = Summary::new(&logs, &query, self.measure);
             console.add(logs.notices());

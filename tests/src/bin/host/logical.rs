@@ -32,20 +32,25 @@ pub fn deep_logical_frames() {
 pub fn flat_logical_frames() {
     let [a, b, c] = ["a", "b", "c"].map(|name| Function::new(name, "b.lua"));
     let first = a.enter(1);
-    let profiler = start(config(1000));
+    let profiler = start(config(5));
+    let rest = |step: usize| {
+        let _c = sprofile::ctx!(step);
+        profiler.flush().unwrap();
+        std::thread::sleep(ms(200));
+    };
     let (second, third) = (b.enter(2), c.enter(3));
-    profiler.snapshot().unwrap();
+    rest(0);
     drop(second);
-    profiler.snapshot().unwrap();
+    rest(1);
     let mut many = Vec::new();
     for line in 0..70_000 {
         many.push(b.enter(line));
     }
-    profiler.snapshot().unwrap();
+    rest(2);
     drop((many, third));
-    profiler.snapshot().unwrap();
+    rest(3);
     drop(first);
-    profiler.snapshot().unwrap();
+    rest(4);
 }
 
 #[inline(never)]
