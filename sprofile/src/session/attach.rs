@@ -10,6 +10,7 @@
 //! A recording ends at its deadline, or as soon as the caller shuts its end or dies.
 
 use super::{Command, Reply, Request, Shared, bell};
+use crate::Error;
 use crate::config::check_interval;
 use crate::sys::socket;
 use crate::sys::time::{self, SECOND};
@@ -25,6 +26,8 @@ use std::time::Duration;
 
 /// How soon the thread sees that the run is over, should nothing wake it.
 const LONGEST_SLEEP: u64 = SECOND;
+/// How many times longer than the host this thread waits for a command.
+const PATIENCE_FACTOR: usize = 5;
 
 pub(super) struct Door {
     run: RunId,
@@ -153,7 +156,13 @@ impl Door {
             reply: Some(Reply::Caller(reply)),
         });
         bell::ring();
-        super::await_reply(&answer).map_err(|error| error.to_string())
+        // No host thread is waiting, and a starved process is just the kind that people attach to.
+        let mut tries =
+            std::iter::repeat_with(|| super::await_reply(&answer)).take(PATIENCE_FACTOR);
+        let is_final = |result: &Result<(), Error>| {
+            !matches!(result, Err(Error::TimedOut)) || self.closed.load(SeqCst)
+        };
+        tries.find(is_final).unwrap_or(Err(Error::TimedOut)).map_err(|error| error.to_string())
     }
 }
 

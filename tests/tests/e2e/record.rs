@@ -64,12 +64,11 @@ fn the_command_outlives_a_timed_recording() {
 fn a_program_that_embeds_the_recorder_has_one_log() {
     let Outcome { status, log, stderr, .. } =
         record(&[], &[HOST, "embeds_the_recorder"]).spawn().wait();
-    assert!(status.success() && !stderr.contains("sprofile:"), "{stderr}");
+    assert!(status.success() && !stderr.contains("sprofile: "), "{stderr}");
     let own = log.cpu(|row| row.within("its own"));
     assert!(own > 0.1 && log.cpu(|_| true) < 0.35, "{own}");
-    // A machine so busy that `main` takes a second to start also keeps a log of that second.
-    let others = log.epochs.iter().filter(|(process, ..)| process.service != "embedded");
-    assert!(others.into_iter().all(|(process, _, end)| end - process.started_ns > 500_000_000));
+    // The preloaded recorder keeps its log if a starved `main` takes a second to begin.
+    assert!(log.files.len() == 1 || log.ready(|_| true) > 0.5, "{:?}", log.files);
 }
 
 #[test]

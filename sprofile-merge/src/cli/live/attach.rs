@@ -18,7 +18,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 /// How long a recorder may take to answer. It gives up on a stalled disk well before.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(25);
 const MS: u64 = 1_000_000;
 
 impl Attach {

@@ -32,11 +32,10 @@ pub fn deep_logical_frames() {
 pub fn flat_logical_frames() {
     let [a, b, c] = ["a", "b", "c"].map(|name| Function::new(name, "b.lua"));
     let first = a.enter(1);
-    let profiler = start(config(5));
+    start(config(10));
     let rest = |step: usize| {
         let _c = sprofile::ctx!(step);
-        profiler.flush().unwrap();
-        std::thread::sleep(ms(200));
+        std::thread::sleep(ms(300));
     };
     let (second, third) = (b.enter(2), c.enter(3));
     rest(0);
