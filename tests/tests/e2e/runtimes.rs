@@ -83,8 +83,8 @@ fn node() {
     let flags = ["node", "--perf-basic-prof", "--interpreted-frames-native-stack"];
     let log = with_perf_map(&[&flags[..], &[&script("hot.js")]].concat());
     assert!(share(&log, "node", Row::is_whole) > 0.7);
-    assert!(share(&log, "node", |row| has_in_order(row, &["countPrimes", "node::Start"])) > 0.1);
-    let between = |row: &Row| has_in_order(row, &["Json", "sortLines", "work", "node::Start"]);
+    assert!(share(&log, "node", |row| has_in_order(row, &["countPrimes", "4node5Start"])) > 0.1);
+    let between = |row: &Row| has_in_order(row, &["Json", "sortLines", "work", "4node5Start"]);
     assert!(share(&log, "node", between) > 0.02);
 }
 
@@ -101,6 +101,8 @@ fn python_with_multiprocessing() {
 #[test]
 #[ignore = "needs Ruby 3.3 with YJIT"]
 fn ruby() {
-    let log = with_perf_map(&["ruby", "--yjit", "--yjit-perf", &script("hot.rb")]);
+    // Ruby prints the map's name, which has its process id.
+    let command = format!("ruby --yjit --yjit-perf '{}' | tail -n 1", script("hot.rb"));
+    let log = with_perf_map(&["bash", "-c", &command]);
     assert!(share(&log, "ruby", |row| has_in_order(row, &["prime?", "ruby_run_node"])) > 0.5);
 }

@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 const DEEPEST: usize = 2000;
-/// About a millisecond's work.
-const BLOCK: u64 = if cfg!(debug_assertions) { 80_000 } else { 1_000_000 };
+/// A few milliseconds' work.
+const BLOCK: u64 = if cfg!(debug_assertions) { 400_000 } else { 5_000_000 };
 
 fn call(program: &[Definition], index: usize, depth: usize) -> Result<(), String> {
     let Definition { name, function, line, body } = &program[index];
