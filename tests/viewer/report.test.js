@@ -308,8 +308,7 @@ test("markup stays text in every view, in both themes, at laptop width", async (
     "",
     "functions",
     "contexts",
-    "waits",
-    "threads",
+    "waits", "requests", "threads",
     "processes",
     "compare",
   ].entries()) {
@@ -338,6 +337,30 @@ test("the page's policy refuses markup and requests", async () => {
   await help.until(() => problems.some((text) => text.includes("connect-src")));
   await painted(page);
   problems.length = 0;
+});
+
+test("a request opens as one tree across processes", async () => {
+  const traced = path.join(dir, "traced");
+  await once(help.record(traced, "front", "1", 0, 0), "exit");
+  merge(traced, "-o", `${traced}.html`);
+  await page.goto(pathToFileURL(`${traced}.html`).href);
+  await press("Requests", "tab");
+  const [[took, name, processes]] = await rows(page);
+  assert.ok(name === "export" && took > 400e6);
+  assert.match(processes, /^front\[\d+\] → helper\[\d+\]$/);
+  await press("export");
+  const id = stateOf(page).get("request");
+  const steps = await rows(page);
+  const told = ["front", "helper"].map((service) => {
+    const times = json("waits", traced, "--request", id, "--service", service);
+    return [times.cpu_ns, times.ready_ns, times.wait_ns];
+  });
+  assert.deepEqual(steps.map((cells) => cells.slice(3, 6)), told);
+  assert.match(steps[1][0], /<img src=x/);
+  await key("row 1").click();
+  assert.match(await page.locator("aside").innerText(), /parse/);
+  await press("Select its time");
+  assert.ok(stateOf(page).has("range"));
 });
 
 test("folded stacks open as a flame graph", async () => {

@@ -140,19 +140,20 @@ const drawContexts = (pen, { summary, state }, leaders, depth, edge) => {
     const [name, width] = [summary.contexts.names[label], edge(to) - edge(from)];
     const chosen = leaders[from].some((at) => state.context.includes(summary.contexts.names[at]));
     pen.globalAlpha = state.context.length && !chosen ? 0.35 : 1;
-    // Slivers in many colours would be only noise.
-    pen.fillStyle = width < 12 && !chosen ? ink("marker") : contextColour(name);
+    // Slivers in many colours would be only noise, and in a thinned summary mere chance.
+    const sliver = width < 12 || (summary.sampled && to - from < 4);
+    pen.fillStyle = sliver && !chosen ? ink("marker") : contextColour(name);
     pen.beginPath();
     pen.roundRect(
       edge(from),
       y,
-      width - Number(width >= 12),
+      width - Number(!sliver),
       CONTEXT_HEIGHT - 1,
-      width < 12 ? 0 : 2,
+      sliver ? 0 : 2,
     );
     pen.fill();
     pen.fillStyle = ink("frame-text");
-    if (width < 26) continue;
+    if (sliver || width < 26) continue;
     const text = pen.measureText(name).width > width - 8 ? name.replace(/^\w+=/, "") : name;
     pen.fillText(fit(pen, text, width - 8), edge(from) + 4, y + CONTEXT_HEIGHT / 2);
   }

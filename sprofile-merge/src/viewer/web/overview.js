@@ -86,8 +86,8 @@ export function overview(app) {
     if (!state.range) return;
     const [left, right] = [app.selection.from, app.selection.to].map(scale(whole, width));
     pen.fillStyle = ink("veil");
-    pen.fillRect(0, 0, left, height);
-    pen.fillRect(right, 0, width - right, height);
+    pen.fillRect(0, AXIS, left, height);
+    pen.fillRect(right, AXIS, width - right, height);
     pen.strokeStyle = ink("accent");
     pen.lineWidth = 1.5;
     pen.strokeRect(left, 0.75, Math.max(1, right - left), height - 1.5);

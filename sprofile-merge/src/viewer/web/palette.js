@@ -25,7 +25,10 @@ export function ink(name) {
   return String(cache.get(key));
 }
 
-/** @type {Record<string, string>} */
+/**
+ * Waits that usually mean a thread has nothing to do are pale, so that work stands out.
+ * @type {Record<string, string>}
+ */
 const STATES = {
   running: "running",
   ready: "ready",
@@ -34,7 +37,7 @@ const STATES = {
   channel: "sync stripes",
   join: "sync dots",
   network: "io",
-  poll: "io dots",
+  poll: "poll dots",
   pipe: "io stripes",
   disk: "disk",
   child: "disk stripes",
@@ -54,7 +57,7 @@ export const stateFill = (pen, state) => {
   const brush = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext("2d"));
   brush.fillStyle = ink(hue);
   brush.fillRect(0, 0, 12, 12);
-  brush.fillStyle = brush.strokeStyle = ink(hue === "rest" ? "rest-texture" : "texture");
+  brush.fillStyle = brush.strokeStyle = ink(`${hue}-texture`) || ink("texture");
   brush.lineWidth = 2.5;
   if (texture === "dots") brush.fillRect(4, 4, 4, 4);
   else brush.stroke(new Path2D("M-3 15 15 -3M-3 3 3 -3M9 15 15 9"));

@@ -34,7 +34,7 @@ function stepDetails({ name, process, skew, times, locks, stacks }) {
       "details",
       { open: at === 0 ? "open" : "" },
       el("summary", {}, functionName(site), el("data", { value: wall }, duration(wall))),
-      el("p", "hint", `Mostly on ${thread}`),
+      el("p", "hint", `Seen on ${thread}`),
       stackList(frames.map((frame) => ({ name: frame, own: frame === site }))),
     ),
   );

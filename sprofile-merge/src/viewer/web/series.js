@@ -54,8 +54,10 @@ export const columnsOf = (values, grid, range, width, pixels) => {
   const x = scale(range, width);
   const each = Math.ceil(pixels / x(range.from + grid.step));
   const columns = [];
-  for (let at = bucketAt(grid, range.from); at <= bucketAt(grid, range.to - 1); at += each) {
-    const part = values.subarray(at, at + each);
+  // A last bucket that the range barely enters would look like a fall.
+  const [first, last] = [range.from, Math.max(range.from, range.to - grid.step / 2)].map((time) => bucketAt(grid, time));
+  for (let at = first; at <= last; at += each) {
+    const part = values.subarray(at, Math.min(at + each, last + 1));
     const [left, right] = [at, at + part.length].map((edge) => x(grid.start + edge * grid.step));
     const mean = part.reduce((sum, value) => sum + value) / part.length;
     columns.push({ left, right, mean, most: Math.max(...part) });

@@ -14,24 +14,27 @@ import { stateBadge } from "./waits-view.js";
 
 /**
  * The cell that has most of a lane's time in a bucket, or else in the nearest that a sample of
- * that time could be in; and for how many buckets the lane had been just so.
+ * that time could be in; and for how many buckets the lane had done nothing else.
  * @type {(summary: Summary, lane: Lane, bucket: number, wall: boolean[]) => number[] | null}
  */
 const sighting = ({ cells, grid, processes }, lane, bucket, wall) => {
   const reach = Math.round((2 * processes[lane.process].interval) / grid.step);
   /** @type {Map<number, number>} */
   const leaders = new Map();
+  const mixed = new Set();
   for (let at = lane.start; at < lane.end && cells.bucket[at] <= bucket + reach; at++) {
     const leader = leaders.get(cells.bucket[at]);
     const leads = leader === undefined || cells.value[at] > cells.value[leader];
-    if (leads && wall[cells.state[at]]) leaders.set(cells.bucket[at], at);
+    if (!wall[cells.state[at]]) continue;
+    if (leader !== undefined && cells.stack[leader] !== cells.stack[at]) mixed.add(cells.bucket[at]);
+    if (leads) leaders.set(cells.bucket[at], at);
   }
   let near = 0;
   while (near < reach && !leaders.has(bucket + near) && !leaders.has(bucket - near)) near++;
   const cell = leaders.get(bucket + near) ?? leaders.get(bucket - near);
   if (cell === undefined) return null;
   const same = (/** @type {number | undefined} */ other) =>
-    other !== undefined &&
+    other !== undefined && !mixed.has(cells.bucket[other]) &&
     [cells.state, cells.stack, cells.context].every((column) => column[other] === column[cell]);
   let length = 0;
   while (same(leaders.get(cells.bucket[cell] - length - 1))) length++;
