@@ -23,7 +23,7 @@ impl<M: Memory> Walker<'_, M> {
             let caller = self.memory.word(slot)?;
             return self.enter_caller(caller, slot.checked_add(8)?, fp, false);
         }
-        let fp = fp.filter(|&fp| fp.wrapping_sub(sp) <= LARGEST_FRAME)?;
+        let fp = fp.filter(|&fp| (fp | sp) & 7 == 0 && fp.wrapping_sub(sp) <= LARGEST_FRAME)?;
         let is_callers = match IS_X86 {
             true => (sp..fp).step_by(8).any(|slot| self.may_own(slot, fp)),
             // Still in the link register, a native return address may not be in a record yet.

@@ -132,9 +132,20 @@ fn what_follows_no_call_is_no_frame() {
 }
 
 #[test]
-fn code_without_tables_is_the_last_frame() {
-    whole_but(2, NO_TABLES + 5).check(TRUE_FP, &[LEAF, IN_PLAIN, NO_TABLES + 5], false);
+fn code_without_tables_is_the_last_frame_unless_it_keeps_a_frame_pointer() {
+    let frames = [LEAF, IN_PLAIN, NO_TABLES + 5, IN_ROOT];
+    whole_but(2, NO_TABLES + 5).check(TRUE_FP, &frames, true);
+    whole_but(2, NO_TABLES + 5).check(Some(0), &frames[..3], false);
+    whole_but(2, NO_TABLES + 5).check(None, &frames[..3], false);
+    // Here `rbp` is a caller's, and following it would skip frames.
     Process::new(&WHOLE).check(TRUE_FP, &[1 << 40], false);
+}
+
+#[test]
+fn code_without_tables_may_keep_a_pointer_to_bytes_in_rbp() {
+    for offset in 1..8 {
+        Process::new(&[IN_FRAMED, 0, 0]).check(Some(STACK + offset), &[NO_TABLES], false);
+    }
 }
 
 #[test]
@@ -173,6 +184,15 @@ fn signal_frames_in_a_circle_stop_at_the_limit() {
     assert_eq!((frames.len(), walk.reached_root), (16, false));
 }
 
+#[track_caller]
+fn check_plain_with(programs: &[&'static str], expected: &[u64], reached_root: bool) {
+    for &program in programs {
+        let choose = |start, usual| if start == PLAIN { program } else { usual };
+        let (frames, walk) = Process::with_tables(&WHOLE, choose).walk(FRAMES[0], TRUE_FP);
+        assert_eq!((&frames[..], walk.reached_root), (expected, reached_root), "{program}");
+    }
+}
+
 #[test]
 fn wrong_tables_cut_the_stack() {
     let wrong = [
@@ -181,17 +201,21 @@ fn wrong_tables_cut_the_stack() {
         "0e 8080808008",           // a frame of 2 GiB
         "0c 03 08",                // based on a register that was not followed
         "08 10",                   // the return address is said to be in no place
-        "0b",                      // restores what was never remembered
-        "0a0a0a0a0a0a",            // remembers too much
         "0f 02 0606",              // an expression with nothing to work on
-        "0f 7f 77",                // an expression longer than its entry
-        "3f",                      // an unknown instruction
     ];
-    for program in wrong {
-        let choose = |start, usual| if start == PLAIN { program } else { usual };
-        let (frames, walk) = Process::with_tables(&WHOLE, choose).walk(FRAMES[0], TRUE_FP);
-        assert_eq!((&frames[..], walk.reached_root), (&FRAMES[..2], false), "{program}");
-    }
+    check_plain_with(&wrong, &FRAMES[..2], false);
+}
+
+/// The function runs straight to its `ret`, which says where its caller is.
+#[test]
+fn tables_that_cannot_be_read_count_as_none() {
+    let unreadable = [
+        "0b",           // restores what was never remembered
+        "0a0a0a0a0a0a", // remembers too much
+        "0f 7f 77",     // an expression longer than its entry
+        "3f",           // an unknown instruction
+    ];
+    check_plain_with(&unreadable, &FRAMES, true);
 }
 
 #[test]
