@@ -16,6 +16,7 @@
 //! Recording needs Linux on x86_64 or aarch64. Elsewhere everything compiles, guards do nothing,
 //! and [`start`] says once that it cannot record.
 
+mod allocator;
 mod config;
 mod context;
 mod error;
@@ -47,6 +48,7 @@ pub mod fuzz;
 use std::sync::atomic;
 
 pub use config::{Clock, Config, Mode, Symbols};
+pub use allocator::Allocator;
 pub use context::{ContextGuard, ContextValue};
 pub use error::Error;
 pub use logical::{FrameGuard, Function};

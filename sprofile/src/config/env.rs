@@ -17,6 +17,8 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SPROFILE_MODE", |config, text| Ok(config.mode(mode(text)?))),
     ("SPROFILE_CLOCK", |config, text| Ok(config.clock(clock(text)?))),
     ("SPROFILE_MAX_SIZE", |config, text| Ok(config.max_size(size(text)?))),
+    ("SPROFILE_ALLOCATION_INTERVAL", |config, text| Ok(config.allocation_interval(size(text)?))),
+    ("SPROFILE_CGROUP_DIR", |config, text| Ok(Config { cgroup_dir: Some(text.into()), ..config })),
     ("SPROFILE_MAX_AGE", |config, text| Ok(config.max_age(duration(text)?))),
 ];
 

@@ -95,6 +95,8 @@ pub enum Symbols {
 /// | `SPROFILE_CLOCK` | `timer` or `perf` |
 /// | `SPROFILE_MAX_SIZE` | `500MB` |
 /// | `SPROFILE_MAX_AGE` | `7d` |
+/// | `SPROFILE_ALLOCATION_INTERVAL` | `64KiB`, or `0` for no samples |
+/// | `SPROFILE_CGROUP_DIR` | `/sys/fs/cgroup/api`, where it is not found by itself |
 /// | `SPROFILE_PAUSED` | `1` |
 /// | `SPROFILE_ATTACH` | `1` |
 /// | `SPROFILE_UNTIL` | `1798200000`, the Unix time at which to stop |
@@ -124,6 +126,8 @@ pub struct Config {
     pub(crate) launch: crate::session::preload::Launch,
     pub(crate) signal: Option<i32>,
     pub(crate) log_panics: bool,
+    pub(crate) allocation_interval: u64,
+    pub(crate) cgroup_dir: Option<PathBuf>,
     #[cfg(feature = "signals")]
     pub(crate) signals: ControlSignals,
 }
@@ -162,6 +166,8 @@ impl Default for Config {
             launch: Default::default(),
             signal: None,
             log_panics: false,
+            allocation_interval: crate::allocator::DEFAULT_INTERVAL,
+            cgroup_dir: None,
             #[cfg(feature = "signals")]
             signals: ControlSignals::default(),
         }
@@ -241,6 +247,12 @@ impl Config {
     /// rising in step with the rate for intervals under 100 ms, up to 0.25.
     pub fn cpu_budget(self, share: f64) -> Self {
         Self { cpu_budget: Some(share), ..self }
+    }
+
+    /// The mean number of bytes between the [`Allocator`](crate::Allocator)'s samples, or 0 for no
+    /// samples. It rises by itself while they would cost too much. Default: 512 KiB.
+    pub fn allocation_interval(self, bytes: u64) -> Self {
+        Self { allocation_interval: bytes, ..self }
     }
 
     /// Stops the profiler this long after it starts.

@@ -100,12 +100,9 @@ fn first_claim() -> Option<&'static ThreadBuffer> {
     left_over.inspect(|node| node.buffer.clear()).inspect(|node| node.logical.clear());
     let node = left_over.or_else(|| list(bucket(tid)).find(take)).unwrap_or_else(|| {
         let (owner, next) = (AtomicU32::new(tid), AtomicPtr::default());
-        let node: &Node = Box::leak(Box::new(Node {
-            owner,
-            next,
-            logical: Stack::default(),
-            buffer: Buffer::new(),
-        }));
+        let node: &Node = crate::allocator::countdown::unsampled(|| {
+            Box::leak(Box::new(Node { owner, next, logical: Stack::default(), buffer: Buffer::new() }))
+        });
         let _ = bucket(tid).fetch_update(AcqRel, Acquire, |head| {
             node.next.store(head, Relaxed);
             Some(from_ref(node).cast_mut())

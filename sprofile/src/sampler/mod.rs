@@ -2,6 +2,9 @@
 
 mod arming;
 mod attach;
+mod gauges;
+mod growth;
+mod heap;
 mod ledger;
 mod modules;
 mod outbox;
@@ -66,6 +69,9 @@ struct Sampler {
     timers: Option<Timers>,
     collector: Collector,
     out: Outbox,
+    heap: Option<heap::Heap>,
+    gauges: gauges::Gauges,
+    growth: growth::Growth,
 }
 
 pub(crate) fn run(setup: Setup) {
@@ -73,6 +79,7 @@ pub(crate) fn run(setup: Setup) {
     let mut sampler = Sampler::new(setup);
     let deadline =
         config.time_left().map_or(u64::MAX, |duration| time::monotonic() + nanos(duration));
+    sampler.begin_heap(&config);
     sampler.begin(config.paused);
     let ending = loop {
         let rung = bell::count();
@@ -92,8 +99,9 @@ pub(crate) fn run(setup: Setup) {
         } else if sampler.may_miss_the_end() && sampler.threads.host_has_ended(&mut sampler.probe) {
             sampler.obey(Command::Stop(Ending::Exited), None);
             break Ending::Exited;
-        } else if !sampler.tick_if_due(now) {
+        } else if !sampler.tick_if_due(now) && !sampler.attend_to_memory(now) {
             let next_tick = if sampler.paused { u64::MAX } else { sampler.pace.next_tick };
+            let next_tick = next_tick.min(sampler.next_look());
             bell::wait(rung, next_tick.min(deadline).min(now + LONGEST_SLEEP) - now);
         }
     };
@@ -144,6 +152,9 @@ impl Sampler {
             timers: (config.mode != Mode::Passive)
                 .then(|| Timers::new(config.signal.unwrap_or(signal::DEFAULT), use_task_clocks)),
             collector: Collector::new(lanes, cpu_frames),
+            heap: None,
+            gauges: gauges::Gauges::new(sys::cgroup::Cgroup::find(config.cgroup_dir.clone(), keep)),
+            growth: growth::Growth::default(),
             out: Outbox::new(writer, shared.clone(), now),
             shared,
         }
@@ -261,6 +272,7 @@ impl Sampler {
     fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
         self.shared.stats().paused = paused;
+        self.pause_memory(paused);
         if paused {
             self.settle();
         } else {
@@ -339,6 +351,7 @@ impl Sampler {
             ending,
         ) {
             self.threads.all.values().for_each(|thread| thread.restate(&mut self.out));
+            self.heap.iter_mut().for_each(|heap| heap.restate(&mut self.out));
         }
     }
 }

@@ -88,6 +88,13 @@ impl Outbox {
         self.push(Entry::Tick(self.now, tick));
     }
 
+    pub fn heap(&mut self, time: u64, row: Box<crate::writer::heap::Row>) {
+        self.bytes += row.site.bytes();
+        self.batch.totals.allocated =
+            self.batch.totals.allocated.saturating_add(row.change.allocated);
+        self.push(Entry::Heap(time, row));
+    }
+
     pub fn note(&mut self, kind: NoteKind, value: u64, text: String) {
         self.push(Entry::Note { time: self.now, kind, value, text });
     }

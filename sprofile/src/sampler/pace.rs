@@ -41,7 +41,7 @@ impl Pace {
         self.next_tick > last_flush + FLUSH_EVERY
     }
 
-    fn budget(&self) -> f64 {
+    pub fn budget(&self) -> f64 {
         self.budget.unwrap_or((0.01 * (100 * MS) as f64 / self.asked as f64).clamp(0.01, 0.25))
     }
 

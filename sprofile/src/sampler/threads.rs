@@ -109,6 +109,12 @@ impl Threads {
         whole
     }
 
+    /// For a thread that was gone before it could be found.
+    pub fn new_serial(&mut self) -> u32 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+
     fn finish(&mut self, tid: Tid, exited: bool, pass: &mut Pass<'_>) {
         self.lively.remove(&tid);
         if let Some(thread) = self.all.remove(&tid) {

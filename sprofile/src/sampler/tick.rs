@@ -109,7 +109,7 @@ impl Sampler {
             self.release_unexplained(self.books.unexplained / 8, self.scale().unit);
             self.books.after_sweep = self.books.unexplained;
         }
-        self.log_tick(now);
+        self.log_tick(now, kind);
         (self.pace.last_tick, self.awake_until) = (now, time::monotonic());
     }
 
@@ -131,7 +131,7 @@ impl Sampler {
         self.out.unsampled(None, rounded);
     }
 
-    fn log_tick(&mut self, now: u64) {
+    fn log_tick(&mut self, now: u64, kind: TickKind) {
         // To the nearest 10 µs, with the rest carried over: finer figures only cost bytes.
         let coarse = |ns: u64| ns - ns % 10_000;
         let mut tick = Tick::default();
@@ -141,6 +141,7 @@ impl Sampler {
         self.books.own_due -= tick.profiler_ns;
         let status = self.probe.read(self.own_threads[0], &mut self.own_files, Leaf::Status);
         tick.memory = status.ok().and_then(|status| proc::parse_status(status).memory);
+        self.log_memory(&mut tick, now, kind);
         self.out.tick(tick);
         if let Some(why) = self.pace.govern(now, tick.profiler_ns) {
             self.out.note(NoteKind::Interval, self.pace.interval, why);
@@ -174,8 +175,10 @@ impl Sampler {
             ));
         });
         self.out.ring_was_full(lost);
+        self.heap.iter_mut().for_each(|heap| heap.drain());
         if let Some(gone) = self.probe.modules.refresh(self.out.now) {
             self.collector.publish(Some(self.probe.modules.unwinder.clone()));
+            self.heap.iter_mut().for_each(|heap| heap.modules_changed(&self.probe.modules));
             for module in gone {
                 self.out.note(
                     NoteKind::Unloaded,
@@ -183,6 +186,9 @@ impl Sampler {
                     crate::context::text::escaped(&module.path),
                 );
             }
+        }
+        if let Some(heap) = &mut self.heap {
+            heap.sort(time::monotonic(), &self.probe.modules, &self.threads, &mut self.out);
         }
         for (tid, clock, cost, mut frames, reached_root, context) in drained {
             let certain = self.probe.modules.certain(&frames);

@@ -22,7 +22,7 @@ pub(super) enum Wish {
     Exit = 16,
 }
 
-pub(super) fn ring() {
+pub(crate) fn ring() {
     RINGS.fetch_add(1, SeqCst);
     sys::futex_wake(&RINGS);
 }

@@ -72,6 +72,7 @@ pub(super) fn install(log_panics: bool) {
 extern "C" fn after_fork() {
     THIS.store(null_mut(), Relaxed);
     Lanes::forget_after_fork();
+    crate::allocator::capture::forget_after_fork();
     loader::after_fork_in_child();
 }
 

@@ -12,6 +12,7 @@ pub mod preload;
 #[cfg(feature = "signals")]
 mod signals;
 
+use crate::allocator::{capture, countdown};
 use crate::context::text::escaped;
 use crate::signal::{self, Lanes};
 use crate::sys::time::{self, nanos};
@@ -116,7 +117,7 @@ impl Session {
         signal.map(signal::check).transpose()?;
         let files = Files::new(&config, describe(&config), RunId(sys::random()))?;
         let path = files.path.clone();
-        let session = Self::launch(process, config, signal, files)
+        let session = capture::starting(|| Self::launch(process, config, signal, files))
             .inspect_err(|_| drop(std::fs::remove_file(path)))?;
         Ok(current.insert(Arc::new(session)).clone())
     }
@@ -211,11 +212,13 @@ impl Session {
             return Err(Error::NotRunning);
         }
         let request = Request { command, caller: Some(sys::tid()), reply };
-        self.requests.send(request).map(|()| bell::ring()).or(Err(Error::NotRunning))
+        countdown::unsampled(|| self.requests.send(request))
+            .map(|()| bell::ring())
+            .or(Err(Error::NotRunning))
     }
 
     pub fn send(&self, command: Command) -> Result<(), Error> {
-        let (reply, answer) = bounded(1);
+        let (reply, answer) = countdown::unsampled(|| bounded(1));
         self.post(command, Some(Reply::Caller(reply)))?;
         await_reply(&answer)
     }
@@ -252,7 +255,10 @@ fn await_reply(answer: &Receiver<Result<(), Error>>) -> Result<(), Error> {
 }
 
 fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    Builder::new().name(format!("{THREAD_PREFIX}{name}")).stack_size(1 << 20).spawn(body)
+    Builder::new()
+        .name(format!("{THREAD_PREFIX}{name}"))
+        .stack_size(1 << 20)
+        .spawn(|| countdown::unsampled(body))
 }
 
 /// `body` is told whether it has a descriptor table of its own.

@@ -27,7 +27,7 @@ unsafe impl Sync for Lane {}
 pub(crate) struct Lanes {
     /// Tried in order, so that the later ones are seldom touched.
     pub(super) all: Box<[Lane]>,
-    pub(super) pid: u32,
+    pub pid: u32,
     /// Null when nothing is being recorded. Valid while its reader holds a draft.
     pub(super) unwinder: AtomicPtr<Unwinder>,
     pub(super) max_frames: AtomicUsize,
@@ -50,6 +50,14 @@ impl Lanes {
         if let Some(lanes) = Self::get().filter(|lanes| lanes.pid == pid) {
             return Ok(lanes);
         }
+        let lanes = Self::create()?;
+        LANES.store(std::ptr::from_ref(lanes).cast_mut(), Release);
+        Ok(lanes)
+    }
+
+    /// New lanes, which the handler does not use.
+    pub fn create() -> io::Result<&'static Self> {
+        let pid = std::process::id();
         let count = (crate::sys::cores() + 4).min(64);
         let memory = memory::map(count * LANE_BYTES)?;
         // SAFETY: each lane is its own page-aligned part of the new, zeroed, permanent mapping.
@@ -61,9 +69,7 @@ impl Lanes {
         };
         let (unwinder, max_frames, lost) = Default::default();
         let all = (0..count).map(lane).collect();
-        let lanes: &Self = Box::leak(Box::new(Self { all, pid, unwinder, max_frames, lost }));
-        LANES.store(std::ptr::from_ref(lanes).cast_mut(), Release);
-        Ok(lanes)
+        Ok(Box::leak(Box::new(Self { all, pid, unwinder, max_frames, lost })))
     }
 
     pub fn forget_after_fork() {
@@ -124,6 +130,12 @@ impl Collector {
 
     /// Hands over the samples taken since the last call, and returns how many were lost.
     pub fn drain(&mut self, mut take: impl FnMut(super::RawSample<'_>)) -> u64 {
+        self.drain_words(|record| _ = super::RawSample::parse(record).map(&mut take));
+        self.lanes.lost.swap(0, Relaxed)
+    }
+
+    /// Hands over the records, whatever they are.
+    pub fn drain_words(&mut self, mut take: impl FnMut(&[u64])) {
         self.free_retired();
         for lane in &self.lanes.all {
             // Bounded, in case handlers fill the ring as fast as we empty it.
@@ -131,10 +143,9 @@ impl Collector {
                 if !lane.ring.pop(&mut self.record) {
                     break;
                 }
-                super::RawSample::parse(&self.record).map(&mut take);
+                take(&self.record);
             }
         }
-        self.lanes.lost.swap(0, Relaxed)
     }
 }
 

@@ -11,6 +11,7 @@
 mod lanes;
 mod ring;
 mod timers;
+mod walking;
 
 use crate::Error;
 use crate::context::registry;
@@ -25,6 +26,7 @@ use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use timers::Slot;
 pub(crate) use timers::{Timer, Timers};
+pub(crate) use walking::Walking;
 
 pub(crate) const DEFAULT: i32 = libc::SIGURG;
 /// A stack's top can be this far above its first frame, with thread-local data between.
@@ -158,13 +160,7 @@ fn sample(job: &mut Job<'_>) {
     let (logical, emit) = (crate::logical::stack::of(tid), |address| draft.push(address));
     let walk = unwinder.walk_with(&mut live, registers, Some(&all), job.max_frames, logical, emit);
     draft.truncate(walk.frames);
-    // From a coroutine's or a handler's stack, the pages up to `top` could be the whole heap.
-    if walk.reached_root
-        && walk.longest_step < LARGEST_FRAME
-        && top.wrapping_sub(walk.last_sp) < MOST_ABOVE_ROOT
-        && low < known.start
-        && memory::readable(tid, low..known.start)
-    {
+    if shows_own_stack(&walk, tid, low..known.start, top) {
         slot.set_stack(tid, low..top);
     }
 
@@ -179,6 +175,21 @@ fn sample(job: &mut Job<'_>) {
         draft.push(word);
     }
     draft.commit();
+}
+
+/// Whether a walk shows that the pages in `new` are also part of the thread's own stack, which ends
+/// at `top`. From a coroutine's or a handler's stack, the pages up to there could be the whole heap.
+pub(crate) fn shows_own_stack(
+    walk: &crate::unwind::Walk,
+    tid: Tid,
+    new: std::ops::Range<u64>,
+    top: u64,
+) -> bool {
+    walk.reached_root
+        && walk.longest_step < LARGEST_FRAME
+        && top.wrapping_sub(walk.last_sp) < MOST_ABOVE_ROOT
+        && !new.is_empty()
+        && memory::readable(tid, new)
 }
 
 /// A call such as `fork` starts over when a signal arrives, so one that outlasts the period would

@@ -1,6 +1,7 @@
 //! Thin, safe wrappers over the operating system and the processor.
 
 pub(crate) mod arch;
+pub(crate) mod cgroup;
 pub(crate) mod loader;
 pub(crate) mod locked;
 pub(crate) mod memory;
@@ -31,6 +32,25 @@ pub(crate) fn tid() -> Tid {
 pub(crate) fn user() -> u32 {
     // SAFETY: takes no arguments and cannot fail.
     unsafe { libc::geteuid() }
+}
+
+/// This thread's name, padded with zeros. It does not allocate.
+pub(crate) fn thread_name() -> [u64; 2] {
+    let mut name = [0; 2];
+    // SAFETY: writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name
+}
+
+/// The process's minor and major page faults so far.
+pub(crate) fn page_faults() -> [u64; 2] {
+    // SAFETY: all zeros is a valid `rusage`, and the call writes only that.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    [usage.ru_minflt as u64, usage.ru_majflt as u64]
 }
 
 pub(crate) fn host_name() -> Vec<u8> {

@@ -155,6 +155,10 @@ pub(crate) fn parse_status(text: &[u8]) -> Status {
             b"nonvoluntary_ctxt_switches" => status.involuntary_switches = first(10).unwrap_or(0),
             b"VmSize" => memory.virtual_size = bytes(),
             b"VmRSS" => memory.resident = bytes(),
+            b"RssAnon" => memory.anonymous = bytes(),
+            b"RssFile" | b"RssShmem" => {
+                memory.file_backed = memory.file_backed.saturating_add(bytes())
+            }
             b"VmHWM" => memory.peak_resident = bytes(),
             _ => {}
         }

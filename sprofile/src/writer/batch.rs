@@ -52,6 +52,7 @@ pub(crate) struct Totals {
     pub samples: u64,
     pub host_cpu: u64,
     pub own_cpu: u64,
+    pub allocated: u64,
 }
 
 impl AddAssign for Totals {
@@ -60,6 +61,7 @@ impl AddAssign for Totals {
         self.samples += other.samples;
         self.host_cpu += other.host_cpu;
         self.own_cpu += other.own_cpu;
+        self.allocated = self.allocated.saturating_add(other.allocated);
     }
 }
 
@@ -136,6 +138,7 @@ pub(crate) enum Entry {
         time: u64,
     },
     Tick(u64, Tick),
+    Heap(u64, Box<super::heap::Row>),
     Update {
         thread: Arc<Identity>,
         time: u64,

@@ -6,6 +6,7 @@
 pub(crate) mod batch;
 pub(crate) mod elf;
 mod files;
+pub(crate) mod heap;
 mod intern;
 mod naming;
 mod retention;
@@ -43,6 +44,7 @@ struct Writer {
     stated: usize,
     /// By thread serial, to be stated again in each epoch.
     idle: BTreeMap<u32, Seen>,
+    held: heap::Held,
     lost: Option<(Totals, String)>,
     /// Files and bytes that retention has deleted since the last note.
     deleted: (u64, u64),
@@ -73,6 +75,7 @@ pub(crate) fn run(
         written,
         stated: 0,
         idle,
+        held: heap::Held::default(),
         lost: None,
         deleted,
         file_was_taken: false,
@@ -110,6 +113,7 @@ impl Writer {
             .map_err(|error| Error::log(&self.files.path, std::io::Error::other(error)));
         let result = result.and_then(|()| self.append());
         self.track_idle(batch);
+        self.held.track(batch);
         self.interner.names.after_batch(&batch.modules);
         match &result {
             Ok(()) => {
@@ -179,7 +183,8 @@ impl Writer {
         let rotates = self.files.is_due_to_rotate();
         let clock_stepped =
             (wall_origin().wrapping_sub(self.interner.origin) as i64).unsigned_abs() > CLOCK_STEP;
-        let is_full = batch.time - began >= EPOCH_AGE || self.interner.bytes() >= EPOCH_BYTES;
+        let is_full = batch.time - began >= EPOCH_AGE
+            || self.interner.bytes() >= EPOCH_BYTES + self.held.table_bytes;
         if rotates || clock_stepped || is_full || batch.dropped.is_some() {
             self.epoch = None;
             let ended =
@@ -214,6 +219,7 @@ impl Writer {
             (EpochId::new(self.files.run, self.next_epoch), self.interner.wall(batch.from));
         self.interner.log.start_epoch(id, &self.files.process, None, time)?;
         (self.epoch, self.stated) = (Some(batch.from), 0);
+        self.held.restate(batch, &mut self.interner)?;
         if batch.dropped.is_none() {
             for seen in self.idle.clone().values() {
                 self.idle(seen, batch.from)?;
@@ -263,7 +269,9 @@ impl Writer {
     fn report(&mut self, batch: &Batch) -> Result<(), format::Error> {
         let time = batch.from;
         let mut notes = Vec::new();
-        if let Some((Totals { times, samples, host_cpu, own_cpu }, why)) = self.lost.clone() {
+        if let Some((Totals { times, samples, host_cpu, own_cpu, allocated }, why)) =
+            self.lost.clone()
+        {
             let site = Site::marker("[lost]", Doing::default());
             let mut sample = self.interner.sample(None, &site, time)?;
             (sample.cpu_ns, sample.ready_ns, sample.wait_ns) = (times.cpu, times.ready, times.wait);
@@ -273,6 +281,9 @@ impl Writer {
             let mut tick = Tick::default();
             (tick.cpu_ns, tick.profiler_ns) = (host_cpu, own_cpu);
             self.entry(&Entry::Tick(time, tick))?;
+            if allocated > 0 {
+                heap::Row::lost(allocated).write(time, &mut self.interner)?;
+            }
             notes.push((NoteKind::Loss, samples, why));
         }
         if batch.ring_losses > 0 {
@@ -329,6 +340,7 @@ impl Writer {
                 tick.time_ns = self.interner.wall(time);
                 return self.interner.log.tick(&tick);
             }
+            Entry::Heap(time, ref row) => return row.write(time, &mut self.interner),
             Entry::Idle(..) | Entry::Wake { .. } => return Ok(()),
             Entry::Update { ref thread, time, switches, exited } => {
                 let mut update = ThreadUpdate::default();
