@@ -1,7 +1,7 @@
 //! The sampled heap, and the limits that a process runs under.
 
 use crate::records::{KIB, Timed, to_ms, to_ns};
-use crate::{ContextId, StackId, Tables, ThreadId};
+use crate::{ContextId, RequestId, StackId, Tables, ThreadId};
 
 pub(crate) const HEAP: u32 = 30;
 pub(crate) const CGROUP: u32 = 31;
@@ -23,6 +23,8 @@ pub struct HeapChange {
     pub stack: StackId,
     /// Its contexts.
     pub context: ContextId,
+    /// Its innermost request.
+    pub request: RequestId,
     /// Bytes allocated, freed since or not.
     pub allocated: u64,
     /// How many samples that rests on.
@@ -55,8 +57,9 @@ pub(crate) struct HeapRow {
     samples: u32,
     live: i64,
     live_samples: i64,
+    request: RequestId,
 }
-columns!(HeapRow: time, thread, stack, context, allocated, samples, live, live_samples);
+columns!(HeapRow: time, thread, stack, context, allocated, samples, live, live_samples, request);
 
 impl Timed for HeapRow {
     fn time(&mut self) -> &mut i64 {
@@ -66,10 +69,20 @@ impl Timed for HeapRow {
 
 impl HeapRow {
     pub fn new(change: &HeapChange) -> Self {
-        let &HeapChange { time_ns, thread, stack, context, allocated, samples, live, live_samples } =
-            change;
+        let &HeapChange {
+            time_ns,
+            thread,
+            stack,
+            context,
+            allocated,
+            samples,
+            live,
+            live_samples,
+            request,
+        } = change;
         Self {
             time: to_ms(time_ns),
+            request,
             thread,
             stack,
             context,
@@ -96,6 +109,7 @@ impl HeapRow {
             thread: ThreadId(tables.threads.known(self.thread.0)),
             stack: StackId(tables.stacks.known(self.stack.0)),
             context: ContextId(tables.contexts.known(self.context.0)),
+            request: tables.known_request(self.request),
             allocated: self.allocated.saturating_mul(unit),
             samples: self.samples,
             live: self.live.saturating_mul(unit.try_into().unwrap_or(i64::MAX)),

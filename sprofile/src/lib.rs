@@ -47,8 +47,8 @@ pub mod fuzz;
 #[cfg(recorder)]
 use std::sync::atomic;
 
-pub use config::{Clock, Config, Mode, Symbols};
 pub use allocator::Allocator;
+pub use config::{Clock, Config, Mode, Symbols};
 pub use context::{ContextGuard, ContextValue};
 pub use error::Error;
 pub use logical::{FrameGuard, Function};

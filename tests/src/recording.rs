@@ -78,6 +78,8 @@ pub struct Recording {
     pub notes: Vec<Note>,
     /// Each snapshot's reason, message and threads.
     pub snapshots: Vec<(SnapshotReason, String, Vec<Row>)>,
+    /// Changes in the heap, each with its place in `epochs` and where it was allocated.
+    pub heap: Vec<(usize, Row, sprofile_format::HeapChange)>,
     /// Events of other kinds.
     pub events: Vec<Event>,
     /// Each epoch's process, ending and last time.
@@ -117,6 +119,7 @@ impl Recording {
             let row = |sample| Row::new(sample, batch.process.pid, &batch.tables);
             self.rows.extend(batch.samples.iter().map(row));
             self.ticks.extend(&batch.ticks);
+            let epoch = self.epochs.len();
             self.epochs
                 .extend(batch.ending.map(|ending| (batch.process.clone(), ending, batch.time_ns)));
             for event in &batch.events {
@@ -127,6 +130,16 @@ impl Recording {
                         taken.message.clone(),
                         taken.threads.iter().map(row).collect(),
                     )),
+                    Event::Heap(change) => {
+                        let mut place = Sample::default();
+                        (place.thread, place.stack, place.context) =
+                            (change.thread, change.stack, change.context);
+                        self.heap.push((
+                            epoch,
+                            Row::new(&place, batch.process.pid, &batch.tables),
+                            *change,
+                        ));
+                    }
                     other => self.events.push(other.clone()),
                 }
             }

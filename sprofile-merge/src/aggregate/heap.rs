@@ -4,7 +4,7 @@ use crate::load::epoch_start;
 use crate::{Epoch, Error, Logs, Moment, Query, Sink, Span};
 use foldhash::HashMap;
 use sprofile_format::{
-    Batch, ContextId, EpochId, Event, HeapChange, RunId, Sample, StackId, ThreadId,
+    Batch, ContextId, EpochId, Event, HeapChange, RequestId, RunId, Sample, StackId, ThreadId,
 };
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -53,7 +53,7 @@ pub(crate) fn place(change: &HeapChange) -> Sample {
     let mut sample = Sample::default();
     (sample.start_ns, sample.end_ns) = (change.time_ns, change.time_ns);
     (sample.thread, sample.stack, sample.context) = (change.thread, change.stack, change.context);
-    sample.count = change.samples;
+    (sample.request, sample.count) = (change.request, change.samples);
     sample
 }
 
@@ -139,11 +139,11 @@ fn peaks(logs: &Logs, range: Span) -> HashMap<RunId, Peak> {
 
 /// Sums of changes, by where the blocks were allocated.
 #[derive(Default)]
-struct Held(BTreeMap<(ThreadId, StackId, ContextId), (i64, i64)>);
+struct Held(BTreeMap<(ThreadId, StackId, ContextId, RequestId), (i64, i64)>);
 
 impl Held {
     fn add(&mut self, change: &HeapChange) {
-        let key = (change.thread, change.stack, change.context);
+        let key = (change.thread, change.stack, change.context, change.request);
         let sum = self.0.entry(key).or_default();
         *sum = (sum.0.saturating_add(change.live), sum.1.saturating_add(change.live_samples));
         if sum.0 == 0 {
@@ -156,7 +156,7 @@ impl Held {
         let held = std::mem::take(&mut self.0).into_iter().filter(|(_, sum)| sum.0 > 0);
         held.map(move |(key, sum)| {
             let mut change = HeapChange::default();
-            (change.thread, change.stack, change.context) = key;
+            (change.thread, change.stack, change.context, change.request) = key;
             (change.time_ns, (change.live, change.live_samples)) = (time_ns, sum);
             change
         })

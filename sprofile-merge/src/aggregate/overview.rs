@@ -46,6 +46,10 @@ pub struct Run {
     pub profiler_ns: u64,
     /// The most bytes that it had in RAM; 0 if unknown.
     pub peak_resident: u64,
+    /// How long a CPU quota held its control group back.
+    pub throttled_ns: u64,
+    /// Its last tick that has its memory.
+    pub last_tick: Option<sprofile_format::Tick>,
     /// The recorder's notes. Those of one kind and text are one, with the first's time; the
     /// values of losses and deletions are added up, and of the rest the greatest is kept.
     pub notes: Vec<Note>,
@@ -90,6 +94,8 @@ impl Run {
             if range.contains(tick.time_ns) {
                 self.cpu_ns = self.cpu_ns.saturating_add(tick.cpu_ns);
                 self.profiler_ns = self.profiler_ns.saturating_add(tick.profiler_ns);
+                self.throttled_ns = self.throttled_ns.saturating_add(tick.throttled_ns);
+                self.last_tick = tick.memory.map(|_| *tick).or(self.last_tick);
                 let first = std::ptr::eq(tick, &batch.ticks[0]);
                 let counts = range.from_ns <= self.process.started_ns || rose && !first;
                 let peak = if counts { memory.peak_resident } else { 0 };
@@ -160,6 +166,9 @@ impl Run {
         if later {
             (self.ending, self.live) = (other.ending, other.live);
         }
+        self.throttled_ns = self.throttled_ns.saturating_add(other.throttled_ns);
+        self.last_tick =
+            [self.last_tick, other.last_tick].into_iter().flatten().max_by_key(|tick| tick.time_ns);
         self.epochs.extend(other.epochs);
         self.sources.extend(other.sources);
         self.steps.extend(other.steps);

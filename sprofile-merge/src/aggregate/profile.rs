@@ -142,7 +142,7 @@ impl Sink for Sums {
             keep.pick(Keep::PROCESS, || epoch.process()),
             keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
             ActivityRef::default(),
-            RequestRef::default(),
+            keep.pick(Keep::REQUEST, || epoch.request(sample.request)),
         );
         self.totals(key).record_heap(heap);
     }

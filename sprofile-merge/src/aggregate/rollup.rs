@@ -71,7 +71,7 @@ enum Kind {
 
 type Key = (u64, ThreadId, StackId, ContextId, ActivityId, RequestId, Kind);
 
-type Place = (u64, ThreadId, StackId, ContextId);
+type Place = (u64, ThreadId, StackId, ContextId, RequestId);
 
 /// Passes its sums on to another sink as each epoch ends. Without a resolution, it adds nothing up.
 pub(crate) struct Rollup<S> {
@@ -212,12 +212,12 @@ impl<S: Sink> Sink for Rollup<S> {
         let Some(resolution) = self.resolution.filter(|_| heap.alloc_bytes > 0) else {
             return self.inner.heap(heap, epoch);
         };
-        let Sample { end_ns, thread, stack, context, .. } = heap.sample;
+        let Sample { end_ns, thread, stack, context, request, .. } = heap.sample;
         let add = |sum: &mut HeapSample| {
             add_sample(&mut sum.sample, &heap.sample);
             sum.alloc_bytes = sum.alloc_bytes.saturating_add(heap.alloc_bytes);
         };
-        let place = (resolution.bucket(end_ns).from_ns, thread, stack, context);
+        let place = (resolution.bucket(end_ns).from_ns, thread, stack, context, request);
         self.allocations.entry(place).and_modify(add).or_insert(*heap);
         self.flush_if_full(epoch);
     }
@@ -235,10 +235,10 @@ impl<S: Sink> Sink for Rollup<S> {
             let from_ns = resolution.bucket(change.time_ns).from_ns;
             let first = self
                 .changes
-                .range((from_ns, ThreadId::NONE, StackId::NONE, ContextId::NONE)..)
+                .range((from_ns, ThreadId::NONE, StackId::NONE, ContextId::NONE, RequestId::NONE)..)
                 .next();
             change.time_ns = first.map_or(change.time_ns, |(_, first)| first.time_ns);
-            let place = (from_ns, change.thread, change.stack, change.context);
+            let place = (from_ns, change.thread, change.stack, change.context, change.request);
             self.changes.entry(place).and_modify(|sum| add_change(sum, &change)).or_insert(change);
             return self.flush_if_full(epoch);
         }

@@ -4,7 +4,7 @@ use super::args::{Boilerplate, Selection};
 use super::console::Console;
 use super::style::Style;
 use super::{Cli, diff, dump};
-use crate::report::{Report, contexts, hang, info, threads, timeline, top, tree, waits};
+use crate::report::{Report, contexts, hang, info, memory, threads, timeline, top, tree, waits};
 use crate::{Error, Logs, Query};
 use clap::{Args, CommandFactory, Subcommand};
 use std::io::{self, Write};
@@ -47,6 +47,11 @@ pub(super) enum Command {
   sprofile-merge timeline logs/
   sprofile-merge timeline logs/ --from -10m --step 15s")]
     Timeline(View<timeline::Options>),
+    /// Which code allocates, what is still held, what may leak, and why memory ran out
+    #[command(after_help = "Examples:
+  sprofile-merge memory logs/
+  sprofile-merge memory logs/ --process 4120 --from -10m --at peak")]
+    Memory(View<memory::Options>),
     /// What changed between two sets of logs, two ranges of time or two tag values
     #[command(after_help = "Examples:
   sprofile-merge diff monday/ tuesday/ -o diff.svg
@@ -120,6 +125,7 @@ impl Command {
             Self::Waits(view) => view.show(console, waits::Waits::new),
             Self::Hang(view) => view.show(console, hang::Hang::new),
             Self::Timeline(view) => view.show(console, timeline::Timeline::new),
+            Self::Memory(view) => view.show(console, memory::Memory::new),
             Self::Info(view) => view.show(console, info::Info::new),
             Self::Diff(diff) => diff.run(console),
             Self::Dump(dump) => dump.run(console),

@@ -260,6 +260,7 @@ impl<W: Write + Send> Sink for Rewriter<W> {
                 Event::Heap(change) => {
                     change.stack = this.stack(change.stack, epoch)?;
                     change.context = this.context(change.context, epoch)?;
+                    change.request = this.request(change.request, epoch)?;
                     change.thread = this.thread(change.thread, epoch)?;
                 }
                 Event::RequestEnd(end) => end.request = this.request(end.request, epoch)?,

@@ -172,6 +172,29 @@ pub(crate) fn ending(run: &Run) -> &'static str {
     if run.live { "running" } else { ending_name(run.ending) }
 }
 
+/// Such as `at 99% of its 2.00 GiB memory limit`, if its last tick was near that.
+pub(crate) fn near_limit(run: &Run) -> Option<String> {
+    let group = run.last_tick?.cgroup?;
+    let share = (100.0 * ratio(group.used, group.limit)).floor();
+    (share >= 80.0).then(|| format!("at {share}% of its {} memory limit", text::bytes(group.limit)))
+}
+
+/// How long CPU quotas held the runs back. Those on one host with one quota may share a group, and
+/// each would report all of its throttling, so of those that overlap in time only the most counts.
+pub(crate) fn throttled_ns(overview: &Overview) -> u64 {
+    let mut runs: Vec<_> = overview.runs.iter().filter(|run| run.throttled_ns > 0).collect();
+    runs.sort_by_key(|run| run.span().from_ns);
+    let (mut groups, mut sum) = (HashMap::<_, (u64, u64)>::default(), 0u64);
+    for run in runs {
+        let quota = run.last_tick.and_then(|tick| tick.cgroup).map(|group| group.millicores);
+        let (until_ns, most) = groups.entry((&run.process.host, quota)).or_default();
+        *most *= u64::from(run.span().from_ns < *until_ns);
+        sum = sum.saturating_add(run.throttled_ns.saturating_sub(*most));
+        (*until_ns, *most) = (run.span().to_ns.max(*until_ns), run.throttled_ns.max(*most));
+    }
+    sum
+}
+
 pub(crate) fn ending_name(ending: Ending) -> &'static str {
     match ending {
         Ending::Exited => "exited",

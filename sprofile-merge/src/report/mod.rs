@@ -8,6 +8,7 @@ pub(crate) mod dump;
 pub(crate) mod figures;
 pub(crate) mod hang;
 pub(crate) mod info;
+pub(crate) mod memory;
 mod noise;
 mod page;
 mod pending;

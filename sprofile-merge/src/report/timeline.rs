@@ -21,24 +21,32 @@ pub(crate) struct Options {
     step: Option<u64>,
 }
 
-fn step(text: &str) -> Result<u64, Error> {
+pub(super) fn step(text: &str) -> Result<u64, Error> {
     let step = parse_duration(text).filter(|&ns| ns >= MS);
     step.ok_or(Error::Usage("give a duration of 1ms or more, such as 500ms or 5m".into()))
 }
 
 /// Rows of equal length, on round times.
 #[derive(Clone, Copy)]
-struct Grid {
+pub(super) struct Grid {
     span: Span,
-    step_ns: u64,
+    pub step_ns: u64,
 }
 
 impl Grid {
-    fn new(span: Span, step_ns: Option<u64>, interval_ns: u64) -> Result<Self, Error> {
+    /// Over what the query selects. Unless `step_ns` is given, a row lasts at least `ticks`.
+    pub fn of(logs: &Logs, query: &Query, step_ns: Option<u64>, ticks: u64) -> Result<Self, Error> {
+        let span = query.filter.extent(logs).within(query.filter.range(logs)?.span);
+        let runs = logs.outlines().iter().filter(|run| query.filter.admits_process(&run.process));
+        let interval_ns = runs.map(|run| run.interval_ns).max().unwrap_or(0);
+        Self::new(span, step_ns, interval_ns.saturating_mul(ticks))
+    }
+
+    fn new(span: Span, step_ns: Option<u64>, least_ns: u64) -> Result<Self, Error> {
         let round =
             [10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 15_000, 30_000].into_iter();
         let minutes = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720].map(|minutes| minutes * 60_000);
-        let least = (span.duration_ns() / USUAL_ROWS).max(interval_ns.saturating_mul(2));
+        let least = (span.duration_ns() / USUAL_ROWS).max(least_ns);
         let usual = round.chain(minutes).map(|ms| ms * MS).find(|&ns| ns >= least);
         let days = || least.checked_next_multiple_of(86_400_000 * MS).unwrap_or(least);
         let grid = Self { span, step_ns: step_ns.or(usual).unwrap_or_else(days) };
@@ -51,17 +59,17 @@ impl Grid {
         Ok(grid)
     }
 
-    fn rows(self) -> usize {
+    pub fn rows(self) -> usize {
         self.row(self.span.to_ns) + 1
     }
 
     /// The row of what ended at a time.
-    fn row(self, end_ns: u64) -> usize {
+    pub fn row(self, end_ns: u64) -> usize {
         let time_ns = end_ns.min(self.span.to_ns).saturating_sub(1).max(self.span.from_ns);
         (time_ns / self.step_ns - self.span.from_ns / self.step_ns) as usize
     }
 
-    fn span(self, row: usize) -> Span {
+    pub fn span(self, row: usize) -> Span {
         let from_ns = (self.span.from_ns / self.step_ns + row as u64) * self.step_ns;
         Span::new(from_ns, from_ns.saturating_add(self.step_ns)).within(self.span)
     }
@@ -73,6 +81,7 @@ struct Gather {
     rows: Vec<(Totals, u64)>,
     functions: HashMap<(usize, FrameRef), u64>,
     resident: HashMap<(usize, ProcessRef), u64>,
+    throttled: HashMap<usize, u64>,
 }
 
 impl Sink for Gather {
@@ -99,6 +108,8 @@ impl Sink for Gather {
     }
 
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
+        let sum = self.throttled.entry(self.grid.row(tick.time_ns)).or_default();
+        *sum = sum.saturating_add(tick.throttled_ns);
         let most = self.resident.entry((self.grid.row(tick.time_ns), epoch.process())).or_default();
         *most = tick.memory.map_or(0, |memory| memory.resident).max(*most);
     }
@@ -112,6 +123,10 @@ impl Merge for Gather {
         }
         for (key, more) in other.functions {
             let sum = self.functions.entry(key).or_default();
+            *sum = sum.saturating_add(more);
+        }
+        for (row, more) in other.throttled {
+            let sum = self.throttled.entry(row).or_default();
             *sum = sum.saturating_add(more);
         }
         for (key, more) in other.resident {
@@ -131,6 +146,8 @@ struct Slice {
     times: Times,
     /// The part of the wait that was uninterruptible.
     disk_ns: u64,
+    /// How long CPU quotas held the processes' control groups back.
+    throttled_ns: u64,
     /// The sum of each process's most.
     resident_bytes: Option<u64>,
     hottest_function: Option<String>,
@@ -146,13 +163,16 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
-        let span = query.filter.extent(logs).within(query.filter.range(logs)?.span);
-        let runs = logs.outlines().iter().filter(|run| query.filter.admits_process(&run.process));
-        let grid =
-            Grid::new(span, options.step, runs.map(|run| run.interval_ns).max().unwrap_or(0))?;
+        let grid = Grid::of(logs, query, options.step, 2)?;
         let Scan { sink, catalog, overview, .. } = query.scan(logs, || {
-            let (functions, resident) = Default::default();
-            Gather { grid, rows: vec![Default::default(); grid.rows()], functions, resident }
+            let (functions, resident, throttled) = Default::default();
+            Gather {
+                grid,
+                rows: vec![Default::default(); grid.rows()],
+                functions,
+                resident,
+                throttled,
+            }
         })?;
 
         let mut functions: Vec<_> = sink.rows.iter().map(|_| Tally::default()).collect();
@@ -176,6 +196,7 @@ impl Timeline {
             processes: processes[row].max(u64::from(totals.get(Measure::Wall) > 0)),
             times: Times::new(totals, scope.ready_known),
             disk_ns: *disk_ns,
+            throttled_ns: sink.throttled.get(&row).copied().unwrap_or(0),
             resident_bytes: Some(resident[row]).filter(|&bytes| bytes > 0),
             hottest_function: functions[row].greatest().map(|(name, _)| name.to_string()),
         });
@@ -202,7 +223,8 @@ impl Report for Timeline {
         let step = text::duration(self.step_ns);
         page.heading(&format!("Mean threads in each state, every {step}: █ running, ░ ready"));
         let mut table = Table::new(
-            "TIME|PROCS|RUNNING|READY|BLOCKED|ON DISK|MEMORY|<LOAD|<HOTTEST FUNCTION".split('|'),
+            "TIME|PROCS|RUNNING|READY|THROTTLED|BLOCKED|ON DISK|MEMORY|<LOAD|<HOTTEST FUNCTION"
+                .split('|'),
         );
         let scale = BAR / self.rows.iter().map(Slice::runnable).fold(1.0, f64::max);
         let format = match self.step_ns / MS {
@@ -217,7 +239,7 @@ impl Report for Timeline {
             let time = text::local(row.from.0).strftime(format).to_string();
             if row.processes == 0 {
                 let gap = text::duration(rows[rows.len() - 1].to.0 - row.from.0);
-                let blanks = std::iter::repeat_n(String::new(), 7);
+                let blanks = std::iter::repeat_n(String::new(), 8);
                 let cells = [time].into_iter().chain(blanks).chain([format!("no log for {gap}")]);
                 table.row(Tone::Faint, cells);
                 continue;
@@ -230,6 +252,7 @@ impl Report for Timeline {
                 several.then(|| row.processes.to_string()),
                 Some(mean(row.times.cpu_ns)),
                 Some(row.times.ready_ns.map_or("unknown".into(), mean)),
+                (row.throttled_ns > 0).then(|| mean(row.throttled_ns)),
                 Some(mean(row.times.wait_ns)),
                 (row.disk_ns > 0).then(|| mean(row.disk_ns)),
                 row.resident_bytes.map(text::bytes),

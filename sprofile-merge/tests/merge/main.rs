@@ -6,6 +6,7 @@ mod engines;
 mod exports;
 mod filters;
 mod inputs;
+mod memory;
 mod parquet;
 mod rollup;
 mod support;

@@ -6,10 +6,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use unicode_width::UnicodeWidthStr;
 
-const VIEWS: [&str; 11] = [
+const VIEWS: [&str; 12] = [
     "",
     "top",
     "tree",
+    "memory",
     "contexts",
     "threads",
     "waits",

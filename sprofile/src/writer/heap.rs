@@ -57,7 +57,8 @@ impl Row {
         let place = interner.sample(self.thread.as_deref(), &self.site, time)?;
         let mut change = HeapChange::default();
         (change.time_ns, change.thread) = (place.end_ns, place.thread);
-        (change.stack, change.context) = (place.stack, place.context);
+        (change.stack, change.context, change.request) =
+            (place.stack, place.context, place.request);
         (change.allocated, change.samples) = (self.change.allocated, self.change.samples);
         (change.live, change.live_samples) = (self.change.live, self.change.blocks);
         interner.log.event(&Event::Heap(change))

@@ -7,6 +7,7 @@ mod bias;
 mod contexts;
 mod control;
 mod demo;
+mod heap;
 mod hostile;
 mod interpreters;
 mod parser;

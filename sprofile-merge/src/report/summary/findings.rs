@@ -36,6 +36,12 @@ pub(super) fn abrupt_ends(profile: &Profile, latest: &Latest) -> Vec<Finding> {
             format!("; last seen in {}{on}", blame(catalog, seen.stack))
         });
         let (name, time) = (&run.name, Time(run.span().to_ns).brief(span));
+        if let Some(limit) = figures::near_limit(run) {
+            let doing = doing.unwrap_or_default();
+            return format!(
+                "{name} ended abruptly at {time}, {limit}{doing}; `memory` shows what held it."
+            );
+        }
         format!(
             "{name} was killed or crashed: its log ends abruptly at {time}{}.",
             doing.unwrap_or_default()
@@ -147,8 +153,12 @@ pub(super) fn long_wait(profile: &Profile, waits: &[WaitRow]) -> Option<Finding>
 pub(super) fn starvation(profile: &Profile) -> Option<Finding> {
     let [cpu, ready] = [Measure::Cpu, Measure::Ready].map(|measure| profile.total.get(measure));
     let share = ratio(ready, cpu.saturating_add(ready));
+    let cause = match figures::throttled_ns(&profile.overview) {
+        throttled if throttled > ready / 10 => "a CPU quota held them back",
+        _ => "the machine was busy",
+    };
     let text = format!(
-        "Threads that could run spent {:.0}% of that time waiting for a core: the machine was busy.",
+        "Threads that could run spent {:.0}% of that time waiting for a core: {cause}.",
         share * 100.0
     );
     let notable = cpu > 0 && share >= 0.25 && profile.total.samples(Measure::Ready) >= 10;

@@ -42,6 +42,8 @@ pub(crate) struct Summary {
     scope: Scope,
     #[serde(flatten)]
     times: Times,
+    /// How long CPU quotas held the processes back, which is a cause of ready time.
+    throttled_ns: u64,
     /// The part of the wait in which threads had no work.
     idle_ns: u64,
     /// The greatest of any one process.
@@ -139,6 +141,7 @@ impl Summary {
         Ok(Self {
             times: Times::new(&profile.total, scope.ready_known),
             scope,
+            throttled_ns: figures::throttled_ns(&profile.overview),
             idle_ns: sum(idle.iter().map(|row| row.wait_ns)),
             peak_resident_bytes: runs.iter().map(|run| run.peak_resident).max().filter(|&b| b > 0),
             profiler_ns,
@@ -167,6 +170,10 @@ impl Summary {
         let part = |ns| format!("{} ({:.0}%)", text::duration(ns), ratio(ns, busy_ns) * 100.0);
         let (cpu, wait) = (part(cpu_ns), part(wait_ns.saturating_sub(self.idle_ns)));
         let (busy, ready) = (text::duration(busy_ns), ready_ns.map_or("unknown".into(), part));
+        let ready = match self.throttled_ns {
+            0 => ready,
+            ns => format!("{ready}, throttled for {}", text::duration(ns)),
+        };
         let mut line = format!("Wall time {busy}: cpu {cpu}, ready {ready}, wait {wait}");
         if self.idle_ns > 0 {
             line += &format!("; idle threads {} more", text::duration(self.idle_ns));
