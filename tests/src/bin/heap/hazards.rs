@@ -48,7 +48,7 @@ pub fn every_allocation_sampled() {
         for n in 0..100 {
             let _c = ctx!("panicking");
             assert!(std::panic::catch_unwind(|| panic!("number {n}")).is_err());
-            black_box(std::backtrace::Backtrace::force_capture());
+            drop(black_box(std::backtrace::Backtrace::force_capture()));
         }
     };
     let mut threads = Vec::from_iter((0..4).map(|_| work::spawn("panicky", panicking)));
