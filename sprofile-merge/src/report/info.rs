@@ -33,6 +33,7 @@ impl NoteRow {
             NoteKind::Paused => "paused",
             NoteKind::Resumed => "resumed",
             NoteKind::ReadyUnknown => "ready_unknown",
+            NoteKind::HeapInterval => "heap_interval",
             NoteKind::Unloaded => "unloaded",
             _ => "other",
         };

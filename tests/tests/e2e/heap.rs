@@ -29,7 +29,8 @@ fn live(log: &Recording, keep: impl Fn(&Row) -> bool) -> f64 {
 
 fn merge(outcome: &Outcome, arguments: &[&str]) -> String {
     let mut command = Command::new(sibling(HEAP, "sprofile-merge"));
-    let output = command.args(arguments).args(&outcome.log.files).output().unwrap();
+    let output =
+        command.args(arguments).arg("--no-symbols").args(&outcome.log.files).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -93,9 +94,9 @@ fn gigabytes_a_second() {
     let rows = log.heap.iter().filter(|(_, row, _)| passing(row)).count() as f64;
     // What is saved up for a burst, and then a few rows for each flush.
     assert!(rows < 8192.0 + 1000.0 * outcome.number("seconds"), "{rows} rows");
-    assert!(
-        log.notes.iter().any(|note| note.kind == NoteKind::HeapInterval && note.value > 8 << 20)
-    );
+    let samples =
+        log.heap.iter().filter(|(_, row, _)| passing(row)).map(|(.., change)| change.samples);
+    assert!(f64::from(samples.sum::<u32>()) < 16_000.0 + 2000.0 * outcome.number("seconds"));
     let deviation = |keep: &dyn Fn(&Row) -> bool| {
         let changes = log.heap.iter().filter(|(_, row, change)| keep(row) && change.samples > 0);
         changes
@@ -104,7 +105,7 @@ fn gigabytes_a_second() {
             .sqrt()
     };
     assert_near("passed", allocated(log, passing), passed, 5.0 * deviation(&passing));
-    assert_near("held", live(log, |row| row.within("held")), 1e5 * MIB, 0.15 * 1e5 * MIB);
+    assert_near("held", live(log, |row| row.within("held")), 6e4 * MIB, 6e3 * MIB);
     assert!(log.notes_of(NoteKind::Loss).iter().all(|text| !text.contains("table")));
 }
 

@@ -123,6 +123,7 @@ impl Ranking {
             );
         }
         table.render(page);
+        page.gap();
         let mut table = Table::new(["BYTES", "SHARE", "<CONTEXT"]);
         for ContextRow { context, bytes, share } in &self.contexts {
             table.row(Tone::Plain, [text::bytes(*bytes), percent(share.value), context.clone()]);

@@ -1,6 +1,7 @@
 //! Allocations at the worst moments. The global allocator aborts if the hook re-enters it.
 
 use crate::checked::Block;
+use crate::flush;
 use sprofile::ctx;
 use sprofile_tests::work;
 use std::hint::black_box;
@@ -10,11 +11,13 @@ fn hold(name: &str) {
     std::mem::forget(Block::new(64 << 20));
 }
 
+static PROFILER: std::sync::OnceLock<sprofile::Profiler> = std::sync::OnceLock::new();
+
 /// Runs before `main`, and starts the profiler there if the test asks.
 extern "C" fn before_main() {
     drop(black_box(vec![0u8; 8 << 20]));
     if std::env::var_os("START_BEFORE_MAIN").is_some() {
-        work::config(5).allocation_interval(1).start();
+        PROFILER.get_or_init(|| work::start(work::config(5).allocation_interval(1)));
         hold("before main");
     }
 }
@@ -54,12 +57,16 @@ pub fn every_allocation_sampled() {
     let mut threads = Vec::from_iter((0..4).map(|_| work::spawn("panicky", panicking)));
     threads.extend((1..20).flat_map(small));
     threads.into_iter().for_each(|thread| thread.join().unwrap());
+    flush(PROFILER.get().unwrap());
+    work::spawn("last", || LAST.with(|_| ())).join().unwrap();
+    flush(PROFILER.get().unwrap());
 }
 
 pub fn outside_a_run() {
     hold("before start");
     let profiler = work::config(10).service("first").start();
     hold("at once");
+    flush(&profiler);
     let (outlives, freed_in_pause) =
         (Block::new(64 << 20), (ctx!("freed"), Block::new(64 << 20)).1);
     profiler.pause().unwrap();
@@ -79,14 +86,15 @@ pub fn outside_a_run() {
     }
     profiler.stop().unwrap();
     hold("after stop");
-    work::config(10).service("second").start();
+    let profiler = work::config(10).service("second").start();
     drop(outlives);
     hold("second run");
+    flush(&profiler);
 }
 
 /// Blocks so large that each is sampled whatever the interval, with contexts that fill the lanes.
 pub fn crowded_lanes() {
-    work::start(work::config(1000));
+    let profiler = work::start(work::config(1000));
     let crowd = || {
         let _c = [(); 12].map(|()| ctx!("{}", "x".repeat(250)));
         let mut blocks = Vec::from_iter((0..250).map(|_| Block::new(1 << 46)));
@@ -95,13 +103,15 @@ pub fn crowded_lanes() {
     };
     let threads = Vec::from_iter((0..8).map(|_| work::spawn("crowd", crowd)));
     threads.into_iter().for_each(|thread| thread.join().unwrap());
+    flush(&profiler);
 }
 
 pub fn failed_realloc() {
     let profiler = work::start(work::config(1000));
     let _c = ctx!("stays");
     let block = Block::new(64 << 20);
-    profiler.flush().unwrap();
+    flush(&profiler);
     block.fail_to_grow();
     std::mem::forget(block);
+    flush(&profiler);
 }

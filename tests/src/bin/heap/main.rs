@@ -14,3 +14,11 @@ fn main() {
         hazards: every_allocation_sampled outside_a_run crowded_lanes failed_realloc;
     }
 }
+
+/// Waits until all so far is in the log, however busy the machine.
+#[cfg(target_os = "linux")]
+fn flush(profiler: &sprofile::Profiler) {
+    while let Err(error) = profiler.flush() {
+        assert!(matches!(error, sprofile::Error::TimedOut), "{error}");
+    }
+}

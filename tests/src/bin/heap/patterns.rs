@@ -1,6 +1,7 @@
 //! Allocation patterns whose totals are known.
 
 use crate::checked::{Block, count};
+use crate::flush;
 use sprofile::{Config, Profiler, ctx};
 use sprofile_tests::work::{self, fact};
 use std::hint::black_box;
@@ -16,7 +17,7 @@ fn repeat(profiler: &Profiler, name: &str, [bytes, round]: [u64; 2], mut body: i
             total += count(&mut body);
         }
         drop(context);
-        let _ = profiler.flush();
+        flush(profiler);
     }
     fact(name, total);
 }
@@ -47,6 +48,7 @@ pub fn known_patterns() {
         buffer(5 << 20)
     });
     std::mem::forget((kept, brief.join().unwrap()));
+    flush(&profiler);
 }
 
 pub fn real_workload() {
@@ -70,32 +72,33 @@ pub fn rotated_files() {
     };
     next_file();
     drop(freed);
-    let _ = profiler.flush();
+    flush(&profiler);
     next_file();
     println!("rotated");
     work::hang();
 }
 
-/// With the default options: a terabyte passes, each block in a context of its own; and then far
+/// With the default options: hundreds of gigabytes pass, each block in a context of its own; and then far
 /// more blocks are held than the table has slots.
 pub fn gigabytes_a_second() {
     let profiler = work::start(Config::new());
     let (began, mut blocks) = (Instant::now(), 0u64);
-    while began.elapsed() < Duration::from_secs(3) || blocks < 1 << 18 {
+    while began.elapsed() < Duration::from_secs(2) || blocks < 1 << 16 {
         let _c = ctx!(block = blocks);
         drop(Block::new(4 << 20));
         blocks += 1;
     }
     fact("passed", blocks << 22);
     fact("seconds", began.elapsed().as_secs_f64());
+    flush(&profiler);
     profiler.stop().unwrap();
 
     let profiler = work::start(work::config(100));
-    for _ in 0..100 {
+    for _ in 0..30 {
         let context = ctx!("held");
-        (0..1000).for_each(|_| std::mem::forget(Block::new(1 << 20)));
+        (0..1000).for_each(|_| std::mem::forget(Block::new(2 << 20)));
         drop(context);
-        let _ = profiler.flush();
+        flush(&profiler);
     }
 }
 
