@@ -4,14 +4,15 @@
 //!   makes the first or the last step adjusts the counts.
 //! - A block is inserted before the host has it, so the host's own ordering makes it visible to
 //!   whichever thread frees it.
-//! - `FILTER` counts the blocks with each hash, so that nearly every free reads one byte.
+//! - `FILTER` sums the marks of the blocks with each hash, so that nearly every free reads only
+//!   that. Those blocks share a bucket, so their count cannot overflow.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU64};
 
 const EMPTY: u64 = 0;
 const FILLING: u64 = 1;
-const FILTER_BITS: u32 = 16;
+const COUNT: u16 = 31;
 const BUCKETS: usize = 1024;
 const SLOTS: usize = 24;
 
@@ -22,7 +23,7 @@ struct Bucket {
     details: [[AtomicU64; 2]; SLOTS],
 }
 
-static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; _];
+static FILTER: [AtomicU16; 1 << 16] = [const { AtomicU16::new(0) }; _];
 static TABLE: [Bucket; BUCKETS] = [const {
     Bucket {
         addresses: [const { AtomicU64::new(EMPTY) }; _],
@@ -41,20 +42,38 @@ pub(crate) struct Block {
     pub weight: u64,
 }
 
+/// Neighbouring blocks, which are often freed together, share the filter's cache lines.
 #[inline(always)]
-fn hash(address: u64) -> usize {
-    (address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - FILTER_BITS)) as usize
+fn entry(address: u64) -> &'static AtomicU16 {
+    &FILTER[usize::from(hash(address))]
+}
+
+#[inline(always)]
+fn hash(address: u64) -> u16 {
+    (address >> 4 ^ address >> 20) as u16
+}
+
+#[inline(always)]
+fn scramble(value: u64) -> u16 {
+    (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as u16
+}
+
+/// What a block adds to its entry: a count of 1, below a fingerprint.
+#[inline(always)]
+fn mark(address: u64) -> u16 {
+    scramble(address) & !COUNT | 1
 }
 
 /// False means that the block is not here.
 #[inline(always)]
 pub(super) fn may_hold(address: u64) -> bool {
-    FILTER[hash(address)].load(Relaxed) != 0
+    let marks = entry(address).load(Relaxed);
+    marks != 0 && (marks & COUNT != 1 || marks == mark(address))
 }
 
 impl Bucket {
     fn of(address: u64) -> &'static Self {
-        &TABLE[hash(address) % BUCKETS]
+        &TABLE[usize::from(scramble(hash(address).into())) * BUCKETS / FILTER.len()]
     }
 
     fn block(&self, slot: usize) -> Option<Block> {
@@ -79,7 +98,7 @@ pub(super) fn insert(block: Block) -> bool {
     let Some(slot) = bucket.addresses.iter().position(claim) else { return false };
     bucket.details[slot][0].store(block.serial, Relaxed);
     bucket.details[slot][1].store(block.weight, Relaxed);
-    FILTER[hash(block.address)].fetch_add(1, Relaxed);
+    entry(block.address).fetch_add(mark(block.address), Relaxed);
     BLOCKS.fetch_add(1, Relaxed);
     BYTES.fetch_add(block.weight as i64, Relaxed);
     bucket.addresses[slot].store(block.address, Release);
@@ -90,7 +109,7 @@ pub(super) fn remove(address: u64) -> Option<Block> {
     let bucket = Bucket::of(address);
     let (slot, block) = bucket.find(address)?;
     bucket.addresses[slot].compare_exchange(address, EMPTY, AcqRel, Relaxed).ok()?;
-    FILTER[hash(address)].fetch_sub(1, Relaxed);
+    entry(address).fetch_sub(mark(address), Relaxed);
     BLOCKS.fetch_sub(1, Relaxed);
     BYTES.fetch_sub(block.weight as i64, Relaxed);
     Some(block)
@@ -142,8 +161,10 @@ mod tests {
         });
         assert_eq!((len(), bytes()), (0, 0));
 
-        let mut colliding = (1..).map(block).filter(|b| hash(b.address).is_multiple_of(BUCKETS));
-        assert!(colliding.by_ref().take(SLOTS).all(|b| insert(b) && holds(b)));
+        let mut colliding = (1..).map(block).filter(|b| hash(b.address) == 0);
+        assert!(
+            colliding.by_ref().take(SLOTS).all(|b| insert(b) && holds(b) && may_hold(b.address))
+        );
         assert!(!insert(colliding.next().unwrap()));
         clear();
         assert!(FILTER.iter().all(|count| count.load(Relaxed) == 0));

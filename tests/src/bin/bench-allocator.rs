@@ -12,7 +12,7 @@ static WRAPPED: sprofile::Allocator = sprofile::Allocator::system();
 const SMALL: Layout = Layout::new::<[u64; 4]>();
 /// Short enough that most batches have no sample and no interruption, so the median has neither.
 const BATCH: usize = 1000;
-const ROUNDS: usize = 10_000;
+const ROUNDS: usize = 5000;
 const LIMIT_NS: f64 = 2.0;
 
 // Calls that are not inlined, as a global allocator's are not.
@@ -42,9 +42,12 @@ fn replace(allocator: &impl GlobalAlloc, blocks: &mut [*mut u8]) -> [f64; 2] {
 }
 
 /// The medians, bare and wrapped, over `batches` sets of blocks. The two take turns at random.
-fn measure(batches: usize) -> [[f64; 2]; 2] {
+fn measure(batches: usize, shuffled: bool) -> [[f64; 2]; 2] {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut blocks = Vec::from_iter((0..batches * BATCH).map(|_| alloc(&System, SMALL)));
+    if shuffled {
+        rng.shuffle(&mut blocks);
+    }
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..2 * ROUNDS {
         let blocks = &mut blocks[round % batches * BATCH..][..BATCH];
@@ -96,11 +99,15 @@ fn main() -> ExitCode {
         let _ = profiler.flush();
     }
 
-    println!("threads     blocks  call        bare  wrapped    added (ns)");
+    println!("threads     blocks  freed     call        bare  wrapped    added (ns)");
     let mut worst = 0.0f64;
-    for (threads, batches) in [(1, 1), (2, 1), (1, 1000), (2, 1000)] {
-        let workers =
-            Vec::from_iter((0..threads).map(|_| std::thread::spawn(move || measure(batches))));
+    for (threads, batches, shuffled) in
+        [(1, 1, false), (2, 1, false), (1, 1000, false), (2, 1000, false), (1, 1000, true)]
+    {
+        let order = if shuffled { "shuffled" } else { "in order" };
+        let workers = Vec::from_iter(
+            (0..threads).map(|_| std::thread::spawn(move || measure(batches, shuffled))),
+        );
         let results = Vec::from_iter(workers.into_iter().map(|worker| worker.join().unwrap()));
         for (call, name) in ["alloc", "free"].into_iter().enumerate() {
             let mean = |side: usize| {
@@ -108,7 +115,7 @@ fn main() -> ExitCode {
             };
             let (bare, wrapped, blocks) = (mean(0), mean(1), batches * BATCH);
             println!(
-                "{threads:7} {blocks:10}  {name:7} {bare:8.2} {wrapped:8.2} {:8.2}",
+                "{threads:7} {blocks:10}  {order}  {name:7} {bare:8.2} {wrapped:8.2} {:8.2}",
                 wrapped - bare
             );
             worst = worst.max(wrapped - bare);
