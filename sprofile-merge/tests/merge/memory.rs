@@ -81,6 +81,16 @@ fn every_view_and_export_has_the_bytes() {
         assert_eq!(threads["rows"][0][format!("{measure}_bytes")], total);
         assert!(folder.out(&format!("diff a b -m {measure}")).contains("late"));
         assert!(folder.out(&format!("a b -m {measure} --format svg")).contains("late"));
+
+        folder.out(&format!("a b -m {measure} -o out.parquet"));
+        use parquet::file::reader::SerializedFileReader;
+        let rows = SerializedFileReader::try_from(folder.path("out.parquet").as_path()).unwrap();
+        let column = format!("{measure}_bytes");
+        let bytes = |row: parquet::record::Row| {
+            let mut fields = row.get_column_iter();
+            fields.find(|field| *field.0 == column).unwrap().1.to_string().parse::<u64>().unwrap()
+        };
+        assert_eq!(rows.into_iter().flatten().map(bytes).sum::<u64>(), total);
     }
     let report = folder.json("memory a b");
     assert_eq!(

@@ -131,11 +131,18 @@ fn walk(
         unsafe { live.trust(low..top) };
     }
     let mut is_ours = true;
-    let walk = unwinder.walk(&mut live, registers, None, max_frames + 1, |address| {
-        if !std::mem::take(&mut is_ours) {
-            draft.push(address);
-        }
-    });
+    let walk = unwinder.walk_with(
+        &mut live,
+        registers,
+        None,
+        max_frames + 1,
+        crate::logical::stack::of(tid),
+        |address| {
+            if !std::mem::take(&mut is_ours) {
+                draft.push(address);
+            }
+        },
+    );
     draft.truncate(walk.frames.saturating_sub(1));
     if signal::shows_own_stack(&walk, tid, low..known.start, top) {
         KNOWN.set((low, top));

@@ -101,7 +101,12 @@ fn first_claim() -> Option<&'static ThreadBuffer> {
     let node = left_over.or_else(|| list(bucket(tid)).find(take)).unwrap_or_else(|| {
         let (owner, next) = (AtomicU32::new(tid), AtomicPtr::default());
         let node: &Node = crate::allocator::countdown::unsampled(|| {
-            Box::leak(Box::new(Node { owner, next, logical: Stack::default(), buffer: Buffer::new() }))
+            Box::leak(Box::new(Node {
+                owner,
+                next,
+                logical: Stack::default(),
+                buffer: Buffer::new(),
+            }))
         });
         let _ = bucket(tid).fetch_update(AcqRel, Acquire, |head| {
             node.next.store(head, Relaxed);

@@ -54,12 +54,23 @@ impl<W: Write + Send> Files for File<W> {
 struct Rows<F> {
     files: F,
     table: Table,
+    /// Live bytes do not add up over several conversions, so they must be asked for.
+    has_live: bool,
     result: Result<(), Error>,
 }
 
 impl<F: Files> Rows<F> {
     fn sink(files: F, export: &Export<'_>) -> Rollup<Self> {
-        Rollup::new(Self { files, table: export.table, result: Ok(()) }, export.resolution, true)
+        Rollup::new(
+            Self {
+                files,
+                table: export.table,
+                has_live: export.measure == crate::Measure::Live,
+                result: Ok(()),
+            },
+            export.resolution,
+            true,
+        )
     }
 
     /// Runs `write`, unless something has failed already.
@@ -84,18 +95,21 @@ impl<F: Files> Sink for Rows<F> {
         for (day, mut part) in Resolution::DAY.cut(*sample, epoch.batch().process.interval_ns) {
             part.start_ns = part.start_ns.max(day.from_ns);
             self.put(|files| {
-                files.file(day.from_ns, epoch)?.sample(&part, 0, epoch).map_err(failed)
+                files.file(day.from_ns, epoch)?.sample(&part, [0, 0], epoch).map_err(failed)
             });
         }
     }
 
     /// The live heap is left out: it is no sum, so each conversion of a run would add it again.
     fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
-        let HeapSample { sample, alloc_bytes, .. } = *heap;
-        if self.table == Table::Samples && alloc_bytes > 0 {
+        let HeapSample { sample, alloc_bytes, live_bytes } = *heap;
+        if self.table == Table::Samples && (alloc_bytes > 0 || self.has_live) {
             let day = Resolution::DAY.bucket(sample.end_ns);
             self.put(|files| {
-                files.file(day.from_ns, epoch)?.sample(&sample, alloc_bytes, epoch).map_err(failed)
+                files
+                    .file(day.from_ns, epoch)?
+                    .sample(&sample, [alloc_bytes, live_bytes], epoch)
+                    .map_err(failed)
             });
         }
     }

@@ -41,7 +41,8 @@ const SAMPLES: &str = "
     required int64 alloc_bytes;
     optional binary request_id (STRING);
     optional binary span_id (STRING);
-    optional binary request_name (STRING);";
+    optional binary request_name (STRING);
+    required int64 live_bytes;";
 
 const MEMORY: &str = "
     optional int64 resident_bytes;
@@ -53,7 +54,10 @@ const MEMORY: &str = "
     optional int64 file_backed_bytes;
     optional int64 heap_bytes;
     optional int64 cgroup_used_bytes;
-    required int64 throttled_ns;";
+    required int64 throttled_ns;
+    optional int64 cgroup_limit_bytes;
+    required int64 minor_faults;
+    required int64 major_faults;";
 
 /// The key, in a file's metadata, of [`File::held`].
 pub(super) const HELD_KEY: &str = "sprofile.held";
@@ -91,11 +95,11 @@ impl<W: Write + Send> File<W> {
         row.texts(tags.map(|(_, tag)| &*tag.1));
     }
 
-    /// A row has time or `alloc_bytes`, never both.
+    /// A row has only one of time, `alloc_bytes` and `live_bytes`.
     pub fn sample(
         &mut self,
         sample: &Sample,
-        alloc_bytes: u64,
+        [alloc_bytes, live_bytes]: [u64; 2],
         epoch: &mut Epoch<'_>,
     ) -> Result<()> {
         self.start_row(sample.start_ns, epoch);
@@ -106,7 +110,7 @@ impl<W: Write + Send> File<W> {
         row.numbers(thread.map(|thread| thread.tid.into()));
 
         let activity = tables.activity(sample.activity);
-        let stack = if alloc_bytes > 0 {
+        let stack = if alloc_bytes > 0 || live_bytes > 0 {
             epoch.heap_stack(sample.stack)
         } else {
             epoch.stack(sample.stack)
@@ -133,6 +137,7 @@ impl<W: Write + Send> File<W> {
         row.texts(request.map(|request| request.trace.to_string()).as_deref());
         row.texts(request.map(|request| request.span.to_string()).as_deref());
         row.texts(request.map(|request| tables.string(request.name)));
+        row.numbers([live_bytes]);
         self.held = self.held.saturating_add(sample.wall_ns()).saturating_add(alloc_bytes);
         row.end_row()
     }
@@ -151,6 +156,9 @@ impl<W: Write + Send> File<W> {
             row.numbers((bytes > 0).then_some(bytes));
         }
         row.numbers([tick.throttled_ns]);
+        row.numbers(tick.cgroup.map(|cgroup| cgroup.limit).filter(|&limit| limit > 0));
+        row.numbers([tick.minor_faults]);
+        row.numbers([tick.major_faults]);
         self.held = self.held.saturating_add(tick.cpu_ns).saturating_add(tick.profiler_ns);
         row.end_row()
     }
