@@ -45,6 +45,20 @@ const key = (text) => page.locator(`[data-key^="${text}"]`).first();
 const poolTrack = () => page.getByRole("img", { name: "worker-*" }).first();
 const sorted = (list) => list.map((item) => JSON.stringify(item)).sort();
 
+/** Any one instant may hold time that no sample covers, so a check of a stack tries a few. */
+async function atSomeInstant(check) {
+  for (const x of [0.15, 0.21, 0.27]) {
+    if (
+      await check(x).then(
+        () => true,
+        () => false,
+      )
+    )
+      return;
+  }
+  await check(0.33);
+}
+
 async function open(state = "") {
   await page.mouse.move(0, 0);
   await page.goto(`${url}#${state}`);
@@ -116,9 +130,11 @@ test("a lane's names, its contexts and the legend filter everything", async () =
   await painted(page);
   const lane = page.getByRole("img", { name: "worker-1" });
   await lane.scrollIntoViewIfNeeded();
-  await page.mouse.move(...(await pointIn(lane, 0.15, 0.2)));
-  assert.match(await page.getByRole("tooltip").innerText(), /State[^]*b\.csv[^]*job/);
-  await page.mouse.click(...(await pointIn(lane, 0.15, 0.55)));
+  await atSomeInstant(async (x) => {
+    await page.mouse.move(...(await pointIn(lane, x, 0.2)));
+    assert.match(await page.getByRole("tooltip").innerText(), /State[^]*b\.csv[^]*job/);
+    await page.mouse.click(...(await pointIn(lane, x, 0.55)));
+  });
   await agrees("--context", "file=b.csv");
 });
 
@@ -234,19 +250,23 @@ test("the contexts and waits tables agree with the command", async () => {
   assert.deepEqual(new Map(shown), told);
 });
 
-test("a click on a lane lists all threads at that instant", async () => {
-  await open("service=batch");
-  await page.mouse.click(...(await pointIn(poolTrack(), 0.4, 0.2)));
-  const at = new Date(Number(stateOf(page).get("at"))).toISOString();
-  const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
-  const told = groups.flatMap(({ threads }) => threads.map(({ name, tid }) => `${name} ${tid}`));
-  const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
-  const shown = await rows(page);
-  assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));
-  assert.equal(shown.find(([name]) => name.startsWith("worker-1"))[5].split(" ")[0], "file=b.csv");
-  await page.getByRole("button", { name: /^worker-0 \d+$/ }).click();
-  assert.match(await page.locator("aside .stack").innerText(), /job/);
-});
+test("a click on a lane lists all threads at that instant", () =>
+  atSomeInstant(async (x) => {
+    await open("service=batch");
+    await page.mouse.click(...(await pointIn(poolTrack(), x, 0.2)));
+    const at = new Date(Number(stateOf(page).get("at"))).toISOString();
+    const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
+    const told = groups.flatMap(({ threads }) => threads.map(({ name, tid }) => `${name} ${tid}`));
+    const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
+    const shown = await rows(page);
+    assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));
+    assert.equal(
+      shown.find(([name]) => name.startsWith("worker-1"))[5].split(" ")[0],
+      "file=b.csv",
+    );
+    await page.getByRole("button", { name: /^worker-0 \d+$/ }).click();
+    assert.match(await page.locator("aside .stack").innerText(), /job/);
+  }));
 
 test("two tag values, and two ranges, compare", async () => {
   await open("view=compare&service=api&measure=wall");
@@ -308,7 +328,9 @@ test("markup stays text in every view, in both themes, at laptop width", async (
     "",
     "functions",
     "contexts",
-    "waits", "requests", "threads",
+    "waits",
+    "requests",
+    "threads",
     "processes",
     "compare",
   ].entries()) {
@@ -355,7 +377,10 @@ test("a request opens as one tree across processes", async () => {
     const times = json("waits", traced, "--request", id, "--service", service);
     return [times.cpu_ns, times.ready_ns, times.wait_ns];
   });
-  assert.deepEqual(steps.map((cells) => cells.slice(3, 6)), told);
+  assert.deepEqual(
+    steps.map((cells) => cells.slice(3, 6)),
+    told,
+  );
   assert.match(steps[1][0], /<img src=x/);
   await key("row 1").click();
   assert.match(await page.locator("aside").innerText(), /parse/);

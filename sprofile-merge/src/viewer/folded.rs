@@ -4,8 +4,8 @@ use crate::{Error, Measure};
 use sprofile_format::{
     Ending, EpochId, Event, Frame, HeapChange, Process, RunId, Sample, StackId, Writer,
 };
-use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -23,7 +23,8 @@ pub(crate) struct Inputs {
 impl Inputs {
     /// The values in `.folded` files are taken to be of `measure`.
     pub fn new(paths: &[PathBuf], measure: Measure) -> Result<Self, Error> {
-        let is_folded = |path: &PathBuf| path.extension().is_some_and(|end| end == "folded");
+        let is_folded =
+            |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("folded"));
         // Among logs, as in `logs/*`, they are earlier exports and are skipped with a note.
         if !paths.iter().all(is_folded) {
             return Ok(Self { paths: paths.to_vec(), _made: None });
@@ -50,15 +51,15 @@ struct Log {
 impl Log {
     fn convert(&mut self, path: &Path) -> Result<(), Error> {
         let refuse = |why: String| Error::Refused(format!("{}: {why}", path.display()));
-        let file = File::open(path).map_err(|error| refuse(format!("cannot be read: {error}")))?;
+        let bytes = fs::read(path).map_err(|error| refuse(format!("cannot be read: {error}")))?;
+        let text = String::from_utf8_lossy(&bytes);
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() {
+            return Err(refuse("has no stacks; did the query that wrote it find any?".into()));
+        }
         self.start(path)?;
-        for (number, line) in (1..).zip(BufReader::new(file).split(b'\n')) {
-            let line = line.map_err(|error| refuse(format!("cannot be read: {error}")))?;
-            let line = String::from_utf8_lossy(&line);
-            let line = line.trim_start_matches('\u{feff}').trim();
-            if line.is_empty() {
-                continue;
-            }
+        let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
+        for (number, line) in (1..).zip(lines).filter(|(_, line)| !line.is_empty()) {
             let parts = line.rsplit_once([' ', '\t']);
             let parsed = parts.and_then(|(stack, value)| Some((stack, value.parse().ok()?)));
             let (stack, value) = parsed.ok_or_else(|| {

@@ -128,13 +128,15 @@ fn rare_stacks_fold_into_a_named_frame_under_their_callers() {
 
 #[test]
 fn folded_stacks_open_in_any_measure() {
-    let text = "\u{feff}main;a b 1500\r\n\r\nmain;c\t2\nmain;a b 500";
+    let text = "\u{feff}main;a b 1500\r\n\r\nmain;c\t2\rmain;a b 500";
     let folder = Folder::with(&[("x.folded", text.as_bytes()), ("bad.folded", b"a 1\nb 1.5\n")]);
     for (measure, state, unit) in [("cpu", "running", 1000), ("live", "live", 1)] {
         let html = folder.out(&format!("x.folded x.folded --format html -m {measure}"));
         let stacks = Summary::in_report(&html).stacks("cells", "stack", state);
         assert_eq!(stacks, [("main;a b".into(), 2000 * unit), ("main;c".into(), 2 * unit)].into());
     }
+    std::fs::write(folder.path("none.FOLDED"), "\n").unwrap();
+    assert_has(&folder.run("none.FOLDED -o bad.html").err, &["has no stacks"]);
     let ran = folder.run("bad.folded -o bad.html");
     assert_has(&ran.err, &["bad.folded: line 2", "whole number"]);
     assert!(ran.status == 1 && !folder.path("bad.html").exists());

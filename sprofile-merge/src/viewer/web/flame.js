@@ -55,7 +55,8 @@ const drawBox = (pen, { call, x, width }, y, look) => {
   pen.fill();
   if (span < 28) return;
   const spare = span - 10 - pen.measureText(call.name).width;
-  const short = typeof call.label === "number" ? splitName(call.name)[1] : call.name.replace(/^\w+=/, "");
+  const short =
+    typeof call.label === "number" ? splitName(call.name)[1] : call.name.replace(/^\w+=/, "");
   pen.fillStyle = ink("frame-text");
   pen.fillText(spare >= 0 ? call.name : fit(pen, short, span - 8), left + 5, y + ROW / 2);
   if (spare < 70) return;

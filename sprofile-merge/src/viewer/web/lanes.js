@@ -144,13 +144,7 @@ const drawContexts = (pen, { summary, state }, leaders, depth, edge) => {
     const sliver = width < 12 || (summary.sampled && to - from < 4);
     pen.fillStyle = sliver && !chosen ? ink("marker") : contextColour(name);
     pen.beginPath();
-    pen.roundRect(
-      edge(from),
-      y,
-      width - Number(!sliver),
-      CONTEXT_HEIGHT - 1,
-      sliver ? 0 : 2,
-    );
+    pen.roundRect(edge(from), y, width - Number(!sliver), CONTEXT_HEIGHT - 1, sliver ? 0 : 2);
     pen.fill();
     pen.fillStyle = ink("frame-text");
     if (sliver || width < 26) continue;

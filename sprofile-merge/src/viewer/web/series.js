@@ -55,7 +55,9 @@ export const columnsOf = (values, grid, range, width, pixels) => {
   const each = Math.ceil(pixels / x(range.from + grid.step));
   const columns = [];
   // A last bucket that the range barely enters would look like a fall.
-  const [first, last] = [range.from, Math.max(range.from, range.to - grid.step / 2)].map((time) => bucketAt(grid, time));
+  const [first, last] = [range.from, Math.max(range.from, range.to - grid.step / 2)].map((time) =>
+    bucketAt(grid, time),
+  );
   for (let at = first; at <= last; at += each) {
     const part = values.subarray(at, Math.min(at + each, last + 1));
     const [left, right] = [at, at + part.length].map((edge) => x(grid.start + edge * grid.step));

@@ -26,7 +26,8 @@ const sighting = ({ cells, grid, processes }, lane, bucket, wall) => {
     const leader = leaders.get(cells.bucket[at]);
     const leads = leader === undefined || cells.value[at] > cells.value[leader];
     if (!wall[cells.state[at]]) continue;
-    if (leader !== undefined && cells.stack[leader] !== cells.stack[at]) mixed.add(cells.bucket[at]);
+    if (leader !== undefined && cells.stack[leader] !== cells.stack[at])
+      mixed.add(cells.bucket[at]);
     if (leads) leaders.set(cells.bucket[at], at);
   }
   let near = 0;
@@ -34,7 +35,8 @@ const sighting = ({ cells, grid, processes }, lane, bucket, wall) => {
   const cell = leaders.get(bucket + near) ?? leaders.get(bucket - near);
   if (cell === undefined) return null;
   const same = (/** @type {number | undefined} */ other) =>
-    other !== undefined && !mixed.has(cells.bucket[other]) &&
+    other !== undefined &&
+    !mixed.has(cells.bucket[other]) &&
     [cells.state, cells.stack, cells.context].every((column) => column[other] === column[cell]);
   let length = 0;
   while (same(leaders.get(cells.bucket[cell] - length - 1))) length++;

@@ -88,14 +88,14 @@ const poolRows = (app, numbers) => {
 /** @param {App} app */
 function rowsOf(app) {
   const { summary, selection } = app;
-  const { cells, grid } = summary;
+  const { cells } = summary;
   /** @type {Map<string, number[]>[]} */
   const pools = summary.processes.map(() => new Map());
   summary.lanes.forEach((lane, at) => {
     // A lane with no thread is left out while it would be too faint to see.
-    const seen = (/** @type {number} */ value) => value > grid.step * 1e6 * 0.25;
-    const busy = cells.value.subarray(lane.start, lane.end);
-    if (isThreadless(lane) && busy.filter(seen).length < grid.buckets / 50) return;
+    const { from, to } = summary.processes[lane.process];
+    const total = () => cells.value.subarray(lane.start, lane.end).reduce((a, b) => a + b, 0);
+    if (isThreadless(lane) && total() < 0.05 * (to - from) * 1e6) return;
     if (cells.bucket[lane.start] >= selection.last) return;
     if (cells.bucket[lane.end - 1] < selection.first) return;
     const members = pools[lane.process].get(lane.pool) ?? [];
