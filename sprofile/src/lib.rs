@@ -24,7 +24,11 @@ pub mod jit;
 mod logical;
 mod profiler;
 mod stats;
+pub mod sync;
+mod work;
 
+#[cfg(recorder)]
+mod follow;
 #[cfg(recorder)]
 mod sampler;
 #[cfg_attr(recorder, path = "session/mod.rs")]
@@ -57,6 +61,11 @@ pub use profiler::Profiler;
 #[doc(hidden)]
 pub use session::preload as __preload;
 pub use stats::Stats;
+#[cfg(feature = "tower")]
+pub use work::tower;
+#[cfg(feature = "tracing")]
+pub use work::tracing;
+pub use work::{Contexts, InContext, Request, RequestHandle, inherit, inherit_fn};
 
 /// Starts recording, sampling once per `interval`, until the process exits.
 ///

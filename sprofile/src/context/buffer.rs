@@ -6,6 +6,7 @@
 //!   copy has a true picture. That is a sequence lock; every word is atomic, so a race is harmless.
 //! - A signal handler on the owning thread sees a true picture too, unless entries are being moved.
 //! - When the buffer is full, a push leaves one `Dropped` entry in place of its value.
+//! - A *scope* puts saved entries in force after a mark. A `Barrier` mark hides all before it.
 
 use crate::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::atomic::{AtomicU64, fence};
@@ -22,7 +23,17 @@ pub(crate) enum Kind {
     Unsigned,
     Signed,
     Dropped,
+    Barrier,
+    /// The mark of a scope that hides nothing.
+    Scope,
+    Request,
+    Lock,
 }
+
+/// The serial of saved entries, which belong to no guard.
+const NO_GUARD: u64 = (u32::MAX as u64) << 32;
+/// A saved `Dropped` entry.
+pub(crate) const DROPPED: u64 = NO_GUARD | (Kind::Dropped as u64) << 24;
 
 /// An entry is this word, then its key and its value, each padded to whole words.
 #[derive(Clone, Copy)]
@@ -44,6 +55,10 @@ impl Header {
             0 => Kind::Text,
             1 => Kind::Unsigned,
             2 => Kind::Signed,
+            4 => Kind::Barrier,
+            5 => Kind::Scope,
+            6 => Kind::Request,
+            7 => Kind::Lock,
             _ => Kind::Dropped,
         }
     }
@@ -116,14 +131,84 @@ impl<const WORDS: usize> Buffer<WORDS> {
     /// Removes the entries of `ticket`, wherever they are.
     #[inline(always)]
     pub fn pop(&self, ticket: Ticket) {
-        let state = self.state.load(Relaxed);
-        if state & LEN == u64::from(ticket.start + ticket.words)
-            && self.moves.load(Relaxed) == ticket.moves
-        {
-            self.shrink(state, ticket.start.into());
+        if self.is_top(ticket) {
+            self.shrink(self.state.load(Relaxed), ticket.start.into());
         } else {
             self.remove(ticket);
         }
+    }
+
+    /// Whether the entries of `ticket` are surely the last.
+    #[inline(always)]
+    pub fn is_top(&self, ticket: Ticket) -> bool {
+        self.state.load(Relaxed) & LEN == u64::from(ticket.start + ticket.words)
+            && self.moves.load(Relaxed) == ticket.moves
+    }
+
+    /// Opens a scope: a `mark`, its `saved` entries, and those of guards that it `held` last time.
+    #[inline]
+    pub fn open<'a>(&self, mark: Kind, mut saved: &'a [u64], mut held: &'a [u64]) -> Ticket {
+        let state = self.state.load(Relaxed);
+        let (len, serial) = ((state & LEN) as usize, (state / VERSION) as u32);
+        if len + 1 + saved.len() + held.len() >= WORDS {
+            (saved, held) = (&[DROPPED], &[]);
+        }
+        let Some((header, room)) =
+            self.words.get(len..len + 1 + saved.len() + held.len()).and_then(<[_]>::split_first)
+        else {
+            return Ticket::default();
+        };
+        header.store(Header::new(serial, mark, 0, 0).0, Relaxed);
+        let (for_saved, for_held) = room.split_at(saved.len());
+        for_saved.iter().zip(saved).for_each(|(to, &word)| to.store(word, Relaxed));
+        for_held.iter().zip(held).for_each(|(to, &word)| to.store(word, Relaxed));
+        self.state.store(state.wrapping_add(VERSION + 1 + room.len() as u64), Release);
+        let (start, words) = (len as u16, 1 + saved.len() as u16);
+        Ticket { moves: self.moves.load(Relaxed), serial, start, words }
+    }
+
+    /// Closes a scope. The entries of guards that were made in it and live on go to `held`.
+    #[inline]
+    pub fn close(&self, scope: Ticket, held: &mut Vec<u64>) {
+        if self.is_top(scope) {
+            self.shrink(self.state.load(Relaxed), scope.start.into());
+        } else if scope.words > 0 {
+            self.lift(scope, held);
+        }
+    }
+
+    #[cold]
+    fn lift(&self, scope: Ticket, held: &mut Vec<u64>) {
+        let (state, mut at, mut start) = (self.state.load(Relaxed), 0, None);
+        for entry in self.each_entry(state) {
+            let header = Header(entry[0].load(Relaxed));
+            if header.serial() == scope.serial
+                && matches!(header.kind(), Kind::Barrier | Kind::Scope)
+            {
+                start = Some(at);
+            }
+            at += entry.len();
+        }
+        let Some(start) = start else { return };
+        let above = self.words[..at].iter().skip(start + usize::from(scope.words));
+        held.extend(above.map(|word| word.load(Relaxed)));
+        if !held.is_empty() {
+            self.moves.store(self.moves.load(Relaxed) + 1, Relaxed);
+        }
+        self.shrink(state, start as u64);
+    }
+
+    /// The entries in force, for the owner or a signal handler on its thread.
+    pub fn visible(&self) -> impl Iterator<Item = (Kind, &[AtomicU64])> {
+        let state = Some(self.state.load(Relaxed)).filter(|state| state & MOVING == 0).unwrap_or(0);
+        in_force(&self.words[..(state & LEN) as usize], |word| word.load(Relaxed))
+    }
+
+    /// The entries of the newest guard, for the owner.
+    pub fn entries_of(&self, ticket: Ticket) -> impl Iterator<Item = &[AtomicU64]> {
+        let state = if ticket.words > 0 { self.state.load(Relaxed) } else { 0 };
+        let is_named = move |e: &&[AtomicU64]| Header(e[0].load(Relaxed)).serial() == ticket.serial;
+        self.each_entry(state).filter(is_named)
     }
 
     pub fn clear(&self) {
@@ -213,19 +298,45 @@ pub(crate) struct Entry {
     pub value: Vec<u8>,
 }
 
-/// The entries in a true copy, outermost first.
-pub(crate) fn entries(mut words: &[u64]) -> impl Iterator<Item = Entry> {
-    std::iter::from_fn(move || {
-        let header = Header(*words.first()?);
-        let (key, value) = header.lens();
-        let (key_words, value_words) =
-            words.split_off(..header.words())?[1..].split_at(key.div_ceil(8));
-        let bytes =
-            |words: &[u64], len| words.iter().flat_map(|w| w.to_le_bytes()).take(len).collect();
-        Some(Entry {
-            kind: header.kind(),
-            key: bytes(key_words, key),
-            value: bytes(value_words, value),
-        })
-    })
+/// Whole entries after the last barrier, outermost first, without the marks.
+fn in_force<W>(words: &[W], load: impl Fn(&W) -> u64 + Copy) -> impl Iterator<Item = (Kind, &[W])> {
+    let mut rest = words;
+    let all = std::iter::from_fn(move || {
+        let header = Header(load(rest.first()?));
+        Some((header.kind(), rest.split_off(..header.words())?))
+    });
+    let barriers = all.clone().enumerate().filter(|(_, (kind, _))| *kind == Kind::Barrier);
+    let hidden = barriers.last().map_or(0, |(at, _)| at + 1);
+    all.skip(hidden).filter(|(kind, _)| *kind != Kind::Scope)
+}
+
+/// The entries in force in a true copy.
+pub(crate) fn visible(words: &[u64]) -> impl Iterator<Item = (Kind, &[u64])> {
+    in_force(words, |&word| word)
+}
+
+/// An entry's words, for saving.
+pub(crate) fn disowned(entry: &[AtomicU64]) -> impl Iterator<Item = u64> {
+    entry
+        .iter()
+        .enumerate()
+        .map(|(at, word)| word.load(Relaxed) | if at == 0 { NO_GUARD } else { 0 })
+}
+
+/// The contexts in force in a true copy, outermost first.
+pub(crate) fn entries(words: &[u64]) -> impl Iterator<Item = Entry> {
+    visible(words).filter(|(kind, _)| !matches!(kind, Kind::Request | Kind::Lock)).map(
+        |(_, words)| {
+            let header = Header(words[0]);
+            let (key, value) = header.lens();
+            let (key_words, value_words) = words[1..].split_at(key.div_ceil(8));
+            let bytes =
+                |words: &[u64], len| words.iter().flat_map(|w| w.to_le_bytes()).take(len).collect();
+            Entry {
+                kind: header.kind(),
+                key: bytes(key_words, key),
+                value: bytes(value_words, value),
+            }
+        },
+    )
 }

@@ -8,7 +8,7 @@ pub(crate) mod registry;
 mod tests;
 #[cfg(recorder)]
 pub(crate) mod text;
-mod value;
+pub(crate) mod value;
 
 use std::marker::PhantomData;
 pub use value::ContextValue;
@@ -55,7 +55,7 @@ macro_rules! ctx {
 #[derive(Debug)]
 pub struct ContextGuard {
     #[cfg(recorder)]
-    ticket: buffer::Ticket,
+    pub(crate) ticket: buffer::Ticket,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 

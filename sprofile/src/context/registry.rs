@@ -64,13 +64,13 @@ fn bucket(tid: Tid) -> &'static AtomicPtr<Node> {
 }
 
 #[inline(always)]
-pub(super) fn current() -> Option<&'static ThreadBuffer> {
+pub(crate) fn current() -> Option<&'static ThreadBuffer> {
     CURRENT.get().map(|node| &node.buffer)
 }
 
 /// This thread's buffer, unless the thread is so far into its exit that it has given it back.
 #[inline(always)]
-pub(super) fn claim() -> Option<&'static ThreadBuffer> {
+pub(crate) fn claim() -> Option<&'static ThreadBuffer> {
     current().or_else(first_claim)
 }
 

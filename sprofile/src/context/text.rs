@@ -99,6 +99,6 @@ pub(crate) fn value(entry: &Entry) -> String {
         Kind::Text => escaped(&entry.value),
         Kind::Unsigned => u64::from_le_bytes(number).to_string(),
         Kind::Signed => i64::from_le_bytes(number).to_string(),
-        Kind::Dropped => "[dropped]".into(),
+        _ => "[dropped]".into(),
     }
 }

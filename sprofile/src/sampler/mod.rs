@@ -13,6 +13,7 @@ mod probe;
 mod thread;
 mod threads;
 mod tick;
+mod work;
 
 use crate::session::{Command, Request, Shared, bell};
 use crate::signal::{self, Collector, Lanes, Timers};
@@ -72,6 +73,7 @@ struct Sampler {
     heap: Option<heap::Heap>,
     gauges: gauges::Gauges,
     growth: growth::Growth,
+    follower: work::Follower,
 }
 
 pub(crate) fn run(setup: Setup) {
@@ -156,6 +158,7 @@ impl Sampler {
             gauges: gauges::Gauges::new(sys::cgroup::Cgroup::find(config.cgroup_dir.clone(), keep)),
             growth: growth::Growth::default(),
             out: Outbox::new(writer, shared.clone(), now),
+            follower: work::Follower::new(),
             shared,
         }
     }

@@ -73,6 +73,11 @@ impl Outbox {
         });
     }
 
+    pub fn work(&mut self, work: crate::writer::work::Work) {
+        self.bytes += work.bytes();
+        self.push(Entry::Work(Box::new(work)));
+    }
+
     pub fn unsampled(&mut self, thread: Option<&Arc<Identity>>, times: Times) {
         self.sample(thread, &self.unsampled.clone(), times, 0);
     }

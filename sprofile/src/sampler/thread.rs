@@ -353,6 +353,11 @@ impl Thread {
         }
     }
 
+    /// Where it was blocked when last seen, if it was.
+    pub fn wait_site(&self) -> Option<&Arc<Site>> {
+        self.wait.as_ref().map(|wait| &wait.site)
+    }
+
     pub fn is_runnable(&self) -> bool {
         self.wait.is_none()
     }

@@ -7,6 +7,7 @@ use super::outbox::{Outbox, whole_ms};
 use super::probe::Probe;
 use super::thread::CpuSample;
 use super::threads::Threads;
+use super::work::Follower;
 use crate::signal::{self, Timers};
 use crate::sys::Tid;
 use crate::sys::proc::{self, Leaf};
@@ -87,6 +88,12 @@ impl Sampler {
         result
     }
 
+    fn follow(&mut self, kind: TickKind, step: fn(&mut Follower, &Threads, &mut Pass<'_>)) {
+        let mut follower = std::mem::take(&mut self.follower);
+        self.pass(kind, |threads, pass| step(&mut follower, threads, pass));
+        self.follower = follower;
+    }
+
     fn scale(&self) -> Scale {
         Scale::new(self.pace.interval, self.out.now.saturating_sub(whole_ms(self.pace.last_tick)))
     }
@@ -104,6 +111,7 @@ impl Sampler {
             whole = self.pass(kind, |threads, pass| threads.visit(true, pass));
         }
         self.pass(kind, |threads, pass| threads.find_new(pass));
+        self.follow(kind, Follower::tick);
         if whole {
             // What has not been claimed by the first sample of a new thread soon never will be.
             self.release_unexplained(self.books.unexplained / 8, self.scale().unit);
@@ -115,6 +123,7 @@ impl Sampler {
 
     /// Closes all accounts exactly. The next tick starts afresh.
     pub(super) fn settle(&mut self) {
+        self.follow(TickKind::default(), Follower::settle);
         self.pass(TickKind::default(), |threads, pass| threads.finish_all(pass));
         self.release_unexplained(self.books.unexplained, 1);
         self.books = Books { own: self.books.own, ..Books::default() };

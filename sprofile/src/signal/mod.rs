@@ -8,6 +8,7 @@
 //! - runs with every signal blocked, and keeps `errno`;
 //! - stays installed for good, because a late signal must find it.
 
+mod here;
 mod lanes;
 mod ring;
 mod timers;
@@ -19,6 +20,7 @@ use crate::sys::memory::{self, Live, PAGE};
 use crate::sys::time::{self, CpuTimer};
 use crate::sys::{self, Tid, arch, signals};
 use crate::unwind::Registers;
+pub(crate) use here::own_stack;
 use lanes::Lane;
 pub(crate) use lanes::{Collector, Lanes};
 use ring::Draft;
@@ -170,6 +172,7 @@ fn sample(job: &mut Job<'_>) {
     {
         shape |= CONTEXT_IS_TRUE;
     }
+    registry::find(tid).into_iter().for_each(crate::follow::mark_own);
     back_off_if_restarting(slot, tid, registers);
     for word in [tid.into(), shape, clock, time::monotonic().wrapping_sub(began)] {
         draft.push(word);

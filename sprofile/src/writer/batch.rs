@@ -139,6 +139,7 @@ pub(crate) enum Entry {
     },
     Tick(u64, Tick),
     Heap(u64, Box<super::heap::Row>),
+    Work(Box<super::work::Work>),
     Update {
         thread: Arc<Identity>,
         time: u64,

@@ -22,6 +22,7 @@ pub(super) struct Interner {
     symbols: Symbols,
     /// The wall clock's reading when the monotonic one read zero. Fixed for an epoch.
     pub origin: u64,
+    pub exact_origin: u64,
     modules: HashMap<u32, ModuleId>,
     /// By module serial and address: the frames there, as a range of `expansions`.
     frames: HashMap<(u32, u64), (u32, u32)>,
@@ -37,6 +38,7 @@ impl Interner {
             generated: crate::jit::Names::new(),
             symbols,
             origin: 0,
+            exact_origin: 0,
             modules,
             frames,
             expansions,
@@ -68,6 +70,7 @@ impl Interner {
         sample.thread = thread.map_or(Ok(ThreadId::NONE), |thread| self.thread(thread))?;
         sample.stack = self.stack(&site.stack, time)?;
         sample.context = self.context(site.context.as_deref())?;
+        sample.request = self.request(site.context.as_deref())?;
         sample.activity = self.activity(site.doing)?;
         Ok(sample)
     }
@@ -91,7 +94,7 @@ impl Interner {
         self.log.activity(activity)
     }
 
-    fn context(&mut self, words: Option<&[u64]>) -> Result<ContextId, Error> {
+    pub fn context(&mut self, words: Option<&[u64]>) -> Result<ContextId, Error> {
         let mut add = |parent, key: &str, value: &str| {
             let (key, value) = (self.log.string(key)?, self.log.string(value)?);
             self.log.context(parent, key, value)

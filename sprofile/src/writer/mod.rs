@@ -11,6 +11,7 @@ mod intern;
 mod naming;
 mod retention;
 mod symbols;
+pub(crate) mod work;
 
 use crate::session::Shared;
 use crate::sys::time::{self, MS, SECOND};
@@ -214,6 +215,7 @@ impl Writer {
     fn start_epoch(&mut self, batch: &Batch) -> Result<(), format::Error> {
         self.interner.forget_epoch();
         self.interner.origin = wall_origin();
+        self.interner.exact_origin = work::exact_origin();
         self.files.process.interval_ns = batch.interval;
         let (id, time) =
             (EpochId::new(self.files.run, self.next_epoch), self.interner.wall(batch.from));
@@ -342,6 +344,7 @@ impl Writer {
             }
             Entry::Heap(time, ref row) => return row.write(time, &mut self.interner),
             Entry::Idle(..) | Entry::Wake { .. } => return Ok(()),
+            Entry::Work(ref work) => self.interner.work(work)?,
             Entry::Update { ref thread, time, switches, exited } => {
                 let mut update = ThreadUpdate::default();
                 (update.time_ns, update.thread, update.exited) =

@@ -1,0 +1,59 @@
+//! Stands in for `scope.rs` where nothing is recorded.
+
+use crate::{ContextGuard, Request, RequestHandle};
+use std::hash::{BuildHasher, RandomState};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+pub(super) fn visible() -> Vec<u64> {
+    Vec::new()
+}
+
+pub(super) fn take(_: ContextGuard) -> Vec<u64> {
+    Vec::new()
+}
+
+pub(super) fn run<R>(_: &[u64], body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+/// Ids stay real, since other services may record them.
+pub(super) fn random() -> [u64; 3] {
+    [(); 3].map(|()| RandomState::new().hash_one(std::process::id()))
+}
+
+pub(super) fn now() -> u64 {
+    0
+}
+
+pub(super) fn enter(_: &RequestHandle) -> ContextGuard {
+    ContextGuard::__new()
+}
+
+pub(super) fn end(_: &RequestHandle) {}
+
+pub(super) fn current_request() -> Option<RequestHandle> {
+    None
+}
+
+pub(super) struct Task;
+
+impl Task {
+    pub fn replacing(_: Vec<u64>) -> Self {
+        Self
+    }
+
+    pub fn nesting(_: Vec<u64>) -> Self {
+        Self
+    }
+
+    pub fn own(&mut self, _: Request) {}
+
+    pub fn poll<F: Future>(
+        &mut self,
+        future: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        future.poll(cx)
+    }
+}

@@ -1,0 +1,194 @@
+//! Puts saved contexts on a thread's buffer, and takes them off again.
+
+use crate::context::buffer::{self, Kind, Ticket};
+use crate::context::registry::{self, ThreadBuffer};
+use crate::follow;
+pub(super) use crate::follow::local::random;
+use crate::follow::tasks::{Lease, TaskId};
+pub(super) use crate::sys::time::monotonic as now;
+use crate::{ContextGuard, Request, RequestHandle};
+use std::cell::Cell;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+
+thread_local! {
+    /// The innermost scope that this thread is in.
+    static CURRENT: Cell<TaskId> = const { Cell::new(TaskId::NONE) };
+}
+
+/// The entries in force, as words that no guard can take for its own.
+pub(super) fn visible() -> Vec<u64> {
+    let mut words = Vec::new();
+    if let Some(buffer) = registry::current() {
+        buffer.visible().for_each(|(_, entry)| words.extend(buffer::disowned(entry)));
+    }
+    words
+}
+
+/// The same for one guard's entries.
+pub(super) fn take(guard: ContextGuard) -> Vec<u64> {
+    let mut words = Vec::new();
+    if let Some(buffer) = registry::current() {
+        buffer.entries_of(guard.ticket).for_each(|entry| words.extend(buffer::disowned(entry)));
+    }
+    words
+}
+
+/// Closes on unwinding too.
+struct Scope<'a> {
+    buffer: Option<&'static ThreadBuffer>,
+    ticket: Ticket,
+    outer: TaskId,
+    held: &'a mut Vec<u64>,
+}
+
+impl<'a> Scope<'a> {
+    #[inline]
+    fn open(id: TaskId, kind: Kind, words: &[u64], held: &'a mut Vec<u64>) -> Self {
+        let buffer = registry::claim();
+        let ticket = buffer.map_or(Ticket::default(), |buffer| buffer.open(kind, words, held));
+        held.clear();
+        Self { buffer, ticket, outer: CURRENT.replace(id), held }
+    }
+}
+
+impl Drop for Scope<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        CURRENT.set(self.outer);
+        if let Some(buffer) = self.buffer {
+            buffer.close(self.ticket, self.held);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn run<R>(words: &[u64], body: impl FnOnce() -> R) -> R {
+    let mut escaped = Vec::new();
+    let _scope = Scope::open(TaskId::UNTRACKED, Kind::Barrier, words, &mut escaped);
+    body()
+}
+
+#[inline]
+pub(super) fn enter(request: &RequestHandle) -> ContextGuard {
+    let mut guard = ContextGuard::__new();
+    if let Some(buffer) = registry::claim() {
+        buffer.push(&mut guard.ticket, Kind::Request, &[], request.bytes());
+    }
+    guard
+}
+
+#[inline]
+pub(super) fn end(request: &RequestHandle) {
+    follow::end_request(request);
+}
+
+pub(super) fn current_request() -> Option<RequestHandle> {
+    let (_, entry) = registry::current()?.visible().filter(|e| e.0 == Kind::Request).last()?;
+    Some(RequestHandle::from_words(entry[1..].iter().map(|word| word.load(Relaxed))))
+}
+
+/// Notes that a task was woken, on the way to its executor.
+struct Relay {
+    executor: Waker,
+    lease: Lease,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.lease.set_woken();
+        self.executor.wake_by_ref();
+    }
+}
+
+/// A future's place in the sampler's sight, for as long as one waker serves it.
+struct Tracked {
+    relay: Arc<Relay>,
+    waker: Waker,
+    id: TaskId,
+    /// The scope around it when its contexts were last published, if those still hold.
+    published: Option<TaskId>,
+}
+
+impl Tracked {
+    #[cold]
+    fn new(executor: &Waker) -> Self {
+        let relay = Arc::new(Relay { executor: executor.clone(), lease: Lease::new() });
+        Self { waker: relay.clone().into(), id: relay.lease.id(), relay, published: None }
+    }
+}
+
+impl Drop for Tracked {
+    // Wakers that outlive the future keep the lease.
+    fn drop(&mut self) {
+        self.relay.lease.set_polling();
+    }
+}
+
+/// What an [`InContext`](crate::InContext) keeps between polls.
+pub(super) struct Task {
+    words: Vec<u64>,
+    /// Where the words start that nest inside another scope's; `None` if they replace those.
+    own_from: Option<usize>,
+    /// The entries of guards that the future holds across an `await`.
+    held: Vec<u64>,
+    tracked: Option<Tracked>,
+    request: Option<Box<Request>>,
+}
+
+impl Task {
+    pub fn replacing(words: Vec<u64>) -> Self {
+        Self { words, own_from: None, held: Vec::new(), tracked: None, request: None }
+    }
+
+    pub fn nesting(mut own: Vec<u64>) -> Self {
+        let around = if CURRENT.get() == TaskId::NONE { visible() } else { Vec::new() };
+        let own_from = Some(around.len());
+        own.splice(..0, around);
+        Self { own_from, ..Self::replacing(own) }
+    }
+
+    /// Ends `request` when the future is done or dropped.
+    pub fn own(&mut self, request: Request) {
+        self.request = Some(Box::new(request));
+    }
+
+    #[inline]
+    pub fn poll<F: Future>(
+        &mut self,
+        future: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        let tracked = match &mut self.tracked {
+            Some(tracked) if tracked.relay.executor.will_wake(cx.waker()) => tracked,
+            other => other.insert(Tracked::new(cx.waker())),
+        };
+        tracked.relay.lease.set_polling();
+        let (kind, words) = match self.own_from {
+            Some(from) if CURRENT.get() != TaskId::NONE => (Kind::Scope, &self.words[from..]),
+            _ => (Kind::Barrier, &self.words[..]),
+        };
+        let scope = Scope::open(tracked.id, kind, words, &mut self.held);
+        let poll = future.poll(&mut Context::from_waker(&tracked.waker));
+        if poll.is_ready() {
+            drop(scope);
+            (self.tracked, self.request) = (None, None);
+            return poll;
+        }
+        if let Some(buffer) = scope.buffer {
+            let holds_guards = !buffer.is_top(scope.ticket);
+            if holds_guards || tracked.published != Some(scope.outer) {
+                tracked.relay.lease.publish(buffer, scope.outer);
+                tracked.published = (!holds_guards).then_some(scope.outer);
+            }
+            tracked.relay.lease.set_pending();
+        }
+        poll
+    }
+}

@@ -1,0 +1,119 @@
+//! Requests, pending tasks and lock waits: what the sampler sends, and how it is written.
+
+use super::batch::{Identity, Site};
+use super::intern::Interner;
+use crate::RequestHandle;
+use crate::context::text::escaped;
+use crate::follow::{self, Waiting};
+use crate::sys::time;
+use sprofile_format::{self as format, Error, Event, RequestId, SpanId, TraceId};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pending {
+    pub from: u64,
+    pub to: u64,
+    pub awaiting: u64,
+    pub queued: u64,
+    pub count: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct Party {
+    pub thread: Arc<Identity>,
+    pub site: Arc<Site>,
+}
+
+#[derive(Clone)]
+pub(crate) struct LockWait {
+    pub serial: u64,
+    pub waiting: Waiting,
+    pub length: u64,
+    pub weight: u64,
+    pub ongoing: bool,
+    pub waiter: Party,
+    pub holder: Option<Party>,
+}
+
+pub(crate) enum Work {
+    End { request: RequestHandle, duration: u64, weight_milli: u64 },
+    Task { contexts: Arc<[u64]>, pending: Pending },
+    Lock(LockWait),
+}
+
+impl Work {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::End { .. } => 0,
+                Self::Task { contexts, .. } => 8 * contexts.len(),
+                Self::Lock(wait) => wait.holder.as_ref().map_or(0, |holder| holder.site.bytes()),
+            }
+    }
+}
+
+/// As an epoch's origin, but not rounded, so that two processes' requests line up.
+pub(super) fn exact_origin() -> u64 {
+    let tries = [(); 3].map(|()| (time::monotonic(), time::wall(), time::monotonic()));
+    let (before, wall, after) =
+        tries.into_iter().min_by_key(|(before, _, after)| after - before).unwrap_or_default();
+    wall.wrapping_sub(before.midpoint(after))
+}
+
+impl Interner {
+    fn define(&mut self, handle: &RequestHandle) -> Result<RequestId, Error> {
+        let mut request = format::Request::default();
+        (request.trace, request.span) = (TraceId(handle.trace()), SpanId(handle.span()));
+        (request.parent, request.remote) = (SpanId(handle.parent()), handle.is_remote());
+        request.name = self.log.string(&escaped(handle.name()))?;
+        request.start_ns = self.exact_origin.wrapping_add(handle.start());
+        self.log.request(request)
+    }
+
+    /// Defines each request in a copy of a buffer, and gives the innermost.
+    pub(super) fn request(&mut self, words: Option<&[u64]>) -> Result<RequestId, Error> {
+        let mut requests = follow::requests(words.unwrap_or_default());
+        requests.try_fold(RequestId::NONE, |_, handle| self.define(&handle))
+    }
+
+    fn party(&mut self, party: &Party, time: u64) -> Result<format::Party, Error> {
+        let (seen, mut party) =
+            (self.sample(Some(&party.thread), &party.site, time)?, format::Party::default());
+        (party.thread, party.stack) = (seen.thread, seen.stack);
+        (party.context, party.request) = (seen.context, seen.request);
+        Ok(party)
+    }
+
+    pub(super) fn work(&mut self, work: &Work) -> Result<Event, Error> {
+        Ok(match work {
+            Work::End { request, duration, weight_milli } => {
+                let mut end = format::RequestEnd::default();
+                end.request = self.define(request)?;
+                (end.duration_ns, end.weight_milli) = (*duration, *weight_milli);
+                Event::RequestEnd(end)
+            }
+            Work::Task { contexts, pending } => {
+                let mut task = format::TaskSample::default();
+                (task.start_ns, task.end_ns) = (self.wall(pending.from), self.wall(pending.to));
+                task.context = self.context(Some(contexts))?;
+                task.request = self.request(Some(contexts))?;
+                (task.awaiting_ns, task.queued_ns) = (pending.awaiting, pending.queued);
+                task.count = pending.count;
+                Event::Task(task)
+            }
+            Work::Lock(source) => {
+                let (Waiting { lock, start, kind, .. }, mut wait) =
+                    (source.waiting, format::LockWait::default());
+                (wait.serial, wait.lock, wait.kind) = (source.serial, lock, kind);
+                (wait.start_ns, wait.wait_ns) =
+                    (self.exact_origin.wrapping_add(start), source.length);
+                (wait.weight_ns, wait.ongoing) = (source.weight, source.ongoing);
+                wait.waiter = self.party(&source.waiter, start)?;
+                if let Some(holder) = &source.holder {
+                    wait.holder = self.party(holder, start + source.length)?;
+                }
+                Event::Lock(wait)
+            }
+        })
+    }
+}
