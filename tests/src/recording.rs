@@ -22,6 +22,8 @@ pub struct Row {
     pub addresses: Vec<u64>,
     /// `value` or `key=value`, outermost first.
     pub contexts: Vec<String>,
+    /// Its innermost request's name; empty if it has none.
+    pub request: String,
     /// Its state and target.
     pub activity: Activity,
     /// The system call's name.
@@ -44,6 +46,7 @@ impl Row {
             functions: tables.frames(sample.stack).map(|frame| name(frame.function)).collect(),
             addresses: tables.frames(sample.stack).map(|frame| frame.address).collect(),
             contexts,
+            request: tables.string(tables.request(sample.request).name).into(),
             activity,
             syscall: tables.string(activity.syscall).into(),
         }

@@ -4,7 +4,7 @@ use super::args::{Boilerplate, Selection};
 use super::console::Console;
 use super::style::Style;
 use super::{Cli, diff, dump};
-use crate::report::{Report, contexts, hang, info, memory, threads, timeline, top, tree, waits};
+use crate::report::{Report, contexts, hang, info, memory, requests, threads, timeline, top, tree, waits};
 use crate::{Error, Logs, Query};
 use clap::{Args, CommandFactory, Subcommand};
 use std::io::{self, Write};
@@ -37,6 +37,11 @@ pub(super) enum Command {
   sprofile-merge waits logs/
   sprofile-merge waits logs/ --thread 'worker-*' --stacks")]
     Waits(View<waits::Options>),
+    /// The slowest sampled requests, or one as a call tree across threads and processes
+    #[command(after_help = "Examples:
+  sprofile-merge requests logs/ --slower-than 200ms
+  sprofile-merge requests logs/ --request 4bf92f3577b3")]
+    Requests(View<requests::Options>),
     /// Every thread at the end of a log or at one time, and which are stuck
     #[command(after_help = "Examples:
   sprofile-merge hang logs/ --process 4120
@@ -123,6 +128,7 @@ impl Command {
             Self::Contexts(view) => view.show(console, contexts::Contexts::new),
             Self::Threads(view) => view.show(console, threads::Threads::new),
             Self::Waits(view) => view.show(console, waits::Waits::new),
+            Self::Requests(view) => view.show(console, requests::RequestList::new),
             Self::Hang(view) => view.show(console, hang::Hang::new),
             Self::Timeline(view) => view.show(console, timeline::Timeline::new),
             Self::Memory(view) => view.show(console, memory::Memory::new),

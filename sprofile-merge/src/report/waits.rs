@@ -1,10 +1,14 @@
 //! Why threads were not running: by kind of wait, and by where they blocked.
 
 use super::figures::{self, Scope, Tally, Times, blame, percent, ratio};
+use super::locks::LockWaits;
+use super::pending::PendingTasks;
 use super::{Page, Report, Table, Tone, caveats};
+use crate::aggregate::Sums;
+use crate::work::gather::{Locks, Tasks};
 use crate::{
-    Catalog, ContextRef, Error, Keep, Logs, Measure, Profile, Query, Row, Share, Totals, WaitKind,
-    text,
+    Catalog, ContextRef, Error, Keep, Logs, Measure, Profile, Query, Row, Scan, Share, Totals,
+    WaitKind, text,
 };
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -146,6 +150,8 @@ pub(crate) struct Waits {
     kinds: Vec<KindRow>,
     rows: Vec<WaitRow>,
     omitted: usize,
+    locks: LockWaits,
+    pending: PendingTasks,
     caveats: Vec<String>,
     #[serde(skip)]
     stacks: bool,
@@ -153,7 +159,12 @@ pub(crate) struct Waits {
 
 impl Waits {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
-        let profile = query.profile(logs, Keep::STACK | Keep::CONTEXT | Keep::ACTIVITY)?;
+        let sums = || Sums::new(Keep::STACK | Keep::CONTEXT | Keep::ACTIVITY);
+        let Scan { sink: (sums, (locks, tasks)), catalog, overview, .. } =
+            query.scan(logs, || (sums(), (Locks::default(), Tasks::default())))?;
+        let locks = LockWaits::new(&locks.finish(), &catalog, options.top);
+        let pending = PendingTasks::new(tasks, &catalog, None, options.top);
+        let profile = sums.finish(catalog, overview);
         let (all, mut kinds) = (rank(&profile, true), BTreeMap::<_, u64>::new());
         for row in &all {
             let sum = kinds.entry(row.kind).or_default();
@@ -169,7 +180,17 @@ impl Waits {
         let scope = Scope::new(&profile.overview);
         let times = Times::new(&profile.total, scope.ready_known);
         let caveats = caveats::of(&profile, Measure::Wait);
-        Ok(Self { scope, times, kinds, rows, omitted, caveats, stacks: options.stacks })
+        Ok(Self {
+            scope,
+            times,
+            kinds,
+            rows,
+            omitted,
+            locks,
+            pending,
+            caveats,
+            stacks: options.stacks,
+        })
     }
 }
 
@@ -201,6 +222,8 @@ impl Report for Waits {
             }
         }
         figures::more(page, self.omitted, "wait");
+        self.locks.render(page, self.stacks);
+        self.pending.render(page);
         caveats::render(&self.caveats, page);
     }
 }

@@ -8,6 +8,7 @@ mod filters;
 mod inputs;
 mod memory;
 mod parquet;
+mod requests;
 mod rollup;
 mod support;
 mod symbols;

@@ -5,7 +5,7 @@ use sprofile_tests::work::*;
 use std::hint::black_box;
 
 /// Nanoseconds of CPU time a call, in the quickest of many rounds.
-fn quickest(rounds: u32, calls: u32, mut between: impl FnMut(), mut call: impl FnMut()) -> f64 {
+pub fn quickest(rounds: u32, calls: u32, mut between: impl FnMut(), mut call: impl FnMut()) -> f64 {
     let round = |_| {
         between();
         let before = thread_cpu();

@@ -3,14 +3,16 @@
 //! Whole-process overhead is below the noise of a stopwatch, so every cost is CPU time.
 
 mod accuracy;
+mod following;
 mod hot_paths;
 mod merging;
 mod recorder;
 
 use sprofile_tests::{Host, Outcome};
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 10] = [
     ("context", hot_paths::context),
+    ("following", following::following),
     ("sample", hot_paths::sample),
     ("cpu", recorder::cpu),
     ("memory", recorder::memory),

@@ -18,6 +18,7 @@ mod retention;
 mod runtimes;
 mod signals;
 mod waits;
+mod work;
 
 use sprofile_tests::Host;
 

@@ -1,16 +1,21 @@
 //! Every thread at one instant, and what may be holding them up.
 
 pub(super) mod groups;
+mod holders;
 pub(super) mod latest;
 
 use super::figures::{self, Scope, Time};
 use super::{Page, Report, Tone, caveats};
+use crate::work::gather::Locks;
 use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, text};
+use crate::{LockWait, WaitKind};
 use groups::{Call, Group, Lock, diagnose, group, locks, some};
+use holders::Holders;
 use latest::{Latest, Scene};
 use serde::Serialize;
 use sprofile_format::{Ending, SnapshotReason};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -39,6 +44,8 @@ struct ProcessScene {
     /// Whether several threads have long been waiting for different locks.
     possible_deadlock: bool,
     diagnosis: Option<String>,
+    #[serde(flatten)]
+    holders: Holders,
     locks: Vec<Lock>,
     groups: Vec<Group>,
     #[serde(skip)]
@@ -46,9 +53,22 @@ struct ProcessScene {
 }
 
 impl ProcessScene {
-    fn new(run: &Run, scene: &Scene, catalog: &Catalog) -> Self {
+    fn new(run: &Run, scene: &Scene, waits: &[Vec<LockWait>], catalog: &Catalog) -> Self {
         let groups = group(catalog, &scene.threads);
-        let (possible_deadlock, diagnosis) = diagnose(&groups, run.header.interval_ns);
+        let time_ns = scene.snapshot.as_ref().map_or(run.span().to_ns, |taken| taken.time_ns);
+        let holders =
+            Holders::new(waits, &scene.threads, (time_ns, run.header.interval_ns), catalog);
+        let on_lock = |seen: &&latest::Sighting| {
+            seen.stuck_ns.is_some()
+                && catalog.wait_kind(seen.stack, seen.activity) == WaitKind::Lock
+        };
+        let tids = scene.threads.iter().filter(on_lock).map(|seen| catalog.thread(seen.thread).tid);
+        let (possible_deadlock, diagnosis) = match holders.diagnosis() {
+            Some(cycles) => (true, Some(cycles)),
+            // With every holder known and no cycle, there is nothing to guess.
+            None if holders.explains(tids) => (false, None),
+            None => diagnose(&groups, run.header.interval_ns),
+        };
         let snapshot = scene.snapshot.as_ref().map(|snapshot| match snapshot.reason {
             SnapshotReason::Start => "at start".into(),
             SnapshotReason::Stop => "at stop".into(),
@@ -57,7 +77,8 @@ impl ProcessScene {
         });
         Self {
             process: run.name.clone(),
-            time: Time(scene.snapshot.as_ref().map_or(run.span().to_ns, |taken| taken.time_ns)),
+            time: Time(time_ns),
+            holders,
             ending: figures::ending(run),
             snapshot,
             possible_deadlock,
@@ -80,6 +101,7 @@ impl ProcessScene {
         let (time, threads) = (text::date_time(self.time.0), text::count(threads, "thread"));
         page.heading(&format!("{} at {time}{when}: {threads}", self.process));
         self.diagnosis.iter().for_each(|diagnosis| page.item(Tone::Alert, "! ", diagnosis));
+        self.holders.render(page);
         for Lock { address, kind, names, .. } in &self.locks {
             let (kind, names) = (kind.name(), some(names.iter().cloned(), 6));
             page.item(Tone::Plain, "  ", &format!("{kind} {address} is awaited by {names}"));
@@ -157,8 +179,10 @@ impl Hang {
             // The range leaves its end out, and the instant itself is wanted.
             query.filter.to = Some(Moment::from_unix_ns(at_ns.saturating_add(1_000_000)));
         }
-        let Scan { sink, catalog, overview, .. } =
-            query.scan(logs, || Latest::new(options.snapshot))?;
+        let Scan { sink: (sink, locks), catalog, overview, .. } =
+            query.scan(logs, || (Latest::new(options.snapshot), Locks::default()))?;
+        let mut waits = BTreeMap::<_, Vec<_>>::new();
+        locks.histories().for_each(|(run, reports)| waits.entry(run).or_default().push(reports));
         let mut runs: Vec<_> = overview.runs.iter().collect();
         if let Some(at_ns) = at_ns.filter(|_| !options.snapshot) {
             runs.retain(|run| run.live || run.span().to_ns >= at_ns);
@@ -166,8 +190,10 @@ impl Hang {
         runs.sort_by_key(|run| {
             (!run.live, run.ending != Ending::Abrupt, Reverse(run.span().to_ns))
         });
-        let scene =
-            |run: &Run| Some(ProcessScene::new(run, sink.scenes.get(&run.process.run)?, &catalog));
+        let scene = |run: &Run| {
+            let waits = waits.get(&run.process.run).map_or(&[][..], Vec::as_slice);
+            Some(ProcessScene::new(run, sink.scenes.get(&run.process.run)?, waits, &catalog))
+        };
         let mut processes: Vec<_> = runs.into_iter().filter_map(scene).collect();
         processes.sort_by_key(|scene| (!scene.possible_deadlock, scene.diagnosis.is_none()));
         if processes.is_empty() && !overview.runs.is_empty() {

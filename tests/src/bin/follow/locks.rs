@@ -1,0 +1,101 @@
+use sprofile::ctx;
+use sprofile::sync::{Condvar, Mutex, RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
+use sprofile_tests::work::{config, fact, ms, spawn, start};
+use std::hint::black_box;
+use std::sync::Barrier;
+use std::thread::sleep;
+use std::time::Instant;
+
+static MUTEX: Mutex<u64> = Mutex::new(0);
+static RWLOCK: RwLock<u64> = RwLock::new(0);
+static CONDVAR: Condvar = Condvar::new();
+static BOTH: Barrier = Barrier::new(2);
+
+#[inline(never)]
+fn dawdle(name: &str, release: impl FnOnce()) {
+    let _c = ctx!(name);
+    BOTH.wait();
+    sleep(ms(700));
+    release();
+    black_box(name);
+}
+
+#[inline(never)]
+fn suffer<T>(kind: &str, wait: impl FnOnce() -> T) {
+    BOTH.wait();
+    let began = Instant::now();
+    let guard = wait();
+    fact(kind, began.elapsed().as_nanos());
+    drop(guard);
+}
+
+pub fn releasers() {
+    start(config(10));
+    let culprit = spawn("culprit", || {
+        let guard = MUTEX.lock();
+        dawdle("mutex", || drop(guard));
+        let guard = RWLOCK.write();
+        dawdle("read", || drop(guard));
+        let guard = RWLOCK.read();
+        dawdle("write", || drop(guard));
+        dawdle("condvar", || {
+            *MUTEX.lock() = 1;
+            CONDVAR.notify_one();
+        });
+    });
+    suffer("mutex", || MUTEX.lock());
+    suffer("read", || RWLOCK.read());
+    suffer("write", || RWLOCK.write());
+    suffer("condvar", || CONDVAR.wait_while(&mut MUTEX.lock(), |done| *done == 0));
+    culprit.join().unwrap();
+}
+
+pub fn deadlock() {
+    let profiler = start(config(10));
+    spawn("left", || {
+        let (_c, _held) = (ctx!("account 1"), MUTEX.lock());
+        BOTH.wait();
+        *RWLOCK.write() += 1;
+    });
+    spawn("right", || {
+        let _held = RWLOCK.read();
+        BOTH.wait();
+        *MUTEX.lock() += 1;
+    });
+    while !RWLOCK.is_locked_exclusive() {
+        sleep(ms(10));
+    }
+    spawn("bystander", || *MUTEX.lock() += 1);
+    sleep(ms(1000));
+    profiler.stop().unwrap();
+}
+
+/// Every way of taking the locks, contended and sampled.
+pub fn exclusion() {
+    start(config(1));
+    let add = |value: &mut u64| {
+        let before = *value;
+        std::thread::yield_now();
+        *value = before + 1;
+    };
+    let work = move || {
+        for _ in 0..25 {
+            add(&mut MUTEX.lock());
+            add(&mut MUTEX.try_lock_for(ms(100_000)).unwrap());
+            add(&mut RWLOCK.try_write_for(ms(100_000)).unwrap());
+            let mut writing = RwLockUpgradableReadGuard::upgrade(RWLOCK.upgradable_read());
+            add(&mut writing);
+            let written = *writing;
+            let reading = RwLockWriteGuard::downgrade(writing);
+            assert_eq!((*reading, *RWLOCK.read_recursive()), (written, written));
+        }
+    };
+    Vec::from_iter((0..4).map(|_| spawn("adder", work)))
+        .into_iter()
+        .for_each(|t| t.join().unwrap());
+    assert_eq!((*MUTEX.lock(), *RWLOCK.read()), (200, 200));
+    let mut guard = MUTEX.lock();
+    assert!(CONDVAR.wait_while_for(&mut guard, |_| true, ms(5)).timed_out());
+    assert!(!CONDVAR.wait_while_for(&mut guard, |_| false, ms(5)).timed_out());
+    assert!(MUTEX.try_lock().is_none() && !CONDVAR.notify_one());
+}

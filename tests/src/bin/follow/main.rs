@@ -1,0 +1,17 @@
+//! Hosts whose work moves between tasks, threads and locks. `tests/e2e/work.rs` has their tests.
+
+#[cfg(target_os = "linux")]
+mod locks;
+#[cfg(target_os = "linux")]
+mod requests;
+#[cfg(target_os = "linux")]
+mod tasks;
+
+fn main() {
+    #[cfg(target_os = "linux")]
+    sprofile_tests::scenarios! {
+        locks: releasers deadlock exclusion;
+        requests: sampled_requests forked_requests;
+        tasks: interleaved inheritance pending spans;
+    }
+}

@@ -1,0 +1,209 @@
+//! Work that moves between tasks, threads, processes and locks.
+
+use serde_json::{Value, json};
+use sprofile_format::SnapshotReason;
+use sprofile_tests::{Host, Outcome, Row, assert_near, sibling};
+use std::collections::BTreeSet;
+use std::process::Command;
+
+const FOLLOW: &str = env!("CARGO_BIN_EXE_follow");
+
+fn run(arguments: &[&str]) -> Outcome {
+    Host::new(FOLLOW, arguments).run()
+}
+
+fn view_text(outcome: &Outcome, arguments: &[&str]) -> String {
+    let mut command = Command::new(sibling(FOLLOW, "sprofile-merge"));
+    command.args(arguments).args(["--no-symbols", "logs"]).current_dir(&outcome.dir);
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn view(outcome: &Outcome, arguments: &[&str]) -> Value {
+    serde_json::from_str(&view_text(outcome, &[arguments, &["--json"]].concat())).unwrap()
+}
+
+#[track_caller]
+fn find<'a>(rows: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
+    let value = value.into();
+    let found = rows.as_array().and_then(|rows| rows.iter().find(|row| row[key] == value));
+    found.unwrap_or_else(|| panic!("no {key} is {value} in {rows:#}"))
+}
+
+fn seconds(value: &Value) -> f64 {
+    value.as_f64().unwrap() / 1e9
+}
+
+fn steps(outcome: &Outcome) -> Vec<String> {
+    let asked = outcome.log.snapshots.iter().filter(|taken| taken.0 == SnapshotReason::Request);
+    let is_step = |row: &&Row| row.contexts.last().is_some_and(|last| last.starts_with("step="));
+    asked.map(|taken| taken.2.iter().find(is_step).unwrap().contexts.join(" > ")).collect()
+}
+
+#[test]
+fn a_thousand_tasks_keep_their_own_contexts() {
+    for runtime in ["current", "multi"] {
+        let outcome = run(&["interleaved", runtime]);
+        let (mut tasks, mut samples) = (BTreeSet::new(), 0);
+        for row in outcome.log.cpu_samples() {
+            let digits = row.functions.iter().rev().filter_map(|name| name.split_once("::digit"));
+            let digits: String = digits.map(|(_, digit)| digit).collect();
+            if digits.len() == 3 {
+                assert_eq!(row.contexts, [format!("task={}", digits.parse::<u32>().unwrap())]);
+                tasks.insert(digits);
+                samples += 1;
+            } else if !row.calls("sprofile::work::") && row.is_whole() {
+                assert!(row.contexts.is_empty(), "{row:?}");
+            }
+        }
+        assert!(samples >= 100 && tasks.len() >= 80, "{runtime}: only {samples} samples");
+        let (in_tasks, truth) =
+            (outcome.log.cpu(|row| !row.contexts.is_empty()), outcome.number("cpu"));
+        let unplaced = outcome.log.cpu(|row| row.calls("[unsampled]"));
+        assert_near(runtime, in_tasks, truth, 0.1 * truth + unplaced);
+    }
+}
+
+#[test]
+fn contexts_are_inherited_and_never_leak() {
+    let expected = [
+        "job > step=thread",
+        "job > step=rayon",
+        "thief > step=after rayon",
+        "job > a 1 > b > step=nested",
+        "job > a 1 > step=spawn",
+        "fresh > step=not inherited",
+        "job > a 1 > step=blocking",
+        "step=between",
+        "other > step=other task",
+        "holder > held > step=resumed",
+        "holder > step=released",
+        "own > step=unwound",
+    ];
+    assert_eq!(steps(&run(&["inheritance"])), expected);
+}
+
+#[test]
+fn spans_become_contexts() {
+    let expected = [
+        "handle > tenant=acme > look > step=entered",
+        "handle > tenant=acme > query > tenant=7 > look > step=twice",
+        "handle > tenant=acme > query > tenant=7 > look > step=spawned",
+        "look > step=left",
+    ];
+    assert_eq!(steps(&run(&["spans"])), expected);
+}
+
+/// Each edge can be out by one step between ticks, however long a busy machine made that.
+#[test]
+fn pending_time_is_split_and_in_no_thread_total() {
+    let outcome = run(&["pending"]);
+    let gaps = outcome.log.ticks.windows(2).map(|pair| pair[1].time_ns - pair[0].time_ns);
+    let tolerance = 0.02 + 2.0 * gaps.max().unwrap() as f64 / 1e9;
+    let rows = &view(&outcome, &["contexts"])["pending"]["rows"];
+    let victim = find(rows, "context", json!(["outer", "victim"]));
+    for kind in ["awaiting", "queued"] {
+        assert_near(kind, seconds(&victim[format!("{kind}_ns")]), outcome.number(kind), tolerance);
+    }
+    let for_ever = seconds(&find(rows, "context", json!(["for ever"]))["awaiting_ns"]);
+    assert_near("for ever", for_ever, outcome.number("life"), tolerance);
+    assert_eq!(rows.as_array().unwrap().len(), 2, "{rows:#}");
+    assert!(outcome.log.wall(|row| !row.contexts.is_empty()) < tolerance);
+}
+
+#[test]
+fn requests_are_written_if_sampled_and_counted_by_weight() {
+    let outcome = run(&["sampled_requests"]);
+    assert!(outcome.log.cpu(|row| row.request == "step") > 0.1);
+    let names = &view(&outcome, &["requests"])["names"];
+    let sampled = names.as_array().unwrap().iter().map(|row| row["sampled"].as_u64().unwrap());
+    assert!(sampled.sum::<u64>() <= 2 * outcome.log.rows.len() as u64);
+    // A sampler that is starved of a core misses requests, in proportion to the ticks that it lost.
+    let ticks = &outcome.log.ticks;
+    let kept =
+        ticks.len() as f64 * 1e7 / (ticks[ticks.len() - 1].time_ns - ticks[0].time_ns) as f64;
+    for (name, truth) in [("short", 600.0), ("long", 30.0)] {
+        let count = find(names, "name", name)["estimated_count"].as_f64().unwrap();
+        assert_near(name, count, truth, truth * (0.25 + (1.0 - kept).max(0.0)));
+    }
+
+    let report = view(&outcome, &["requests", "--request", outcome.text("id")]);
+    let steps = &report["trees"][0]["steps"];
+    let duration = find(steps, "name", "timed")["duration_ns"].as_f64().unwrap();
+    assert!((outcome.number("least")..=outcome.number("most")).contains(&duration));
+    assert_eq!(find(steps, "name", "step")["depth"], 1);
+}
+
+#[test]
+fn a_forked_child_makes_ids_of_its_own() {
+    assert_eq!(BTreeSet::from_iter(run(&["forked_requests"]).facts("id")).len(), 2);
+}
+
+#[test]
+fn each_kind_of_wait_names_its_releaser() {
+    let outcome = run(&["releasers"]);
+    let rows = &view(&outcome, &["waits"])["locks"]["rows"];
+    for kind in ["mutex", "read", "write", "condvar"] {
+        let row = find(rows, "kind", kind);
+        assert_eq!(row["holder"]["thread"], "culprit", "{row:#}");
+        assert_eq!(row["holder"]["context"], json!([kind]));
+        assert!(row["holder"]["stack"].to_string().contains("dawdle"), "{row:#}");
+        assert!(row["waiter"]["stack"].to_string().contains("suffer"), "{row:#}");
+        // The host's stopwatch is around ours.
+        let (wait, truth) = (seconds(&row["longest_ns"]), outcome.number(kind) / 1e9);
+        assert!(wait <= truth && wait > truth - 0.2, "{kind}: {wait} of {truth}");
+    }
+}
+
+#[test]
+fn a_deadlock_is_named() {
+    let outcome = run(&["deadlock"]);
+    let scene = &view(&outcome, &["hang"])["processes"][0];
+    let holder = |waiter| &find(&scene["held_locks"], "waiter_name", waiter)["holder"];
+    assert_eq!(holder("left")["thread"], "right");
+    assert_eq!(holder("right")["thread"], "left");
+    assert_eq!(holder("bystander")["context"], json!(["account 1"]));
+    assert_eq!(scene["deadlocks"].as_array().unwrap().len(), 1);
+    assert_eq!(scene["deadlocks"][0].as_array().unwrap().len(), 2);
+    assert!(view_text(&outcome, &["hang"]).contains("Deadlock: left"));
+}
+
+#[test]
+fn the_locks_exclude() {
+    run(&["exclusion"]);
+}
+
+#[test]
+fn the_shop_s_slow_request_is_one_tree() {
+    let outcome = Host::new(sibling(FOLLOW, "shop"), &["--no-merge"]).run();
+    let id = outcome.text("slow request");
+    let report = view(&outcome, &["requests", "--request", id]);
+    let steps = report["trees"][0]["steps"].as_array().unwrap();
+    let line = |step: &Value| json!([step["depth"], step["service"], step["name"]]);
+    let expected = [
+        json!([0, "front", "GET /orders/{id}"]),
+        json!([1, "front", "call GET /prices/{id}"]),
+        json!([2, "stock", "GET /prices/{id}"]),
+        json!([3, "stock", "price"]),
+    ];
+    assert_eq!(Vec::from_iter(steps.iter().map(line)), expected);
+    assert!(seconds(&steps[1]["awaiting_ns"]) > 0.5, "{report:#}");
+    find(&steps[3]["functions"], "function", "shop::stock::price_bundle");
+    let holder = &find(&steps[3]["locks"], "kind", "mutex")["holder"];
+    assert_eq!(holder["function"], "shop::stock::rebuild_index");
+    assert_eq!(holder["context"], json!(["index=by-sku"]));
+    let slow = view(&outcome, &["requests", "--slower-than", "700ms", "--top", "0"]);
+    find(&slow["slowest"], "id", id);
+}
+
+#[test]
+fn default_features_need_neither_tokio_nor_tracing() {
+    let arguments = ["tree", "--offline", "-p", "sprofile", "-e", "normal", "--prefix", "none"];
+    let tree = Command::new(env!("CARGO")).args(arguments).output().unwrap();
+    let tree = String::from_utf8(tree.stdout).unwrap();
+    assert!(tree.contains("parking_lot"), "{tree}");
+    let is_heavy =
+        |line: &str| ["tokio", "tracing", "tower", "http"].iter().any(|n| line.starts_with(n));
+    assert!(!tree.lines().any(is_heavy), "{tree}");
+}
