@@ -21,6 +21,8 @@ pub(crate) struct Releaser {
     /// Whether it concerns every waiter, or only the first.
     pub all: bool,
     pub tid: Tid,
+    /// For when the thread is gone before the sampler reads this.
+    pub name: Option<String>,
     pub frames: Vec<u64>,
     pub reached_root: bool,
     pub context: Option<Box<[u64]>>,

@@ -128,6 +128,7 @@ fn report_release(lock: u64, all: bool) {
     let is_true =
         registry::current().is_none_or(|own| own.copy(own.version(), |word| words.push(word)));
     let context = is_true.then(|| words.into());
+    let name = std::thread::current().name().map(Into::into);
     // So that the releaser's request gets its end too.
     registry::current().into_iter().for_each(follow::mark_own);
     notices::post(Notice::Released(Releaser {
@@ -135,6 +136,7 @@ fn report_release(lock: u64, all: bool) {
         time,
         all,
         tid,
+        name,
         frames,
         reached_root,
         context,

@@ -143,6 +143,7 @@ fn a_forked_child_makes_ids_of_its_own() {
 #[test]
 fn each_kind_of_wait_names_its_releaser() {
     let outcome = run(&["releasers"]);
+    assert!(outcome.log.notes_of(sprofile_format::NoteKind::Loss).is_empty());
     let rows = &view(&outcome, &["waits"])["locks"]["rows"];
     for kind in ["mutex", "read", "write", "condvar"] {
         let row = find(rows, "kind", kind);

@@ -102,7 +102,8 @@ impl ProcessScene {
         page.heading(&format!("{} at {time}{when}: {threads}", self.process));
         self.diagnosis.iter().for_each(|diagnosis| page.item(Tone::Alert, "! ", diagnosis));
         self.holders.render(page);
-        for Lock { address, kind, names, .. } in &self.locks {
+        let is_news = |lock: &&Lock| !self.holders.explains(lock.tids.iter().copied());
+        for Lock { address, kind, names, .. } in self.locks.iter().filter(is_news) {
             let (kind, names) = (kind.name(), some(names.iter().cloned(), 6));
             page.item(Tone::Plain, "  ", &format!("{kind} {address} is awaited by {names}"));
         }

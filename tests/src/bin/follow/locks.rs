@@ -1,5 +1,5 @@
-use sprofile::ctx;
 use sprofile::sync::{Condvar, Mutex, RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
+use sprofile::{Profiler, ctx};
 use sprofile_tests::work::{config, fact, ms, spawn, start};
 use std::hint::black_box;
 use std::sync::Barrier;
@@ -12,10 +12,13 @@ static CONDVAR: Condvar = Condvar::new();
 static BOTH: Barrier = Barrier::new(2);
 
 #[inline(never)]
-fn dawdle(name: &str, release: impl FnOnce()) {
+fn dawdle(profiler: &Profiler, name: &str, release: impl FnOnce()) {
     let _c = ctx!(name);
     BOTH.wait();
-    sleep(ms(700));
+    sleep(ms(400));
+    // However starved the sampler is, one tick lands in the wait.
+    let _ = profiler.flush();
+    sleep(ms(100));
     release();
     black_box(name);
 }
@@ -30,15 +33,15 @@ fn suffer<T>(kind: &str, wait: impl FnOnce() -> T) {
 }
 
 pub fn releasers() {
-    start(config(10));
-    let culprit = spawn("culprit", || {
+    let profiler = start(config(10));
+    let culprit = spawn("culprit", move || {
         let guard = MUTEX.lock();
-        dawdle("mutex", || drop(guard));
+        dawdle(&profiler, "mutex", || drop(guard));
         let guard = RWLOCK.write();
-        dawdle("read", || drop(guard));
+        dawdle(&profiler, "read", || drop(guard));
         let guard = RWLOCK.read();
-        dawdle("write", || drop(guard));
-        dawdle("condvar", || {
+        dawdle(&profiler, "write", || drop(guard));
+        dawdle(&profiler, "condvar", || {
             *MUTEX.lock() = 1;
             CONDVAR.notify_one();
         });
