@@ -1,6 +1,6 @@
 //! Call trees from logs with gaps and wrong clocks, and the filters that choose requests.
 
-use crate::support::{Folder, Log, RUNNING, assert_has, columns, lines};
+use crate::support::{Folder, Log, RUNNING, assert_has, lines};
 use serde_json::Value;
 use sprofile_format::{Event, Request, RequestEnd, RequestId, SpanId, TraceId};
 
@@ -86,17 +86,17 @@ fn counts_and_percentiles_are_weighted() {
     let figures =
         ["sampled", "estimated_count", "p90_ns", "longest_ns"].map(|key| get[key].clone());
     assert_eq!(figures, [2, 100, MS, 500 * MS]);
-    assert_eq!(columns(&report["slowest"], "steps"), ["2", "1"]);
+    assert_eq!([0, 1].map(|at| report["slowest"][at]["steps"].clone()), [2, 1]);
 }
 
 #[test]
 fn a_slow_request_is_kept_whole_in_any_view() {
     let folder = services();
     let slow = folder.folded("front back --slower-than 200ms --service back --by request-name");
-    assert_eq!(slow, lines([("query;query", 10_000), ("scan;scan", 10_000)]));
+    assert_eq!(slow, lines([("query;query", 10), ("scan;scan", 10)]));
     let quick =
         folder.folded(&format!("front back --request 00-{:032x}-{:016x}-01 --by request", 2, 9));
-    assert_eq!(quick, lines([(&format!("get {:032x};get", 2), 10_000)]));
+    assert_eq!(quick, lines([(&format!("get {:032x};get", 2), 10)]));
     assert_has(&folder.run("top front --request 123456").err, &["no sampled request matches"]);
     assert_eq!(folder.run("top front --slower-than 200").status, 2);
 }
