@@ -4,7 +4,9 @@ use super::args::{Boilerplate, Selection};
 use super::console::Console;
 use super::style::Style;
 use super::{Cli, diff, dump};
-use crate::report::{Report, contexts, hang, info, memory, requests, threads, timeline, top, tree, waits};
+use crate::report::{
+    Report, contexts, hang, info, memory, requests, threads, timeline, top, tree, waits,
+};
 use crate::{Error, Logs, Query};
 use clap::{Args, CommandFactory, Subcommand};
 use std::io::{self, Write};

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use unicode_width::UnicodeWidthStr;
 
-const VIEWS: [&str; 12] = [
+const VIEWS: [&str; 13] = [
     "",
     "top",
     "tree",
@@ -66,7 +66,7 @@ fn every_view_takes_an_empty_range_and_a_log_without_samples() {
 #[test]
 fn no_view_depends_on_the_order_of_inputs_or_the_number_of_threads() {
     let folder = batch_job();
-    for view in &VIEWS[..11] {
+    for view in &VIEWS[..12] {
         let expected = folder.json(&format!("{view} d -j 1"));
         assert_eq!(folder.json(&format!("{view} d/3 d/1 d/2 -j 3")), expected, "{view}");
     }
