@@ -95,5 +95,5 @@ fn runtimes_another_user_cannot_attach() {
     let mut other = Host::new("/proc/self/fd/0", &["attach", &running.pid().to_string()]);
     other.command.stdin(program).current_dir("/").uid(65534).gid(65534);
     refused(other, "only its own user or root");
-    assert_eq!(intervals(&Recording::read(&running.dir().join("logs"))), []);
+    assert_eq!(intervals(&Recording::read(&running.dir().join("logs"))), [0; 0]);
 }
