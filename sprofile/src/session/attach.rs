@@ -26,6 +26,7 @@ use std::time::Duration;
 
 /// How soon the thread sees that the run is over, should nothing wake it.
 const LONGEST_SLEEP: u64 = SECOND;
+const SNAPSHOT_INTERVAL: u64 = 10 * time::MS;
 /// How many times longer than the host this thread waits for a command.
 const PATIENCE_FACTOR: usize = 5;
 
@@ -101,32 +102,36 @@ impl Door {
         let unknown = || "it does not know this request; use its release of sprofile-merge";
         let number = |text: &str| text.parse::<u64>().map_err(|_| unknown());
         let ended = match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["snapshot"] => {
-                let began = time::wall();
-                self.send(Command::Snapshot)?;
-                self.say_started(caller, began);
-                time::wall()
-            }
+            ["snapshot"] => self.in_detail(SNAPSHOT_INTERVAL, || {
+                self.say_started(caller, time::wall());
+                self.send(Command::Snapshot)
+            })?,
             ["record", interval, duration] => {
                 let (interval, duration) = (number(interval)?, number(duration)?);
                 check_interval(Duration::from_nanos(interval))?;
-                let attached = self.send(Command::Attach(Some(interval)));
-                if attached.is_ok() {
+                self.in_detail(interval, || {
                     self.say_started(caller, time::wall());
                     self.wait(caller, listener, time::monotonic().saturating_add(duration));
-                }
-                // Also after a failure: a command that timed out may still take effect.
-                let (ended, detached) = (time::wall(), self.send(Command::Attach(None)));
-                attached?;
-                if !self.closed.load(SeqCst) {
-                    detached?;
-                }
-                ended
+                    Ok(())
+                })?
             }
             _ => return Err(unknown().into()),
         };
         say(caller, &[b"done", ended.to_string().as_bytes()]);
         Ok(())
+    }
+
+    /// Records whole stacks while `body` runs, and returns when that ended.
+    fn in_detail(
+        &self,
+        interval: u64,
+        body: impl FnOnce() -> Result<(), String>,
+    ) -> Result<u64, String> {
+        let done = self.send(Command::Attach(Some(interval))).and_then(|()| body());
+        // Also after a failure: a command that timed out may still take effect.
+        let (ended, detached) = (time::wall(), self.send(Command::Attach(None)));
+        done?;
+        if self.closed.load(SeqCst) { Ok(ended) } else { detached.map(|()| ended) }
     }
 
     fn say_started(&self, caller: &UnixStream, time: u64) {

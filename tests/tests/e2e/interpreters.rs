@@ -1,5 +1,5 @@
 use crate::{HOST, host};
-use sprofile_tests::{Host, Row, assert_share, sibling};
+use sprofile_tests::{Host, Recording, Row, assert_share, sibling};
 
 #[test]
 fn deep_logical_frames() {
@@ -17,11 +17,14 @@ fn deep_logical_frames() {
 
 #[test]
 fn flat_logical_frames() {
-    let log = host("flat_logical_frames").run().log;
+    let mut running = host("flat_logical_frames").spawn();
     let expected: [&[&str]; 5] =
         [&["c", "b", "a"], &["c", "a"], &["[dropped]", "b", "b"], &["a"], &[]];
     for (step, expected) in expected.into_iter().enumerate() {
         let resting = |row: &&Row| row.within(&step.to_string()) && row.calls("nanosleep");
+        running.until_logged(|log| log.rows.iter().any(|row| resting(&row)));
+        let log = Recording::read(&running.dir().join("logs"));
+        std::fs::write(running.dir().join("next"), "").unwrap();
         let row = log.rows.iter().find(resting).unwrap();
         let names = row.functions.iter().filter(|name| name.len() == 1 || *name == "[dropped]");
         assert_eq!(names.take(3).collect::<Vec<_>>(), expected);
@@ -56,7 +59,6 @@ fn the_example_interpreter_has_its_scripts_shares() {
 #[cfg(target_arch = "x86_64")]
 mod jit {
     use super::*;
-    use sprofile_tests::Recording;
 
     /// The seconds of CPU and wait time with `name` between the right native frames.
     fn between_native_frames(log: &Recording, name: &str) -> (f64, f64) {

@@ -35,7 +35,9 @@ pub fn flat_logical_frames() {
     start(config(10));
     let rest = |step: usize| {
         let _c = sprofile::ctx!(step);
-        std::thread::sleep(ms(300));
+        while std::fs::remove_file("next").is_err() {
+            std::thread::sleep(ms(100));
+        }
     };
     let (second, third) = (b.enter(2), c.enter(3));
     rest(0);
