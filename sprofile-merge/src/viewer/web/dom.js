@@ -64,20 +64,22 @@ export function functionName(name) {
 const painters = new WeakMap();
 
 /** @param {HTMLCanvasElement} element */
-export function repaint(element) {
-  const { clientWidth: width, clientHeight: height } = element;
-  const pen = element.getContext("2d");
-  if (!pen || !width || !height) return;
+export function repaint(element, width = element.clientWidth, height = element.clientHeight) {
+  if (!width || !height) return;
   element.width = Math.round(width * devicePixelRatio);
   element.height = Math.round(height * devicePixelRatio);
+  const pen = element.getContext("2d");
+  if (!pen) return;
   pen.scale(element.width / width, element.height / height);
   pen.textBaseline = "middle";
   painters.get(element)?.(pen, width, height);
 }
 
 const sizes = new ResizeObserver((entries) => {
-  for (const { target } of entries) {
-    if (target.isConnected) repaint(/** @type {HTMLCanvasElement} */ (target));
+  // Asking each canvas for its size would lay the page out once for each.
+  for (const { target, contentRect: box } of entries) {
+    const element = /** @type {HTMLCanvasElement} */ (target);
+    if (target.isConnected) repaint(element, Math.round(box.width), Math.round(box.height));
     else sizes.unobserve(target);
   }
 });

@@ -133,12 +133,12 @@ export class Selection {
    * @param {Visit} visit
    */
   each(needs, visit) {
-    const { summary, states, first, last } = this;
+    const { summary, states, stacks, contexts, first, last } = this;
     const tree = this.treeFor(needs);
     if (tree) {
       const { node, state, value } = tree.totals;
       const isStack = tree === summary.stacks;
-      const kept = isStack ? this.stacks : this.contexts;
+      const kept = isStack ? stacks : contexts;
       for (let at = 0; at < node.length; at++) {
         if (!states[state[at]] || !kept[node[at]]) continue;
         visit(value[at], state[at], isStack ? node[at] : 0, isStack ? 0 : node[at], 0);
@@ -152,7 +152,8 @@ export class Selection {
       if (!this.lanes[lane]) return;
       for (let at = start; at < end; at++) {
         if ((bucket[at] < first || bucket[at] >= last) && state[at] !== live) continue;
-        if (!this.admits(at)) continue;
+        // As `admits`, without a call for each of some hundred thousand cells.
+        if (!states[state[at]] || !stacks[stack[at]] || !contexts[context[at]]) continue;
         visit(value[at], state[at], stack[at], context[at], lane);
       }
     });

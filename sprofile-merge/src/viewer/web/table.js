@@ -28,7 +28,7 @@ import { amount, count, percent } from "./format.js";
  * @property {(row: Row, event: MouseEvent) => void} [menu]
  */
 
-const PAGE = 60;
+const PAGE = 20;
 
 /** @type {<Row>(title: string, unit: string, value: (row: Row) => number) => Column<Row>} */
 export const figure = (title, unit, value) => ({
@@ -105,7 +105,12 @@ export function sortable(app, { title, columns, rows, sort, key, pick, picked, m
     event.preventDefault();
   });
   const table = el("table", { "aria-label": title }, el("thead", {}, el("tr", {}, heads)), body);
-  return el("div", { class: "scroll table", "data-key": title }, table, more);
+  const area = el("div", { class: "scroll table", "data-key": title }, table, more);
+  area.addEventListener("scroll", () => {
+    const below = area.scrollHeight - area.scrollTop - area.clientHeight;
+    if (below < 120 && !more.hidden) grow(2 * PAGE);
+  });
+  return area;
 }
 
 /**
