@@ -53,7 +53,6 @@ fn hash(address: u64) -> u16 {
     (address >> 4 ^ address >> 20) as u16
 }
 
-#[inline(always)]
 fn scramble(value: u64) -> u16 {
     (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as u16
 }
@@ -61,14 +60,15 @@ fn scramble(value: u64) -> u16 {
 /// What a block adds to its entry: a count of 1, below a fingerprint.
 #[inline(always)]
 fn mark(address: u64) -> u16 {
-    scramble(address) & !COUNT | 1
+    (address >> 15) as u16 & !COUNT | 1
 }
 
 /// False means that the block is not here.
 #[inline(always)]
 pub(super) fn may_hold(address: u64) -> bool {
     let marks = entry(address).load(Relaxed);
-    marks != 0 && (marks & COUNT != 1 || marks == mark(address))
+    // Both tests nearly always fail, so the processor predicts them.
+    marks & COUNT > 1 || marks == mark(address)
 }
 
 impl Bucket {
