@@ -6,6 +6,7 @@ use crate::sys::time::{self, nanos};
 use sprofile_format::NoteKind;
 
 /// What the program has asked for, to be restored.
+#[derive(Clone, Copy)]
 pub(super) struct Usual {
     paused: bool,
     interval: u64,
@@ -34,16 +35,15 @@ impl Sampler {
 
     pub(super) fn attach(&mut self, interval: u64) {
         let frames = (self.collector.max_frames(), self.probe.wait_frames);
-        let usual = Usual { paused: self.paused, interval: self.pace.asked, frames };
+        self.usual = Some(Usual { paused: self.paused, interval: self.pace.asked, frames });
         let frames = (self.max_frames, self.max_frames);
         self.switch_to(&Usual { paused: false, interval, frames }, "sprofile-merge attached");
-        self.shared.stats().paused = usual.paused;
-        self.usual = Some(usual);
     }
 
     pub(super) fn detach(&mut self) {
-        if let Some(usual) = self.usual.take() {
+        if let Some(usual) = self.usual {
             self.switch_to(&usual, "sprofile-merge detached");
+            self.usual = None;
         }
     }
 

@@ -274,7 +274,7 @@ impl Sampler {
 
     fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
-        self.shared.stats().paused = paused;
+        self.shared.stats().paused = self.is_usually_paused();
         self.pause_memory(paused);
         if paused {
             self.settle();

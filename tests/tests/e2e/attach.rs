@@ -31,11 +31,11 @@ fn intervals(log: &Recording) -> Vec<u64> {
 #[test]
 fn a_paused_process_is_recorded_in_detail_and_left_paused() {
     let running = attachable();
-    let outcome = attach(running.pid(), &["--for", "1s", "--interval", "5ms"]).spawn().wait();
+    let outcome = attach(running.pid(), &["--for", "2s", "--interval", "5ms"]).spawn().wait();
     assert!(outcome.status.success() && outcome.stdout.contains("the job"), "{}", outcome.stderr);
     let log = Recording::read(&running.dir().join("logs"));
     assert!(log.cpu(|row| row.calls("attachable") && row.is_whole()) > 0.0);
-    assert!(log.wait(|row| row.calls("waits_for_ever")) > 0.9);
+    assert!(log.wait(|row| row.calls("waits_for_ever")) > 1.8);
     assert!(log.rows.iter().all(|row| !row.thread.starts_with("sprofile:")));
     assert_eq!(intervals(&log), [5, 60_000]);
     assert_eq!(log.notes.last().unwrap().kind, NoteKind::Paused);

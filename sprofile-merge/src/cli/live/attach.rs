@@ -32,7 +32,7 @@ impl Attach {
             Hang::new(&logs, &query, &options).and_then(|hang| self.style.print(&hang))
         } else {
             query.filter.from = Some(Moment::from_unix_ns(from.next_multiple_of(MS)));
-            query.filter.to = to.map(|to| Moment::from_unix_ns(to - to % MS));
+            query.filter.to = to.map(|to| Moment::from_unix_ns((to - to % MS).max(from + 2 * MS)));
             Summary::new(&logs, &query, self.measure).and_then(|summary| self.style.print(&summary))
         };
         console.add(logs.notices());
