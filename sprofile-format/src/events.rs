@@ -212,6 +212,9 @@ codes! {
         ReadyUnknown = 7,
         /// The module whose path is `text` and whose `start` is `value` was unloaded.
         Unloaded = 8,
+        /// `value` chunks were lost to damage just before. The reader adds this, so that a log
+        /// written from what it read still says so.
+        Damaged = 10,
         /// Allocations are sampled, now once in `value` bytes on average. Restated in each epoch.
         HeapInterval = 30,
     }

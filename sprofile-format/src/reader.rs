@@ -5,7 +5,9 @@ use crate::decode::{Decoder, take_record};
 use crate::records::{Header, MS, tag};
 use crate::tables::BUILT_IN;
 use crate::wire::Wire;
-use crate::{Batch, Derivation, Ending, EpochId, Error, Process, RunId, StringId};
+use crate::{
+    Batch, Derivation, Ending, EpochId, Error, Event, Note, NoteKind, Process, RunId, StringId,
+};
 use std::io::Read;
 
 /// What the reader found next.
@@ -207,6 +209,14 @@ impl<R: Read> Reader<R> {
                 to_ns: header.time_ms.saturating_mul(MS),
             };
             self.decoder.forget();
+            let value = (header.sequence - self.decoder.sequence).into();
+            let note = Note {
+                time_ns: header.time_ms.saturating_mul(MS),
+                kind: NoteKind::Damaged,
+                value,
+                text: String::new(),
+            };
+            self.decoder.batch.events = vec![Event::Note(note)];
             self.decoder.sequence = header.sequence;
             self.held = Some(piece);
             return Ok(Step::Damage(Damage { kind, offset, bytes: 0 }));

@@ -125,6 +125,12 @@ pub(crate) fn of_runs(overview: &Overview) -> Vec<String> {
                 NoteKind::Deleted => {
                     format!("history is missing: deleted {}", text::count(note.value, "older log"))
                 }
+                NoteKind::Damaged => {
+                    format!(
+                        "lost {} to damage; totals lack that time",
+                        text::count(note.value, "chunk")
+                    )
+                }
                 NoteKind::Paused => "was paused for a time, which is in no total".into(),
                 NoteKind::ReadyUnknown => {
                     return Some("the kernel reports no ready time, so it counts as wait".into());

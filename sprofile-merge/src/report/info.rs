@@ -35,6 +35,7 @@ impl NoteRow {
             NoteKind::ReadyUnknown => "ready_unknown",
             NoteKind::HeapInterval => "heap_interval",
             NoteKind::Unloaded => "unloaded",
+            NoteKind::Damaged => "damaged",
             _ => "other",
         };
         Self { time: Time(note.time_ns), kind, value: note.value, text: note.text.clone() }

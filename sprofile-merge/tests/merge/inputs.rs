@@ -127,6 +127,15 @@ fn exit_statuses_tell_torn_from_damaged_from_unreadable() {
 }
 
 #[test]
+fn a_rewritten_log_still_tells_of_damage() {
+    let (mut damaged, _) = two_epochs();
+    damaged[60] ^= 1;
+    let folder = Folder::with(&[("bad", &damaged)]);
+    assert_eq!(folder.run("bad --resolution 1s -o new.sprof").status, 0);
+    assert_has(&folder.run("new.sprof").out, &["lost 1 chunk to damage"]);
+}
+
+#[test]
 fn standard_input_is_a_log() {
     let (a, b) = two_epochs();
     let folder = Folder::with(&[("a", &a), ("cat", &[&a[..], &b].concat())]);
