@@ -85,22 +85,29 @@ pub(crate) struct Sums {
     /// Totals are large, so the table that each sample probes holds only their places.
     places: HashMap<Key, u32>,
     rows: Vec<Row>,
+    /// When only stacks are kept: by the epoch's stack id, its row's place plus one.
+    by_stack: Vec<u32>,
 }
 
 impl Sums {
     pub fn new(keep: Keep) -> Self {
-        Self { keep, places: HashMap::default(), rows: Vec::new() }
+        Self { keep, places: HashMap::default(), rows: Vec::new(), by_stack: Vec::new() }
     }
 
     #[inline]
     fn totals(&mut self, key: Key) -> &mut Totals {
-        let place = *self.places.entry(key).or_insert_with(|| {
+        let place = self.place(key);
+        &mut self.rows[place as usize].totals
+    }
+
+    #[inline]
+    fn place(&mut self, key: Key) -> u32 {
+        *self.places.entry(key).or_insert_with(|| {
             let ((stack, context, process, thread, activity, request), totals) =
                 (key, Totals::default());
             self.rows.push(Row { stack, context, process, thread, activity, request, totals });
             self.rows.len() as u32 - 1
-        });
-        &mut self.rows[place as usize].totals
+        })
     }
 
     /// In no particular order.
@@ -117,12 +124,19 @@ impl Sums {
 }
 
 impl Sink for Sums {
+    fn begin(&mut self, _: &mut Epoch<'_>) {
+        self.by_stack.clear();
+    }
+
     #[inline]
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
         if sample.wall_ns() == 0 {
             return;
         }
-        let keep = self.keep;
+        let (keep, index) = (self.keep, sample.stack.index());
+        if let Some(&place @ 1..) = self.by_stack.get(index) {
+            return self.rows[place as usize - 1].totals.record(sample);
+        }
         let key = (
             keep.pick(Keep::STACK, || epoch.stack(sample.stack)),
             keep.pick(Keep::CONTEXT, || epoch.context(sample.context)),
@@ -131,7 +145,12 @@ impl Sink for Sums {
             keep.pick(Keep::ACTIVITY, || epoch.activity(sample.activity)),
             keep.pick(Keep::REQUEST, || epoch.request(sample.request)),
         );
-        self.totals(key).record(sample);
+        let place = self.place(key);
+        self.rows[place as usize].totals.record(sample);
+        if keep.0 == Keep::STACK.0 {
+            self.by_stack.resize(self.by_stack.len().max(index + 1), 0);
+            self.by_stack[index] = place + 1;
+        }
     }
 
     fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {

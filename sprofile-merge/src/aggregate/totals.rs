@@ -142,8 +142,10 @@ impl Totals {
         }
         self.first_ns = self.first_ns.min(sample.start_ns);
         self.last_ns = self.last_ns.max(sample.end_ns);
-        self.longest_ready_ns =
-            self.longest_ready_ns.max(sample.ready_ns / u64::from(sample.count.max(1)));
+        if sample.ready_ns > self.longest_ready_ns {
+            self.longest_ready_ns =
+                self.longest_ready_ns.max(sample.ready_ns / u64::from(sample.count.max(1)));
+        }
         // A first sighting's weight stands for other waits too, so it is no wait's length.
         if sample.count == 0 && sample.wait_ns > 0 && sample.activity != Default::default() {
             let length = sample.stuck_ns.saturating_add(sample.wait_ns);
