@@ -65,6 +65,12 @@ impl Threads {
         }
     }
 
+    /// Every thread if they are few, and else all but the long idle.
+    pub fn lively(&self) -> impl Iterator<Item = &Thread> {
+        let (all, some) = if self.are_few() { (usize::MAX, 0) } else { (0, usize::MAX) };
+        self.all.values().take(all).chain(self.lively.iter().take(some).map(|tid| &self.all[tid]))
+    }
+
     /// The process's clock lags a thread that is on a core until that thread's own is read.
     pub fn update_clocks(&self) {
         for &tid in self.lively.iter().filter(|tid| self.all[tid].is_runnable()) {

@@ -25,7 +25,7 @@ impl Follower {
     pub fn tick(&mut self, threads: &Threads, pass: &mut Pass<'_>) {
         follow::advance();
         self.tasks.tick(pass);
-        for thread in threads.all.values() {
+        for thread in threads.lively() {
             match thread.wait_site() {
                 Some(site) => {
                     site.context.iter().for_each(|words| follow::mark_requests(words));

@@ -13,7 +13,7 @@ use std::time::Duration;
 fn tell_stack(name: &str) {
     let mut addresses = Vec::new();
     backtrace::trace(|frame| {
-        if frame.symbol_address() as usize == tell_stack as *const () as usize {
+        if std::ptr::addr_eq(frame.symbol_address(), tell_stack as *const ()) {
             addresses.clear();
         }
         addresses.extend((frame.ip() as usize).checked_sub(1));
