@@ -8,7 +8,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-cargo install --quiet --locked --debug --target-dir "$target" --root . --git "$url" sprofile-merge
+# A debug build shares the tests' work, but has to be told to embed the preload library.
+SPROFILE_EMBED_PRELOAD=1 cargo install --quiet --locked --debug --target-dir "$target" --root . --git "$url" sprofile-merge
+bin/sprofile-merge record --interval 10ms -- sleep 0.3 2>&1 | grep 'sleep'
 cargo new --quiet user
 cd user
 cargo add --quiet sprofile --git "$url"
