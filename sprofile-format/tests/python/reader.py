@@ -145,13 +145,14 @@ class Epoch:
             self.wake(thread, self.time_ns)
 
     def chunk(self, sequence: int, time_ms: int, records: list[tuple[int, Body]]) -> None:
+        events: list[str] = []
         if sequence > self.sequence:
+            events.append(f"note {time_ms * MS} 10 {sequence - self.sequence} ")
             self.wake_all()
             self.memory, self.pending = [0, 0, 0], [0, 0, 0]
         self.sequence, self.time_ns = sequence + 1, time_ms * MS
         changes: list[Row] = []
         ticks: list[str] = []
-        events: list[str] = []
         ending = None
         for tag, body in sorted(records, key=lambda record: record[0] == 12):
             if tag == 2:

@@ -38,7 +38,7 @@ fn read(pid: u32) -> [u64; 3] {
     [
         memory.unwrap_or(0),
         descriptors.unwrap_or(0) as u64,
-        text("timers").matches("ID:").count() as u64,
+        text("timers").matches("ClockID:").count() as u64,
     ]
 }
 
