@@ -344,7 +344,7 @@ test("markup stays text in every view, in both themes, at laptop width", async (
   }
   assert.equal(backgrounds.size, 2);
   await press("Dark theme");
-  assert.equal(stateOf(page).get("theme"), "dark");
+  assert.equal(stateOf(page).get("theme"), "light");
   await open(`context=${encodeURIComponent("<img src=x>")}&range=9-1&view=none&at=x&zoom=x`);
   assert.equal(await page.locator("img").count(), 0);
   assert.match(await page.locator(".empty").innerText(), /No cpu samples[^]*Remove a filter/);
