@@ -3,12 +3,14 @@
 set -euo pipefail
 
 url=file://$PWD
-target=$PWD/target
+target=$PWD/target/install
+# Cargo takes a git checkout's files to be unchanged, even at another commit.
+rm -rf "$target"/debug/.fingerprint/sprofile*
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
-# A debug build shares the tests' work, but has to be told to embed the preload library.
+# A debug build is quicker, but has to be told to embed the preload library.
 SPROFILE_EMBED_PRELOAD=1 cargo install --quiet --locked --debug --target-dir "$target" --root . --git "$url" sprofile-merge
 bin/sprofile-merge record --interval 10ms -- sleep 0.3 2>&1 | grep 'sleep'
 cargo new --quiet user
