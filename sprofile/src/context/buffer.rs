@@ -132,7 +132,7 @@ impl<const WORDS: usize> Buffer<WORDS> {
     #[inline(always)]
     pub fn pop(&self, ticket: Ticket) {
         if self.is_top(ticket) {
-            self.shrink(self.state.load(Relaxed), ticket.start.into());
+            self.drop_top(ticket);
         } else {
             self.remove(ticket);
         }
@@ -146,7 +146,7 @@ impl<const WORDS: usize> Buffer<WORDS> {
     }
 
     /// Opens a scope: a `mark`, its `saved` entries, and those of guards that it `held` last time.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn open<'a>(&self, mark: Kind, mut saved: &'a [u64], mut held: &'a [u64]) -> Ticket {
         let state = self.state.load(Relaxed);
         let (len, serial) = ((state & LEN) as usize, (state / VERSION) as u32);
@@ -160,8 +160,8 @@ impl<const WORDS: usize> Buffer<WORDS> {
         };
         header.store(Header::new(serial, mark, 0, 0).0, Relaxed);
         let (for_saved, for_held) = room.split_at(saved.len());
-        for_saved.iter().zip(saved).for_each(|(to, &word)| to.store(word, Relaxed));
-        for_held.iter().zip(held).for_each(|(to, &word)| to.store(word, Relaxed));
+        store_words::<8>(for_saved.iter().zip(saved.iter().copied()));
+        store_words::<1>(for_held.iter().zip(held.iter().copied()));
         self.state.store(state.wrapping_add(VERSION + 1 + room.len() as u64), Release);
         let (start, words) = (len as u16, 1 + saved.len() as u16);
         Ticket { moves: self.moves.load(Relaxed), serial, start, words }
@@ -171,7 +171,7 @@ impl<const WORDS: usize> Buffer<WORDS> {
     #[inline]
     pub fn close(&self, scope: Ticket, held: &mut Vec<u64>) {
         if self.is_top(scope) {
-            self.shrink(self.state.load(Relaxed), scope.start.into());
+            self.drop_top(scope);
         } else if scope.words > 0 {
             self.lift(scope, held);
         }
@@ -215,9 +215,22 @@ impl<const WORDS: usize> Buffer<WORDS> {
         self.shrink(self.state.load(Relaxed), 0);
     }
 
+    /// One addition, since each push and pop waits for the state that the last one stored.
+    #[inline(always)]
+    fn drop_top(&self, ticket: Ticket) {
+        self.publish_shorter(
+            self.state.load(Relaxed).wrapping_add(VERSION - u64::from(ticket.words)),
+        );
+    }
+
     #[inline(always)]
     fn shrink(&self, state: u64, len: u64) {
-        self.state.store((state & !(LEN | MOVING)).wrapping_add(VERSION + len), Release);
+        self.publish_shorter((state & !(LEN | MOVING)).wrapping_add(VERSION + len));
+    }
+
+    #[inline(always)]
+    fn publish_shorter(&self, state: u64) {
+        self.state.store(state, Release);
         // The next push overwrites words that a reader may be copying.
         fence(Release);
     }
@@ -283,13 +296,17 @@ fn store(room: &[AtomicU64], bytes: &[u8]) {
             .store(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
     };
     last.store(u64::from_le_bytes(end) >> (8 * (bytes.len().wrapping_neg() % 8)), Relaxed);
-    let mut words = room.iter().zip(bytes.as_chunks::<8>().0);
-    // A loop of fixed length is unrolled, and most values end within it.
-    for _ in 0..3 {
-        let Some((word, chunk)) = words.next() else { return };
-        word.store(u64::from_le_bytes(*chunk), Relaxed);
+    store_words::<3>(room.iter().zip(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)));
+}
+
+/// A loop of fixed length is unrolled, and there are usually no more than `USUAL` words.
+#[inline(always)]
+fn store_words<'a, const USUAL: usize>(mut words: impl Iterator<Item = (&'a AtomicU64, u64)>) {
+    for _ in 0..USUAL {
+        let Some((to, word)) = words.next() else { return };
+        to.store(word, Relaxed);
     }
-    words.for_each(|(word, chunk)| word.store(u64::from_le_bytes(*chunk), Relaxed));
+    words.for_each(|(to, word)| to.store(word, Relaxed));
 }
 
 pub(crate) struct Entry {

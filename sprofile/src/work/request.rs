@@ -63,7 +63,7 @@ impl Request {
         Self::start(trace, scope::random()[2], parent, (flags, true), name.value())
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn start(
         trace: [u64; 2],
         span: u64,

@@ -45,7 +45,7 @@ struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn open(id: TaskId, kind: Kind, words: &[u64], held: &'a mut Vec<u64>) -> Self {
         let buffer = registry::claim();
         let ticket = buffer.map_or(Ticket::default(), |buffer| buffer.open(kind, words, held));
@@ -55,7 +55,7 @@ impl<'a> Scope<'a> {
 }
 
 impl Drop for Scope<'_> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         CURRENT.set(self.outer);
         if let Some(buffer) = self.buffer {
