@@ -16,7 +16,8 @@ fn limit(resource: u32, value: u64) {
 }
 
 fn timers() -> usize {
-    std::fs::read_to_string("/proc/self/timers").map_or(0, |timers| timers.matches("ClockID:").count())
+    std::fs::read_to_string("/proc/self/timers")
+        .map_or(0, |timers| timers.matches("ClockID:").count())
 }
 
 #[inline(never)]
