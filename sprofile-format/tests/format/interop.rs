@@ -1,5 +1,6 @@
 //! Other readers of the format.
 
+use crate::frozen::V1;
 use crate::model::Model;
 use crate::view::view;
 use std::io::Write;
@@ -14,7 +15,7 @@ fn run(command: &mut Command, input: &[u8]) -> Output {
 #[test]
 #[ignore = "needs zstd"]
 fn zstd_accepts_logs() {
-    let mut log = [Model::new(1, 20).log, Model::new(2, 1).log].concat();
+    let mut log = [Model::new(1, 20).log, V1.to_vec()].concat();
     assert!(run(Command::new("zstd").arg("-qt"), &log).status.success());
     *log.last_mut().unwrap() ^= 1;
     assert!(!run(Command::new("zstd").arg("-qqt"), &log).status.success());
@@ -24,9 +25,9 @@ fn zstd_accepts_logs() {
 #[ignore = "needs python3 with zstandard"]
 fn a_reader_that_follows_the_spec_agrees() {
     let mut rng = fastrand::Rng::with_seed(0);
-    let mut log = include_bytes!("../frozen/v1.sprof").to_vec();
-    for seed in 0..200 {
-        let mut part = Model::new(seed, 6).log;
+    let mut log = V1.to_vec();
+    for seed in 0..400 {
+        let mut part = if seed < 200 { Model::new(seed, 6).log } else { V1.to_vec() };
         for _ in 0..seed % 4 {
             let at = rng.usize(..part.len());
             part[at] ^= rng.u8(1..);

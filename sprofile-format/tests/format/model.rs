@@ -1,4 +1,4 @@
-//! Seeded logs that use every record, with what they must read as.
+//! Seeded logs of many chunks, with what they must read as.
 
 use crate::view::Seen;
 use fastrand::Rng;

@@ -12,6 +12,15 @@ pub fn number(value: u64) -> Vec<u8> {
     [&[lead], &value.to_le_bytes()[..len]].concat()
 }
 
+pub fn take_number(input: &mut &[u8]) -> u64 {
+    let len = match *input.split_off_first().unwrap() {
+        lead @ ..251 => return lead.into(),
+        lead => 2 << (lead - 251),
+    };
+    let bytes = input.split_off(..len).unwrap();
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
 pub fn numbers(values: &[u64]) -> Vec<u8> {
     values.iter().flat_map(|&value| number(value)).collect()
 }

@@ -24,13 +24,6 @@ fn random_logs_read_as_written() {
 }
 
 #[test]
-fn the_frozen_version_1_log_reads_as_it_always_has() {
-    let read = view(include_bytes!("../frozen/v1.sprof"));
-    assert_eq!(read.lines, include_str!("../frozen/v1.txt").lines().collect::<Vec<_>>());
-    assert_eq!(read.damage, []);
-}
-
-#[test]
 fn ticks_and_events_read_as_written() {
     let memory =
         [None, Some(new!(Memory { resident: 4096 })), Some(new!(Memory { resident: 4096 })), None];

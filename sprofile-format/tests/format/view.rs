@@ -24,24 +24,13 @@ pub struct Seen {
     /// Innermost first.
     pub frames: Vec<String>,
     pub context: Vec<String>,
+    pub request: String,
 }
 
 impl Seen {
     fn new(sample: &Sample, tables: &Tables) -> Self {
         let activity = tables.activity(sample.activity);
         let (state, target) = (activity.state as u32, activity.target as u32);
-        let frame = |f: &Frame| match (tables.string(f.function), f.address) {
-            (name, 0) => name.to_owned(),
-            (name, address) => {
-                let path = tables.module(f.module).path.escape_ascii();
-                format!(
-                    "{name}@{path}+{address}:{}:{}:{}",
-                    f.kind as u32,
-                    tables.string(f.file),
-                    f.line
-                )
-            }
-        };
         Self {
             start_ns: sample.start_ns,
             end_ns: sample.end_ns,
@@ -54,23 +43,51 @@ impl Seen {
                 tables.string(activity.syscall),
                 activity.address
             ),
-            frames: tables.frames(sample.stack).map(frame).collect(),
-            context: tables.values(sample.context).map(|(k, v)| format!("{k}={v}")).collect(),
+            frames: frames(sample.stack, tables),
+            context: context(sample.context, tables),
+            request: request(sample.request, tables),
         }
     }
 
     fn line(&self) -> String {
         let Self { start_ns, end_ns, weights, count, stuck_ns, thread, activity, .. } = self;
-        let (frames, context) = (self.frames.join("<"), self.context.join("<"));
-        format!(
-            "{start_ns} {end_ns} {weights:?} {count} {stuck_ns} {thread} {activity} {frames} {context}"
-        )
+        let place = [&*self.frames.join("<"), &self.context.join("<"), &self.request].join(" ");
+        format!("{start_ns} {end_ns} {weights:?} {count} {stuck_ns} {activity} {thread} {place}")
     }
 }
 
 fn thread(id: ThreadId, tables: &Tables) -> String {
     let thread = tables.thread(id);
     format!("{}/{}/{}", tables.string(thread.name), thread.tid, thread.serial)
+}
+
+fn frames(stack: StackId, tables: &Tables) -> Vec<String> {
+    let frame = |f: &Frame| match (tables.string(f.function), f.address, f.line) {
+        (name, 0, 0) => name.to_owned(),
+        (name, address, line) => {
+            let (path, file) = (tables.module(f.module).path.escape_ascii(), tables.string(f.file));
+            format!("{name}@{path}+{address}:{}:{file}:{line}", f.kind as u32)
+        }
+    };
+    tables.frames(stack).map(frame).collect()
+}
+
+fn context(id: ContextId, tables: &Tables) -> Vec<String> {
+    tables.values(id).map(|(key, value)| format!("{key}={value}")).collect()
+}
+
+fn request(id: RequestId, tables: &Tables) -> String {
+    let request = tables.request(id);
+    match (tables.string(request.name), request.span) {
+        (name, SpanId(0)) => name.to_owned(),
+        (name, span) => format!("{name}#{span}"),
+    }
+}
+
+fn party(party: Party, tables: &Tables) -> String {
+    let (frames, context) = (frames(party.stack, tables), context(party.context, tables));
+    let (thread, request) = (thread(party.thread, tables), request(party.request, tables));
+    [thread, frames.join("<"), context.join("<"), request].join(" ")
 }
 
 pub fn view(log: &[u8]) -> View {
@@ -109,12 +126,14 @@ impl View {
             self.lines.push(format!("sample {}", self.samples.last().unwrap().line()));
         }
         for tick in &batch.ticks {
-            let memory = tick.memory.unwrap_or_default();
-            let memory = [memory.resident, memory.virtual_size, memory.peak_resident];
-            self.lines.push(format!(
-                "tick {} {} {} {memory:?}",
-                tick.time_ns, tick.cpu_ns, tick.profiler_ns
-            ));
+            let (m, c) = (tick.memory.unwrap_or_default(), tick.cgroup.unwrap_or_default());
+            let memory =
+                [m.resident, m.virtual_size, m.peak_resident, m.anonymous, m.file_backed, m.heap];
+            let cgroup = [c.used, c.limit, c.millicores.into()];
+            let times = [tick.cpu_ns, tick.profiler_ns, tick.throttled_ns];
+            let faults = [tick.minor_faults, tick.major_faults];
+            let time = tick.time_ns;
+            self.lines.push(format!("tick {time} {times:?} {faults:?} {memory:?} {cgroup:?}"));
         }
         batch.events.iter().for_each(|event| self.event(event, &batch.tables));
         if let Some(ending) = batch.ending {
@@ -141,7 +160,30 @@ impl View {
                     thread(u.thread, tables)
                 ));
             }
-            _ => {}
+            Event::Heap(h) => {
+                let mut who = Party::default();
+                (who.thread, who.stack) = (h.thread, h.stack);
+                (who.context, who.request) = (h.context, h.request);
+                let HeapChange { time_ns, allocated, samples, live, live_samples, .. } = h;
+                let figures = format!("{allocated} {samples} {live} {live_samples}");
+                self.lines.push(format!("heap {time_ns} {figures} {}", party(who, tables)));
+            }
+            Event::RequestEnd(e) => {
+                let request = request(e.request, tables);
+                self.lines.push(format!("ended {} {} {request}", e.duration_ns, e.weight_milli));
+            }
+            Event::Task(t) => {
+                let figures = [t.start_ns, t.end_ns, t.awaiting_ns, t.queued_ns, t.count.into()];
+                let (context, request) = (context(t.context, tables), request(t.request, tables));
+                self.lines.push(format!("task {figures:?} {} {request}", context.join("<")));
+            }
+            Event::Lock(w) => {
+                let (kind, ongoing) = (w.kind as u64, w.ongoing.into());
+                let figures = [w.serial, w.lock, kind, w.start_ns, w.wait_ns, w.weight_ns, ongoing];
+                let (waiter, holder) = (party(w.waiter, tables), party(w.holder, tables));
+                self.lines.push(format!("lock {figures:?} {waiter} | {holder}"));
+            }
+            _ => panic!("no line for {event:?}"),
         }
     }
 
@@ -150,6 +192,11 @@ impl View {
             let id: String = m.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
             let numbers = [m.bias, m.start, m.end, m.loaded_ns, m.stripped.into()];
             self.lines.push(format!("module {} {id} {numbers:?}", m.path.escape_ascii()));
+        }
+        for (id, r) in batch.tables.requests() {
+            let (name, remote) = (request(id, &batch.tables), u8::from(r.remote));
+            let Request { trace, parent, start_ns, .. } = r;
+            self.lines.push(format!("request {name} {trace} {parent} {start_ns} {remote}"));
         }
         let p = &batch.process;
         let tags: Vec<_> = p.tags.iter().map(|(key, value)| format!("{key}={value}")).collect();

@@ -16,12 +16,36 @@ MARKER = bytes.fromhex("5B2A4D181B000000897370726F660D0A")
 CHUNK = bytes.fromhex("28B52FFD")
 Row = list[Any]
 
-# A letter per field or column: u number, i signed, b bytes, t text, c count, T texts, P pairs.
-DEFAULTS: dict[str, Any] = {"u": 0, "i": 0, "c": 1, "b": b"", "t": "", "T": [], "P": []}
-STRINGS, MODULES, FRAMES, STACKS, CONTEXTS, THREADS, ACTIVITIES = range(4, 11)
-COLUMNS = {4: "t", 5: "bbuuuuu", 6: "uuuuuu", 7: "uu", 8: "uuu", 9: "uuu", 10: "uuuu"}
-SAMPLE = "iuuuuuuucuu"
-PROCESS = "ttuPuuttut"
+HEADER, PROCESS, DERIVATION, STRINGS, MODULES, FRAMES, STACKS, CONTEXTS, THREADS = range(1, 10)
+ACTIVITIES, SAMPLES, IDLE, MEMORY, TICKS, THREAD_UPDATES, NOTE, SNAPSHOT, PENDING = range(10, 19)
+END, REQUESTS, REQUEST_ENDS, TASKS, LOCK_WAITS = range(19, 24)
+HEAP, CGROUP = 30, 31
+
+# A letter per field or column, with its default.
+DEFAULTS: dict[str, Any] = {
+    "u": 0,  # unsigned
+    "i": 0,  # signed
+    "c": 1,  # a sample's count
+    "b": b"",
+    "t": "",
+    "T": [],  # texts
+    "P": [],  # pairs of texts
+    "p": [0, 0, 0, 0],  # a party
+    "8": bytes(8),
+    "x": bytes(16),
+}
+DEFINITIONS = {
+    STRINGS: "t",
+    MODULES: "bbuuuuu",
+    FRAMES: "uuuuuu",
+    STACKS: "uu",
+    CONTEXTS: "uuu",
+    THREADS: "uuu",
+    ACTIVITIES: "uuuu",
+    REQUESTS: "x88uuu",
+}
+SAMPLE_COLUMNS = "iuuuuuuucuuu"
+PROCESS_FIELDS = "ttuPuuttut"
 
 
 class Body:
@@ -44,6 +68,10 @@ class Body:
         return int.from_bytes(self.raw({251: 2, 252: 4, 253: 8}[first]), "little")
 
     def value(self, kind: str) -> Any:
+        if kind in "8x":
+            return self.raw(len(DEFAULTS[kind]))
+        if kind == "p":
+            return self.fields("uuuu")
         number = self.number()
         match kind:
             case "i":
@@ -86,16 +114,21 @@ class Epoch:
         self.derivation: Row | None = [[], [], int(partial)] if key[2] else None
         self.sequence, self.time_ns, self.open = 0, 0, True
         self.waits: dict[int, tuple[int, int, str]] = {}
-        self.memory, self.pending = [0, 0, 0], [0, 0, 0]
+        self.forget()
         self.tables: dict[int, list[Any]] = {
             STRINGS: ["", "[lost]", "[unsampled]", "[cut]"],
-            MODULES: [Body(b"").fields(COLUMNS[MODULES])] * 2,
+            MODULES: [Body(b"").fields(DEFINITIONS[MODULES])] * 2,
             FRAMES: ["", "[lost]", "[unsampled]", "[cut]"],
             STACKS: [[], ["[lost]"], ["[unsampled]"], ["[cut]"]],
             CONTEXTS: [[], ["=[lost]"]],
             THREADS: ["/0/0", "[lost]/0/0"],
             ACTIVITIES: ["0//0/0"] * 2,
+            REQUESTS: [("", ""), ("[lost]", "")],
         }
+
+    def forget(self) -> None:
+        self.gauges = {MEMORY: [0] * 6, CGROUP: [0] * 3}
+        self.pending = [0] * 3
 
     def get(self, table: int, index: int) -> Any:
         entries = self.tables[table]
@@ -104,14 +137,14 @@ class Epoch:
     def define(self, tag: int, body: Body) -> None:
         table = self.tables[tag]
         table += [table[1]] * (body.number() - len(table))
-        for row in body.rows(COLUMNS[tag]):
+        for row in body.rows(DEFINITIONS[tag]):
             table.append(self.entry(tag, row))
 
     def entry(self, tag: int, row: Row) -> Any:
         def text(column: int) -> str:
             return str(self.get(STRINGS, row[column]))
 
-        if tag == FRAMES and row[2]:
+        if tag == FRAMES and (row[2] or row[5]):
             path = escape(self.get(MODULES, row[1])[0])
             return f"{text(0)}@{path}+{row[2]}:{row[3]}:{text(4)}:{row[5]}"
         if tag == FRAMES:
@@ -124,16 +157,27 @@ class Epoch:
             return f"{text(1)}/{row[0]}/{row[2]}"
         if tag == ACTIVITIES:
             return f"{row[0]}/{text(1)}/{row[2]}/{row[3]}"
+        if tag == REQUESTS:
+            name = f"{text(3)}#{row[1].hex()}"
+            return name, f"request {name} {row[0].hex()} {row[2].hex()} {row[4]} {row[5]}"
         return row[0] if tag == STRINGS else row
 
-    def place(self, thread: int, activity: int, stack: int, context: int) -> str:
-        frames, values = "<".join(self.get(STACKS, stack)), "<".join(self.get(CONTEXTS, context))
-        return f"{self.get(THREADS, thread)} {self.get(ACTIVITIES, activity)} {frames} {values}"
+    def work(self, context: int, request: int) -> str:
+        return f"{'<'.join(self.get(CONTEXTS, context))} {self.get(REQUESTS, request)[0]}"
+
+    def party(self, thread: int, stack: int, context: int, request: int) -> str:
+        frames = "<".join(self.get(STACKS, stack))
+        return f"{self.get(THREADS, thread)} {frames} {self.work(context, request)}"
+
+    def place(self, row: Row) -> str:
+        """Takes a row of SAMPLES or IDLE, which start alike and end with the request."""
+        _, thread, activity, stack, context, *_, request = row
+        return f"{self.get(ACTIVITIES, activity)} {self.party(thread, stack, context, request)}"
 
     def sample(self, row: Row, unit: int) -> str:
-        end, weights, (count, span, stuck_ms) = row[0], [n * unit for n in row[5:8]], row[8:]
+        end, weights, (count, span, stuck_ms) = row[0], [n * unit for n in row[5:8]], row[8:11]
         start = max(end - (span - 1 if span else sum(weights)), 0)
-        return f"{start} {end} {weights} {count} {stuck_ms * MS} {self.place(*row[1:5])}"
+        return f"{start} {end} {weights} {count} {stuck_ms * MS} {self.place(row)}"
 
     def wake(self, thread: int, end: int) -> None:
         start, stuck_ms, place = self.waits.pop(thread, (end, 0, ""))
@@ -149,37 +193,35 @@ class Epoch:
         if sequence > self.sequence:
             events.append(f"note {time_ms * MS} 10 {sequence - self.sequence} ")
             self.wake_all()
-            self.memory, self.pending = [0, 0, 0], [0, 0, 0]
+            self.forget()
         self.sequence, self.time_ns = sequence + 1, time_ms * MS
-        changes: list[Row] = []
+        changes: dict[int, list[Row]] = {}
         ticks: list[str] = []
         ending = None
-        for tag, body in sorted(records, key=lambda record: record[0] == 12):
-            if tag == 2:
-                self.process = body.fields(PROCESS)
-            elif tag == 3:
+        for tag, body in sorted(records, key=lambda record: record[0] == IDLE):
+            if tag == PROCESS:
+                self.process = body.fields(PROCESS_FIELDS)
+            elif tag == DERIVATION:
                 self.derivation = body.fields("TTu")
-            elif tag in COLUMNS:
+            elif tag in DEFINITIONS:
                 self.define(tag, body)
-            elif tag == 11:
+            elif tag == SAMPLES:
                 unit = body.number()
-                for row in body.rows(SAMPLE, time_ms):
+                for row in body.rows(SAMPLE_COLUMNS, time_ms):
                     print("sample", self.sample(row, unit))
-            elif tag == 12:
-                for row in body.rows("iuuuuu", time_ms):
+            elif tag == IDLE:
+                for row in body.rows("iuuuuuu", time_ms):
                     self.wake(row[1], row[0])
                     if row[2]:
-                        self.waits[row[1]] = (row[0], row[5], self.place(*row[1:5]))
-            elif tag == 13:
-                changes = body.rows("iuuu", time_ms)
-            elif tag == 14:
-                for time, profiler_us, cpu_us in body.rows("iuu", time_ms):
-                    while changes and changes[0][0] <= time:
-                        self.memory = [kib * 1024 for kib in changes.pop(0)[1:]]
-                    ticks.append(f"tick {time} {cpu_us * 1000} {profiler_us * 1000} {self.memory}")
-            elif tag == 18:
+                        self.waits[row[1]] = (row[0], row[5], self.place(row))
+            elif tag in self.gauges:
+                changes[tag] = body.rows("i" + "u" * len(self.gauges[tag]), time_ms)
+            elif tag == TICKS:
+                ticks += [self.tick(row, changes) for row in body.rows("iuuuuu", time_ms)]
+                changes.clear()
+            elif tag == PENDING:
                 self.pending = [ms * MS for ms in body.fields("uuu")]
-            elif tag == 19:
+            elif tag == END:
                 [ending] = body.fields("u")
             else:
                 events += self.events(tag, body, time_ms)
@@ -188,16 +230,43 @@ class Epoch:
         else:
             self.end(ending, ticks + events)
 
+    def tick(self, row: Row, changes: dict[int, list[Row]]) -> str:
+        time, profiler_us, cpu_us, *faults, throttled_ms = row
+        for tag, rows in changes.items():
+            while rows and rows[0][0] <= time:
+                self.gauges[tag] = rows.pop(0)[1:]
+        memory = [kib * 1024 for kib in self.gauges[MEMORY]]
+        used_kib, limit_kib, millicores = self.gauges[CGROUP]
+        times = [cpu_us * 1000, profiler_us * 1000, throttled_ms * MS]
+        cgroup = [used_kib * 1024, limit_kib * 1024, millicores]
+        return f"tick {time} {times} {faults} {memory} {cgroup}"
+
     def events(self, tag: int, body: Body, time_ms: int) -> Iterator[str]:
-        if tag == 15:
+        if tag == THREAD_UPDATES:
             for row in body.rows("iuuuu", time_ms):
                 yield f"thread {row[0]} {self.get(THREADS, row[1])} {row[2:]}"
-        elif tag == 16:
+        elif tag == NOTE:
             yield "note {} {} {} {}".format(*body.fields("uuut"))
-        elif tag == 17:
+        elif tag == SNAPSHOT:
             time_ns, reason, message = body.fields("uut")
             yield f"snapshot {time_ns} {reason} {message}"
-            yield from ("  " + self.sample(row, 0) for row in body.rows(SAMPLE, time_ns // MS))
+            for row in body.rows(SAMPLE_COLUMNS, time_ns // MS):
+                yield "  " + self.sample(row, 0)
+        elif tag == REQUEST_ENDS:
+            for request, duration_ns, weight_milli in body.rows("uuu"):
+                yield f"ended {duration_ns} {weight_milli} {self.get(REQUESTS, request)[0]}"
+        elif tag == TASKS:
+            for start, end, context, request, *figures in body.rows("uuuuuuu"):
+                yield f"task {[start, end, *figures]} {self.work(context, request)}"
+        elif tag == LOCK_WAITS:
+            for *figures, waiter, holder in body.rows("uuuuuuupp"):
+                yield f"lock {figures} {self.party(*waiter)} | {self.party(*holder)}"
+        elif tag == HEAP:
+            unit = body.number()
+            for row in body.rows("iuuuuuiiu", time_ms):
+                time, thread, stack, context, allocated, samples, live, live_samples, request = row
+                who = self.party(thread, stack, context, request)
+                yield f"heap {time} {allocated * unit} {samples} {live * unit} {live_samples} {who}"
 
     def end(self, ending: int, after_samples: list[str]) -> None:
         service, host, pid, tags, started, interval, mode, arch, cores, recorder = self.process
@@ -205,11 +274,13 @@ class Epoch:
         self.wake_all()
         if ending == 0 and any(self.pending):
             start = max(self.time_ns - interval, 0)
-            print("sample", start, self.time_ns, self.pending, 0, 0, self.place(0, 0, 2, 0))
+            unsampled = self.place([0, 0, 0, 2, 0, 0])
+            print("sample", start, self.time_ns, self.pending, 0, 0, unsampled)
         sys.stdout.writelines(line + "\n" for line in after_samples)
         for path, build_id, *numbers in self.tables[MODULES]:
             if numbers[2]:
                 print("module", escape(path), build_id.hex(), numbers)
+        sys.stdout.writelines(line + "\n" for _, line in self.tables[REQUESTS] if line)
         texts = [service, host, ",".join(f"{k}={v}" for k, v in tags), mode, arch, recorder]
         print("process", "|".join(texts), [pid, started, interval, cores])
         if self.derivation:
@@ -262,7 +333,7 @@ def main() -> None:
         while content.more():
             records.append((content.number(), Body(content.value("b"))))
         header = records.pop(0)[1]
-        run = int.from_bytes(header.raw(8), "little")
+        run = int.from_bytes(header.value("8"), "little")
         number, sequence, time_ms, variant = header.fields("uuuu")
         same = epoch is not None and epoch.key == (run, number, variant) and sequence != 0
         if epoch and same and sequence < epoch.sequence:
@@ -270,7 +341,7 @@ def main() -> None:
         if epoch and epoch.open and not same:
             epoch.end(0, [])
         if not epoch or not epoch.open:
-            lost = Body(b"\x06[lost]").fields(PROCESS)
+            lost = Body(b"\x06[lost]").fields(PROCESS_FIELDS)
             process = epoch.process if epoch and epoch.key[0] == run else lost
             epoch = Epoch((run, number, variant), process, marker != (run, number, 1))
         epoch.chunk(sequence, time_ms, records)
