@@ -9,7 +9,7 @@ import { after, afterEach, before, test } from "node:test";
 import { pathToFileURL } from "node:url";
 import * as help from "./support.js";
 
-const { colourAt, drag, figures, hoverFrame, json, merge, painted, pointIn } = help;
+const { drag, figures, fillAt, hoverFrame, json, merge, painted, pointIn } = help;
 const { rangeFlags, rows, stateOf, totals } = help;
 const dir = mkdtempSync(path.join(tmpdir(), "sprofile-viewer-"));
 const logs = path.join(dir, "logs");
@@ -147,7 +147,7 @@ test("the flame graph shows any measure, zooms, and keeps a function's colour", 
     const { inclusive, self } = row("viewed::job", "--measure", measure);
     assert.deepEqual(await figures(page, ".tooltip"), [inclusive.value, self.value]);
     await page.mouse.move(0, 0);
-    colours.push(await colourAt(page, [x, y - 8]));
+    colours.push(await fillAt(page, [x, y]));
   }
   assert.deepEqual(colours[0], colours[1]);
   const [, y] = await hoverFrame(page, "viewed::parse");
@@ -276,7 +276,7 @@ test("two tag values, and two ranges, compare", async () => {
   const side = (...flags) => row("viewed::parse", "--service", "api", "-m", "wall", ...flags);
   const told = ["version=1", "version=2"].map((tag) => side("--tag", tag).inclusive.value);
   assert.deepEqual(await figures(page, ".tooltip"), told);
-  const [red, , blue] = await colourAt(page, [x, y - 7]);
+  const [red, , blue] = await fillAt(page, [x, y]);
   assert.ok(red > blue + 20, "what grew is red");
 
   await page.getByRole("combobox", { name: "Compare" }).selectOption("");

@@ -12,6 +12,9 @@ const target = process.env.CARGO_TARGET_DIR ?? path.join(import.meta.dirname, ".
 const MERGE = process.env.SPROFILE_MERGE ?? path.resolve(target, "debug/sprofile-merge");
 const VIEWED = process.env.SPROFILE_VIEWED ?? path.resolve(target, "debug/viewed");
 
+/** In pixels: the height of a flame graph's row, and how far to keep from a frame's ends. */
+const [ROW, MARGIN] = [20, 5];
+
 export const merge = (...args) =>
   execFileSync(MERGE, args, { encoding: "utf8", stdio: "pipe", maxBuffer: 1 << 28 });
 
@@ -109,29 +112,43 @@ export function rangeFlags(page) {
   return ["--from", from, "--to", to];
 }
 
-/** Points at the flame graph's rows in turn, as a user would, until the tooltip names a frame. */
+/**
+ * Points at the flame graph, ever more finely, until the tooltip names a frame. Where frames lie
+ * differs with each recording, so the point is kept clear of the frame's ends and their outline.
+ */
 export async function hoverFrame(page, name) {
   await painted(page);
   const box = await page.locator(".flame canvas").boundingBox();
-  for (const part of [0.02, 0.5, 0.25, 0.75, 0.9]) {
-    for (let y = box.y + 10; y < box.y + box.height; y += 20) {
-      const point = [box.x + box.width * part, y];
-      await page.mouse.move(...point);
-      const title = () => document.querySelector(".tooltip .title")?.firstChild.textContent;
-      if ((await page.evaluate(title)) === name) return point;
+  const title = () => document.querySelector(".tooltip .title")?.firstChild.textContent;
+  const names = async (x, y) => {
+    await page.mouse.move(x, y);
+    return (await page.evaluate(title)) === name;
+  };
+  for (let step = box.width; step > 4 * MARGIN; step /= 2) {
+    for (let x = box.x + step / 2; x < box.x + box.width; x += step) {
+      for (let y = box.y + ROW / 2; y < box.y + box.height; y += ROW) {
+        if (!(await names(x, y))) continue;
+        const inside = (await names(x - MARGIN, y)) && (await names(x + MARGIN, y));
+        if (inside && (await names(x, y))) return [x, y];
+      }
     }
   }
   assert.fail(`no frame ${name}`);
 }
 
-export const colourAt = (page, [x, y]) =>
+/** The fill of the frame at a point: the commonest colour there, as any one pixel may be text. */
+export const fillAt = (page, [x, y]) =>
   page.evaluate(
-    ([x, y]) => {
+    ([x, y, height]) => {
       const canvas = document.elementFromPoint(x, y);
       const { left, top } = canvas.getBoundingClientRect();
-      const copy = new OffscreenCanvas(1, 1).getContext("2d");
-      copy.drawImage(canvas, Math.round(left - x), Math.round(top - y));
-      return [...copy.getImageData(0, 0, 1, 1).data];
+      const copy = new OffscreenCanvas(5, height).getContext("2d");
+      copy.drawImage(canvas, Math.round(left - x + 2), Math.round(top - y + height / 2));
+      const { data } = copy.getImageData(0, 0, 5, height);
+      const pixels = [...new Uint32Array(data.buffer)];
+      const counts = pixels.map((pixel) => pixels.filter((other) => other === pixel).length);
+      const at = 4 * counts.indexOf(Math.max(...counts));
+      return [...data.slice(at, at + 4)];
     },
-    [x, y],
+    [x, y, ROW],
   );
