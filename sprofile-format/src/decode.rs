@@ -5,7 +5,7 @@ use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
     TickRow, Timed, US, from_deltas, tag, to_ns,
 };
-use crate::wire::{Columns, Malformed, Wire, take_bytes};
+use crate::wire::{Columns, Malformed, Wire, take_bytes, take_len, take_str};
 use crate::{
     ActivityId, ContextId, Derivation, Ending, EpochId, Event, Memory, Process, Sample, Snapshot,
     StackId, Tables, ThreadId, ThreadUpdate, Tick, limits,
@@ -71,6 +71,13 @@ fn rows<T: Columns>(body: &mut &[u8], budget: &mut usize) -> Result<Vec<T>, Malf
     let mut rows = Vec::new();
     T::take_rows(body, &mut rows, budget)?;
     Ok(rows)
+}
+
+/// The one column of a record of strings, read in place.
+fn strings<'a>(body: &mut &'a [u8], budget: &mut usize) -> Result<Vec<&'a str>, Malformed> {
+    let len = take_len(body, *budget)?;
+    *budget -= len;
+    (0..len).map(|_| take_str(body)).collect()
 }
 
 fn timed_rows<T: Columns + Timed>(
@@ -180,7 +187,7 @@ impl Decoder {
             match tag {
                 tag::PROCESS => changes.process = Some(Wire::take(body)?),
                 tag::DERIVATION => changes.derivation = Some(Wire::take(body)?),
-                tag::STRINGS => tables.add_strings(Wire::take(body)?, rows(body, budget)?)?,
+                tag::STRINGS => tables.add_strings(Wire::take(body)?, &strings(body, budget)?)?,
                 tag::MODULES => tables.add_modules(Wire::take(body)?, rows(body, budget)?)?,
                 tag::FRAMES => tables.add_frames(Wire::take(body)?, rows(body, budget)?)?,
                 tag::STACKS => tables.add_stacks(Wire::take(body)?, rows(body, budget)?)?,

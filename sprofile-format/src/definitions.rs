@@ -23,6 +23,8 @@ macro_rules! ids {
         }
 
         impl Wire for $name {
+            const FROM_BYTE: Option<fn(u8) -> Self> = Some(|byte| Self(byte.into()));
+
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
                 self.0.put(out);

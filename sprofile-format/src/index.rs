@@ -29,13 +29,20 @@ pub struct Segment {
 ///
 /// Those of [`Reader::read`].
 pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
+    let mut buffer = Vec::new();
     input.rewind()?;
-    Reader::new(&mut input).read()?;
+    input.by_ref().take(MARKER_LEN as u64).read_to_end(&mut buffer)?;
+    // Without a marker at its start, only reading tells a damaged log from some other file.
+    if Marker::parse(&buffer).is_none() {
+        input.rewind()?;
+        Reader::new(&mut input).read()?;
+    }
     input.rewind()?;
+    buffer.clear();
 
     let finder = memchr::memmem::Finder::new(MARKER_MAGIC);
     let mut segments = vec![Segment::default()];
-    let (mut buffer, mut base) = (Vec::new(), 0);
+    let mut base = 0;
     while input.by_ref().take(256 << 10).read_to_end(&mut buffer)? > 0 {
         for at in finder.find_iter(&buffer) {
             let Some(Marker { version, epoch, derived, partial }) = Marker::parse(&buffer[at..])

@@ -1,6 +1,6 @@
 //! The definitions of one epoch.
 
-use crate::records::{ContextRow, StackRow, StringRow};
+use crate::records::{ContextRow, StackRow};
 use crate::wire::Malformed;
 use crate::{
     Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Request,
@@ -173,12 +173,12 @@ impl Tables {
         if total > limits::TEXT_BYTES { Err(Malformed) } else { Ok(()) }
     }
 
-    pub(crate) fn add_strings(&mut self, id: u32, rows: Vec<StringRow>) -> Result<(), Malformed> {
-        let bytes = rows.iter().map(|row| row.text.len()).sum();
+    pub(crate) fn add_strings(&mut self, id: u32, rows: &[&str]) -> Result<(), Malformed> {
+        let bytes = rows.iter().map(|row| row.len()).sum();
         self.check_text(bytes)?;
         self.text.reserve_exact((self.text.len() + bytes).next_power_of_two() - self.text.len());
         self.filler += self.strings.skip_to(id, rows.len(), limits::ENTRIES)?;
-        self.strings.0.extend(rows.iter().map(|row| append(&mut self.text, &row.text)));
+        self.strings.0.extend(rows.iter().map(|row| append(&mut self.text, row)));
         Ok(())
     }
 

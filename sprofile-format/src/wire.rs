@@ -6,7 +6,13 @@ use crate::limits;
 #[derive(Debug)]
 pub(crate) struct Malformed;
 
+/// A number below this is stored as one byte; this byte itself precedes a `u16`.
+const WIDE: u8 = 251;
+
 pub(crate) trait Wire: Sized {
+    /// For a number: the value that a byte below [`WIDE`] stands for.
+    const FROM_BYTE: Option<fn(u8) -> Self> = None;
+
     fn put(&self, out: &mut Vec<u8>);
     fn take(input: &mut &[u8]) -> Result<Self, Malformed>;
 }
@@ -17,6 +23,8 @@ pub(crate) trait Wire: Sized {
 macro_rules! scalars {
     ($($type:ty $(= $from_short:expr)?),*) => {$(
         impl Wire for $type {
+            $(const FROM_BYTE: Option<fn(u8) -> Self> = Some(|byte| $from_short(u16::from(byte)));)?
+
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
                 bincode::encode_into_std_write(self, out, bincode::config::standard())
@@ -45,9 +53,9 @@ fn decode<T: bincode::Decode<()>>(input: &[u8]) -> Result<(T, usize), Malformed>
 /// Which of the two forms comes next is unpredictable, so it is chosen without a branch.
 #[inline(always)]
 fn take_short(input: &mut &[u8]) -> Option<u16> {
-    let &[first @ ..=251, low, high] = input.first_chunk()? else { return None };
+    let &[first @ ..=WIDE, low, high] = input.first_chunk()? else { return None };
     let (wide, narrow) = ((u16::from_le_bytes([low, high]), 3), (first.into(), 1));
-    let (value, used) = std::hint::select_unpredictable(first == 251, wide, narrow);
+    let (value, used) = std::hint::select_unpredictable(first == WIDE, wide, narrow);
     *input = &input[used..];
     Some(value)
 }
@@ -87,13 +95,18 @@ pub(crate) fn clip(text: &str) -> &str {
     (0..=text.len().min(limits::STRING_BYTES)).rev().find_map(|end| text.get(..end)).unwrap_or("")
 }
 
+#[inline]
+pub(crate) fn take_str<'a>(input: &mut &'a [u8]) -> Result<&'a str, Malformed> {
+    str::from_utf8(take_bytes(input, limits::STRING_BYTES)?).or(Err(Malformed))
+}
+
 impl Wire for String {
     fn put(&self, out: &mut Vec<u8>) {
         put_bytes(clip(self).as_bytes(), out);
     }
 
     fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-        str::from_utf8(take_bytes(input, limits::STRING_BYTES)?).map(Into::into).or(Err(Malformed))
+        take_str(input).map(Into::into)
     }
 }
 
@@ -151,6 +164,38 @@ pub(crate) trait Columns: Sized {
     ) -> Result<(), Malformed>;
 }
 
+/// Reads one field of each row.
+#[inline]
+pub(crate) fn take_column<R, T: Wire>(
+    input: &mut &[u8],
+    rows: &mut [R],
+    set: impl Fn(&mut R, T),
+) -> Result<(), Malformed> {
+    const BLOCK: usize = 16;
+    // A local copy can stay in registers.
+    let mut rest = *input;
+    let (blocks, last) = rows.as_chunks_mut::<BLOCK>();
+    for block in blocks {
+        // Most columns hold small numbers, which can be read without waiting for each one's length.
+        if let (Some(from_byte), Some((bytes, after))) =
+            (T::FROM_BYTE, rest.split_first_chunk::<BLOCK>())
+            && bytes.iter().fold(true, |small, &byte| small & (byte < WIDE))
+        {
+            block.iter_mut().zip(bytes).for_each(|(row, &byte)| set(row, from_byte(byte)));
+            rest = after;
+        } else {
+            for row in block {
+                set(row, T::take(&mut rest)?);
+            }
+        }
+    }
+    for row in last {
+        set(row, T::take(&mut rest)?);
+    }
+    *input = rest;
+    Ok(())
+}
+
 /// Implements [`Columns`]. The first column gives the number of rows. Another is left empty when
 /// it holds only defaults, and left out when no later one follows.
 macro_rules! columns {
@@ -178,25 +223,17 @@ macro_rules! columns {
                 rows: &mut Vec<Self>,
                 budget: &mut usize,
             ) -> Result<(), $crate::wire::Malformed> {
-                use $crate::wire::{Wire, take_len};
+                use $crate::wire::{take_column, take_len};
                 let len = take_len(input, *budget)?;
                 *budget -= len;
                 rows.clear();
                 rows.resize_with(len, Self::default);
-                // A local copy can stay in registers.
-                let mut rest = *input;
-                let (whole, input) = (input, &mut rest);
-                for row in rows.iter_mut() {
-                    row.$first = Wire::take(input)?;
-                }
+                take_column(input, rows, |row, value| row.$first = value)?;
                 $(match if input.is_empty() { 0 } else { take_len(input, len)? } {
                     0 => {}
-                    n if n == len => for row in rows.iter_mut() {
-                        row.$field = Wire::take(input)?;
-                    },
+                    n if n == len => take_column(input, rows, |row, value| row.$field = value)?,
                     _ => return Err($crate::wire::Malformed),
                 })*
-                *whole = rest;
                 Ok(())
             }
         }
