@@ -22,9 +22,10 @@ impl<T: Copy> Memo<T> {
         *self.0.get(index)?
     }
 
+    #[inline]
     pub fn set(&mut self, index: usize, value: T) -> T {
         if index >= self.0.len() {
-            self.0.resize(index + 1, None);
+            self.0.resize((index + 1).next_multiple_of(1024), None);
         }
         *self.0[index].insert(value)
     }
@@ -95,7 +96,7 @@ impl<'a> Epoch<'a> {
         self.catalog.allocating(self.stack(id))
     }
 
-    #[cold]
+    #[inline(never)]
     fn add_stack(&mut self, mut id: StackId) -> StackRef {
         let (tables, Ids { stacks, path, .. }) = (&self.batch.tables, &mut *self.ids);
         let mut stack = loop {

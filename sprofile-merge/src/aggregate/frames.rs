@@ -30,13 +30,17 @@ pub(super) struct Frames {
     /// Symbols, demangled.
     functions: HashMap<Arc<str>, Arc<str>>,
     modules: HashMap<Arc<Module>, u32>,
-    /// Each recorded frame's calls, outermost first, as a range of `calls`.
-    recorded: HashMap<Recorded, (u32, u32)>,
-    calls: Vec<FrameRef>,
-    stacks: HashMap<(StackRef, FrameRef), StackRef>,
+    /// Each recorded frame's place in `calls`.
+    recorded: HashMap<Recorded, u32>,
+    /// The calls that it stands for, outermost first.
+    calls: Vec<Box<[FrameRef]>>,
+    /// By a caller's stack: the first recorded frame met below it, and the stack that they make.
+    /// Most stacks have only one callee, so most of a walk down the tree needs no hashing.
+    first_callees: Memo<(u32, StackRef)>,
+    other_callees: HashMap<(StackRef, u32), StackRef>,
     epoch_strings: Memo<u32>,
     epoch_modules: Memo<u32>,
-    epoch_frames: Memo<(u32, u32)>,
+    epoch_frames: Memo<u32>,
 }
 
 impl Frames {
@@ -49,6 +53,7 @@ impl Frames {
     }
 
     /// The stack in which `caller` called the frame.
+    #[inline]
     pub fn call(
         &mut self,
         caller: StackRef,
@@ -56,16 +61,22 @@ impl Frames {
         tables: &Tables,
         catalog: &Catalog,
     ) -> StackRef {
-        let (start, end) = self.epoch_frames.get(id.index()).unwrap_or_else(|| {
-            let calls = self.calls_of(id, tables, catalog);
-            self.epoch_frames.set(id.index(), calls)
+        let frame = self.epoch_frames.get(id.index()).unwrap_or_else(|| {
+            let frame = self.number(id, tables, catalog);
+            self.epoch_frames.set(id.index(), frame)
         });
-        self.calls[start as usize..end as usize].iter().fold(caller, |caller, &frame| {
-            *self.stacks.entry((caller, frame)).or_insert_with(|| catalog.add_stack(caller, frame))
-        })
+        let add = || {
+            let calls = self.calls[frame as usize].iter();
+            calls.fold(caller, |caller, &call| catalog.add_stack(caller, call))
+        };
+        match self.first_callees.get_or(caller.index(), || (frame, add())) {
+            (first, stack) if first == frame => stack,
+            _ => *self.other_callees.entry((caller, frame)).or_insert_with(add),
+        }
     }
 
-    fn calls_of(&mut self, id: FrameId, tables: &Tables, catalog: &Catalog) -> (u32, u32) {
+    /// The frame's place in `calls`.
+    fn number(&mut self, id: FrameId, tables: &Tables, catalog: &Catalog) -> u32 {
         let frame = tables.frame(id);
         let key = Recorded {
             symbol: self.string(frame.function, tables),
@@ -91,12 +102,11 @@ impl Frames {
             file: self.shared(tables.string(frame.file)).0,
             line: frame.line,
         };
-        let start = self.calls.len() as u32;
-        for mut call in self.symbolize(recorded) {
-            call.function = self.name(&call);
-            self.calls.push(catalog.add_frame(call));
-        }
-        *self.recorded.entry(key).or_insert((start, self.calls.len() as u32))
+        let calls = self.symbolize(recorded).into_iter();
+        let calls = calls.map(|call| catalog.add_frame(Frame { function: self.name(&call), ..call }));
+        let calls = calls.collect();
+        self.calls.push(calls);
+        *self.recorded.entry(key).or_insert(self.calls.len() as u32 - 1)
     }
 
     /// A frame that already has a file was symbolized before, by the recorder or an earlier merge.
@@ -158,7 +168,8 @@ impl Frames {
 
     fn string(&mut self, id: StringId, tables: &Tables) -> u32 {
         self.epoch_strings.get(id.index()).unwrap_or_else(|| {
-            let (_, number) = self.shared(tables.string(id));
+            let text = tables.string(id);
+            let number = self.strings.get(text).copied().unwrap_or_else(|| self.shared(text).1);
             self.epoch_strings.set(id.index(), number)
         })
     }
