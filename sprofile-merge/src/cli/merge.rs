@@ -88,7 +88,7 @@ impl Merge {
         let boilerplate =
             if format == Format::Html { Boilerplate::Hide } else { Boilerplate::Show };
         let query = &self.selection.query(boilerplate);
-        let measure = self.measure.unwrap_or(format.default_measure());
+        let measure = self.measure.unwrap_or_default();
         let paths = &self.selection.logs;
         let viewed = (format == Format::Html).then(|| crate::viewer::Inputs::new(paths, measure));
         let viewed = viewed.transpose()?;

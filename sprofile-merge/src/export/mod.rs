@@ -93,12 +93,7 @@ impl Format {
 
     /// Whether it holds only [`Export::measure`], so that the user should be told which that is.
     pub fn has_one_measure(self) -> bool {
-        matches!(self, Self::Folded | Self::Svg)
-    }
-
-    /// The Firefox Profiler tells the parts of wall time apart by itself.
-    pub fn default_measure(self) -> Measure {
-        if self == Self::Firefox { Measure::Wall } else { Measure::default() }
+        matches!(self, Self::Folded | Self::Svg | Self::Firefox)
     }
 
     pub fn write(self, export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {

@@ -178,7 +178,7 @@ fn firefox(folder: &Folder, threads: usize) -> Functions {
 #[ignore = "needs the Firefox Profiler's profiler-cli"]
 fn firefox_profiler() {
     for (folder, threads) in [(awkward(), 3), (large(3, 2), 1)] {
-        folder.out("logs -o p.json.gz --max-size 1");
+        folder.out("logs -o p.json.gz -m wall --max-size 1");
         assert_eq!(firefox(&folder, threads), expected(&folder, "-m wall", str::to_owned));
     }
 }

@@ -136,7 +136,7 @@ fn a_diff_is_red_for_more_blue_for_less_and_grey_for_noise() {
 #[test]
 fn firefox_has_states_contexts_and_memory() {
     let folder = awkward();
-    let profile = firefox(&folder, "");
+    let profile = firefox(&folder, "-m wall");
     assert_eq!(
         ["Running", "Ready", "Sleeping"].map(|name| total(&profile, name)),
         [1000.0, 200.0, 3000.0]
@@ -159,7 +159,14 @@ fn firefox_has_states_contexts_and_memory() {
     assert_eq!(spans, ["batch 0.0 550.0", r"a\nb.csv 0.0 50.0", "c.csv 50.0 550.0"]);
     assert_eq!(threads[1]["samples"]["length"], 300, "a wait is there all through");
     assert_eq!(profile["counters"][1]["samples"]["count"], serde_json::json!([0, 8 << 20, 0]));
-    assert_eq!(total(&firefox(&folder, "-m cpu"), "Sleeping"), 0.0);
+}
+
+#[test]
+fn firefox_holds_cpu_time_by_default_and_says_so() {
+    let folder = awkward();
+    let profile = firefox(&folder, "");
+    assert_eq!(["Running", "Ready", "Sleeping"].map(|name| total(&profile, name)), [1000.0, 0.0, 0.0]);
+    assert_has(&folder.run("logs -o p.json.gz").err, &["the values are cpu time"]);
 }
 
 #[test]
