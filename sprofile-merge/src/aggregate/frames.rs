@@ -103,7 +103,8 @@ impl Frames {
             line: frame.line,
         };
         let calls = self.symbolize(recorded).into_iter();
-        let calls = calls.map(|call| catalog.add_frame(Frame { function: self.name(&call), ..call }));
+        let calls =
+            calls.map(|call| catalog.add_frame(Frame { function: self.name(&call), ..call }));
         let calls = calls.collect();
         self.calls.push(calls);
         *self.recorded.entry(key).or_insert(self.calls.len() as u32 - 1)

@@ -1,7 +1,9 @@
 //! Where filtered records go.
 
-use crate::{Epoch, HeapSample};
+use crate::{Epoch, HeapSample, Totals};
+use foldhash::HashMap;
 use sprofile_format::{Ending, Event, Sample, Tick};
+use std::hash::Hash;
 
 /// Receives what passes a [`Query`](crate::Query)'s filter.
 ///
@@ -39,6 +41,14 @@ pub trait Merge {
     /// Takes in what another thread's sink gathered. Which sink gets which epoch is a matter of
     /// chance, so the result must not depend on it.
     fn merge(&mut self, other: Self);
+}
+
+impl<K: Hash + Eq> Merge for HashMap<K, Totals> {
+    fn merge(&mut self, other: Self) {
+        for (key, more) in other {
+            *self.entry(key).or_default() += &more;
+        }
+    }
 }
 
 impl<A: Sink, B: Sink> Sink for (A, B) {

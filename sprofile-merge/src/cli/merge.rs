@@ -94,10 +94,12 @@ impl Merge {
         let viewed = viewed.transpose()?;
         let paths = viewed.as_ref().map_or(paths, |inputs| &inputs.paths);
         console.with_logs(&self.selection, paths, |logs| {
-            let max_bytes = u64::from(self.max_size) * 1_000_000;
-            let (resolution, table) = (self.resolution, self.table.unwrap_or_default());
-            let export =
-                Export { logs, query, measure, by: &self.by, max_bytes, resolution, table };
+            let export = Export {
+                max_bytes: u64::from(self.max_size) * 1_000_000,
+                resolution: self.resolution,
+                table: self.table.unwrap_or_default(),
+                ..Export::new(logs, query, measure, &self.by)
+            };
             if let Some(path) = path {
                 format.write_to(&export, path)?;
             } else {

@@ -31,6 +31,14 @@ pub(crate) struct Export<'a> {
     pub table: Table,
 }
 
+impl<'a> Export<'a> {
+    /// Of any size, and at full resolution.
+    pub fn new(logs: &'a Logs, query: &'a Query, measure: Measure, by: &'a [Dimension]) -> Self {
+        let (max_bytes, resolution, table) = (u64::MAX, None, Table::default());
+        Self { logs, query, measure, by, max_bytes, resolution, table }
+    }
+}
+
 /// What a Parquet file's rows are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Table {

@@ -67,14 +67,10 @@ impl Sink for Gather {
 
 impl Merge for Gather {
     fn merge(&mut self, other: Self) {
-        other
-            .times
-            .into_iter()
-            .for_each(|(key, more)| *self.times.entry(key).or_default() += &more);
-        other
-            .switches
-            .into_iter()
-            .for_each(|(id, more)| self.switches.entry(id).or_default().add(more));
+        self.times.merge(other.times);
+        for (id, more) in other.switches {
+            self.switches.entry(id).or_default().add(more);
+        }
     }
 }
 

@@ -14,10 +14,9 @@ use std::io::Write;
 
 /// Writes a report: one file that holds both the page and the summary.
 pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
-    let &Export { logs, query, measure, by, max_bytes, .. } = export;
-    let summary = summary::build(&summary::Subject { logs, query, measure, by, max_bytes })?;
+    let summary = summary::build(export)?;
     if let Some(how) = &summary.thinning {
-        logs.advise(format!("{how} For more detail, narrow the filters or use `serve`."));
+        export.logs.advise(format!("{how} For more detail, narrow the filters or use `serve`."));
     }
     Ok(out.write_all(page::html(Some(&summary.bytes)).as_bytes())?)
 }

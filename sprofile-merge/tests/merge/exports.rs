@@ -165,7 +165,10 @@ fn firefox_has_states_contexts_and_memory() {
 fn firefox_holds_cpu_time_by_default_and_says_so() {
     let folder = awkward();
     let profile = firefox(&folder, "");
-    assert_eq!(["Running", "Ready", "Sleeping"].map(|name| total(&profile, name)), [1000.0, 0.0, 0.0]);
+    assert_eq!(
+        ["Running", "Ready", "Sleeping"].map(|name| total(&profile, name)),
+        [1000.0, 0.0, 0.0]
+    );
     assert_has(&folder.run("logs -o p.json.gz").err, &["the values are cpu time"]);
 }
 

@@ -1,6 +1,6 @@
 //! Asks a running recorder for detail. The recorder's `session/attach.rs` gives the protocol.
 
-use super::{Attach, logs_in, plain_query, status_field};
+use super::{Attach, logs_in, status_field};
 use crate::cli::console::{Console, say};
 use crate::report::hang::{self, Hang};
 use crate::report::summary::Summary;
@@ -26,14 +26,15 @@ impl Attach {
         let (stream, run) = connect(self.pid)?;
         let (from, path, to) = self.converse(&stream)?;
         let logs = Logs::open(self.logs_of(&run, &path)?)?;
-        let mut query = plain_query(&self.symbols);
+        let mut query = self.report.query();
         let printed = if self.snapshot {
             let options = hang::Options::snapshot();
-            Hang::new(&logs, &query, &options).and_then(|hang| self.style.print(&hang))
+            Hang::new(&logs, &query, &options).and_then(|hang| self.report.style.print(&hang))
         } else {
             query.filter.from = Some(Moment::from_unix_ns(from.next_multiple_of(MS)));
             query.filter.to = to.map(|to| Moment::from_unix_ns((to - to % MS).max(from + 2 * MS)));
-            Summary::new(&logs, &query, self.measure).and_then(|summary| self.style.print(&summary))
+            Summary::new(&logs, &query, self.report.measure)
+                .and_then(|summary| self.report.style.print(&summary))
         };
         console.add(logs.notices());
         if let (Some(from), Some(to)) = (query.filter.from, query.filter.to) {

@@ -13,7 +13,7 @@ mod record;
 use super::args::SymbolArgs;
 use super::style::Style;
 use crate::filter::parse_duration;
-use crate::{Error, Measure};
+use crate::{Error, Measure, Query};
 use clap::Args;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -33,13 +33,8 @@ pub(super) struct Record {
     /// Run nothing, and print the path of the library, for LD_PRELOAD
     #[arg(long, exclusive = true)]
     library: bool,
-    /// What the summary ranks by
-    #[arg(short, long, default_value = "cpu")]
-    measure: Measure,
     #[command(flatten)]
-    style: Style,
-    #[command(flatten)]
-    symbols: SymbolArgs,
+    report: ReportArgs,
     /// The program and its arguments
     #[arg(required_unless_present = "library", trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -59,6 +54,13 @@ pub(super) struct Attach {
     /// Instead, show every thread's stack, state and context now
     #[arg(long, conflicts_with_all = ["interval", "duration", "measure"])]
     snapshot: bool,
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+/// How to report on what was recorded.
+#[derive(Args, Debug)]
+struct ReportArgs {
     /// What the summary ranks by
     #[arg(short, long, default_value = "cpu")]
     measure: Measure,
@@ -66,6 +68,15 @@ pub(super) struct Attach {
     style: Style,
     #[command(flatten)]
     symbols: SymbolArgs,
+}
+
+impl ReportArgs {
+    /// The query of a view that was given no options.
+    fn query(&self) -> Query {
+        let mut query = Query { symbolizer: self.symbols.symbolizer(), ..Query::default() };
+        query.shape.hide_boilerplate = true;
+        query
+    }
 }
 
 fn duration(text: &str) -> Result<Duration, Error> {
@@ -94,14 +105,6 @@ fn status_field(process: &str, name: &str) -> Option<String> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
-}
-
-/// The query of a view that was given no options.
-fn plain_query(symbols: &SymbolArgs) -> crate::Query {
-    let mut query = crate::Query::default();
-    query.shape.hide_boilerplate = true;
-    query.symbolizer = symbols.symbolizer();
-    query
 }
 
 #[cfg(not(target_os = "linux"))]

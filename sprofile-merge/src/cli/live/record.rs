@@ -1,6 +1,6 @@
 //! Runs a command with the recorder preloaded, and stays out of its way.
 
-use super::{Record, library, logs_in, plain_query, program, status_field};
+use super::{Record, library, logs_in, program, status_field};
 use crate::cli::console::{Console, say};
 use crate::report::summary::Summary;
 use crate::{Error, Keep, Logs, Measure, Query, text};
@@ -124,11 +124,11 @@ impl Record {
         let paths = Vec::from_iter(logs_in(&job.dir).filter(|path| !job.earlier.contains(path)));
         let mut console = Console::default();
         let result = Logs::open(&paths).and_then(|logs| {
-            let mut query = plain_query(&self.symbols);
+            let mut query = self.report.query();
             query.filter.tags.push((TAG.into(), job.id.clone()));
-            let summary = Summary::new(&logs, &query, self.measure);
+            let summary = Summary::new(&logs, &query, self.report.measure);
             console.add(logs.notices());
-            self.style.print_on_stderr(&summary?)?;
+            self.report.style.print_on_stderr(&summary?)?;
             kernel_cpu.map_or(Ok(()), |cpu| compare_with_kernel(&logs, query, cpu))
         });
         console.finish();

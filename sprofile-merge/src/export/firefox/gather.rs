@@ -167,10 +167,9 @@ impl Merge for Gather {
             self.thin(other.shift - self.shift);
         }
         other.pieces.into_iter().for_each(|((what, _), piece)| self.add(what, piece));
-        other
-            .memory
-            .into_iter()
-            .for_each(|((process, _), reading)| self.add_memory(process, reading));
+        for ((process, _), reading) in other.memory {
+            self.add_memory(process, reading);
+        }
         self.fit();
     }
 }

@@ -83,10 +83,7 @@ impl Sink for Sites {
 
 impl Merge for Sites {
     fn merge(&mut self, other: Self) {
-        other
-            .totals
-            .into_iter()
-            .for_each(|(site, more)| *self.totals.entry(site).or_default() += &more);
+        self.totals.merge(other.totals);
         self.live_at.extend(other.live_at);
     }
 }
@@ -167,10 +164,9 @@ impl Sink for History<'_> {
 
 impl Merge for History<'_> {
     fn merge(&mut self, other: Self) {
-        other
-            .cells
-            .into_iter()
-            .for_each(|(key, more)| self.cells.entry(key).or_default().add(more));
+        for (key, more) in other.cells {
+            self.cells.entry(key).or_default().add(more);
+        }
         other.steps.into_iter().for_each(|(key, more)| add_level(&mut self.steps, key, more));
     }
 }

@@ -1,6 +1,7 @@
 //! The logs being served, opened afresh whenever they change.
 
-use crate::viewer::summary::{self, Subject};
+use crate::export::Export;
+use crate::viewer::summary;
 use crate::{Dimension, Error, Logs, Measure, Moment, Query};
 use std::collections::BTreeSet;
 use std::fs;
@@ -113,9 +114,8 @@ impl Library {
                 return Err(Error::Usage("those processes are not in the logs".into()));
             }
         }
-        let (logs, measure, by) = (&open.logs, self.measure, &self.by);
-        let subject = Subject { logs, query: &query, measure, by, max_bytes: u64::MAX };
-        let bytes = summary::build(&subject)?.bytes;
+        let export = Export::new(&open.logs, &query, self.measure, &self.by);
+        let bytes = summary::build(&export)?.bytes;
         if is_whole {
             open.whole = Some(bytes.clone());
         }

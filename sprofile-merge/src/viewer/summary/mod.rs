@@ -10,8 +10,9 @@ mod series;
 mod states;
 mod tree;
 
+use crate::export::Export;
 use crate::report::caveats;
-use crate::{Catalog, Dimension, Error, Logs, Measure, Query, Requests, Scan, Span, text};
+use crate::{Catalog, Error, Measure, Requests, Scan, Span, text};
 use cells::{Cell, Fold};
 use columns::Columns;
 use gather::Gather;
@@ -30,16 +31,6 @@ const PAGE_BYTES: u64 = 150_000;
 const BYTES_PER_CELL: u64 = 28;
 const BYTES_PER_NODE: u64 = 80;
 
-/// What to summarise.
-pub(super) struct Subject<'a> {
-    pub logs: &'a Logs,
-    pub query: &'a Query,
-    /// What the page opens on.
-    pub measure: Measure,
-    pub by: &'a [Dimension],
-    pub max_bytes: u64,
-}
-
 pub(super) struct Summary {
     pub bytes: Vec<u8>,
     /// What was done to make it fit, if anything.
@@ -47,8 +38,8 @@ pub(super) struct Summary {
 }
 
 /// Fine enough for a screen, unless so many runs overlap that their cells could not be kept.
-fn grid(subject: &Subject<'_>) -> Result<(Grid, Span), Error> {
-    let (filter, logs) = (&subject.query.filter, subject.logs);
+fn grid(export: &Export<'_>) -> Result<(Grid, Span), Error> {
+    let (filter, logs) = (&export.query.filter, export.logs);
     let extent = filter.extent(logs);
     let span = Span::new(extent.from_ns, extent.to_ns + 1).within(filter.range(logs)?.span);
     let runs = logs.outlines().iter().filter(|run| filter.admits_process(&run.process));
@@ -57,16 +48,15 @@ fn grid(subject: &Subject<'_>) -> Result<(Grid, Span), Error> {
     Ok((Grid::new(span, (40_000.0 / at_once).clamp(100.0, 2000.0) as u64), span))
 }
 
-pub(super) fn build(subject: &Subject<'_>) -> Result<Summary, Error> {
-    let max_bytes = subject.max_bytes.min(MAX_BYTES);
-    let (grid, span) = grid(subject)?;
+pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
+    let max_bytes = export.max_bytes.min(MAX_BYTES);
+    let (grid, span) = grid(export)?;
     let limit = (max_bytes / BYTES_PER_CELL) as usize;
     let mut scan =
-        subject.query.scan(subject.logs, || (Gather::new(grid, limit), Series::new(grid)))?;
+        export.query.scan(export.logs, || (Gather::new(grid, limit), Series::new(grid)))?;
     let (cells, sampled) = scan.sink.0.cells.finish();
-    let requests = scan.sink.0.has_requests.then(|| subject.query.requests(subject.logs));
-    let draft =
-        Draft { subject, scan, requests: requests.transpose()?, cells, sampled, grid, span };
+    let requests = scan.sink.0.has_requests.then(|| export.query.requests(export.logs));
+    let draft = Draft { export, scan, requests: requests.transpose()?, cells, sampled, grid, span };
 
     // Names can be of any length, so only trying tells whether they fit.
     let mut nodes = (max_bytes / BYTES_PER_NODE) as usize;
@@ -84,7 +74,7 @@ pub(super) fn build(subject: &Subject<'_>) -> Result<Summary, Error> {
 }
 
 struct Draft<'a> {
-    subject: &'a Subject<'a>,
+    export: &'a Export<'a>,
     scan: Scan<(Gather, Series)>,
     requests: Option<Requests>,
     cells: Vec<(Cell, u64)>,
@@ -147,19 +137,19 @@ impl Draft<'_> {
 
         let grid = self.grid.coarser(level.shift);
         let thinning = self.thinning(level.fold, grid, stacks.thinned || contexts.thinned);
-        let notices = self.subject.logs.notices().into_iter().filter(crate::Notice::is_damage);
+        let notices = self.export.logs.notices().into_iter().filter(crate::Notice::is_damage);
         let notes = notices.take(20).map(|notice| notice.text).chain(caveats::of_runs(overview));
         let timeless = overview.runs.iter().any(|run| run.header.mode == super::folded::MODE);
         let offered = |measure: Measure| {
             let seen = || stacks.totals.keys().any(|key| key.1.measure() == measure);
-            measure == self.subject.measure || !timeless && (measure.is_time() || seen())
+            measure == self.export.measure || !timeless && (measure.is_time() || seen())
         };
         let head = serde_json::json!({
             "from": ms(self.span.from_ns),
             "to": ms(self.span.to_ns.next_multiple_of(1_000_000)),
             "grid": { "start": ms(grid.start_ns), "step": ms(grid.step_ns), "buckets": grid.buckets },
-            "measure": self.subject.measure.name(),
-            "group": self.subject.by.first().map(ToString::to_string).unwrap_or_default(),
+            "measure": self.export.measure.name(),
+            "group": self.export.by.first().map(ToString::to_string).unwrap_or_default(),
             "filters": overview.filters,
             "notes": Vec::from_iter(notes),
             "sampled": self.sampled,
