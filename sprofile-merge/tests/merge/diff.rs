@@ -42,8 +42,10 @@ fn ranges_of_unequal_length_are_compared_per_second() {
     assert_eq!(folder.run("diff a").status, 2);
 }
 
+/// `diff` is meant to raise a false alarm in at most 5% of comparisons. The data is seeded, so the
+/// count is the same in every run.
 #[test]
-fn chance_alone_is_seldom_called_a_change() {
+fn chance_alone_is_called_a_change_at_most_one_time_in_twenty() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut sampled = |pid| {
         let mut log = Log::new("job", pid);
@@ -52,11 +54,12 @@ fn chance_alone_is_seldom_called_a_change() {
         }
         log.exit()
     };
-    let alarms = (0..20).filter(|_| {
+    let alarms = (0..200).filter(|_| {
         let folder = Folder::with(&[("a", &sampled(1)), ("b", &sampled(2))]);
         folder.json("diff a b")["significant"] == true
     });
-    assert!(alarms.count() <= 1);
+    let alarms = alarms.count();
+    assert!(alarms <= 10, "{alarms} false alarms in 200");
 }
 
 #[test]

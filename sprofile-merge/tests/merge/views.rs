@@ -1,7 +1,7 @@
 //! Each view's figures, against logs with known contents.
 
-use crate::support::{Folder, Log, MS, SLEEP, assert_has, batch_job, columns, futex};
-use sprofile_format::{Event, Note, NoteKind, Snapshot, ThreadUpdate};
+use crate::support::{Folder, Log, MS, RUNNING, SLEEP, assert_has, batch_job, columns, futex};
+use sprofile_format::{Event, Frame, Module, Note, NoteKind, Snapshot, StackId, ThreadUpdate};
 
 #[test]
 fn the_summary_names_the_costly_file_the_slow_pipe_and_the_killed_worker() {
@@ -77,6 +77,51 @@ fn top_counts_recursion_once_and_gives_intervals() {
     let share = &folder.json("top a")["rows"][1]["self"]["share"];
     assert!((share["low"].as_f64().unwrap() - 0.4038).abs() < 1e-3, "{share}");
     assert!((share["high"].as_f64().unwrap() - 0.5962).abs() < 1e-3, "{share}");
+}
+
+#[test]
+fn top_adds_up_by_line_and_by_module() {
+    let mut log = Log::new("job", 1);
+    let mut sample = log.sample("unused", RUNNING);
+    let main = |line| ("app::main", "/opt/app", "src/main.rs", line);
+    let sort = ("core::sort", "/opt/app", "/rustc/59807616/library/core/src/sort.rs", 7);
+    let (copy, generated) = (("memcpy", "/lib/libc.so.6", "", 0), ("stub", "", "", 0));
+    for (frames, ms) in
+        [(&[main(3)][..], 10), (&[main(3), sort], 20), (&[main(9), copy], 40), (&[generated], 5)]
+    {
+        (sample.stack, sample.cpu_ns) = (StackId::NONE, ms * MS);
+        for &(function, path, file, line) in frames {
+            let (writer, mut module, mut frame) =
+                (&mut log.writer, Module::default(), Frame::default());
+            module.path = path.as_bytes().into();
+            (frame.module, frame.line) = (writer.module(&module).unwrap(), line);
+            [frame.function, frame.file] =
+                [function, file].map(|text| writer.string(text).unwrap());
+            let frame = writer.frame(frame).unwrap();
+            sample.stack = writer.stack(sample.stack, frame).unwrap();
+        }
+        log.writer.sample(&sample).unwrap();
+    }
+    let bare = Log::new("job", 2).cpu("m", 1).exit();
+    let folder = Folder::with(&[("a", &log.pass(100).exit()), ("bare", &bare)]);
+    let rows = |by: &str| {
+        let top = folder.json(&format!("top a --no-symbols --by {by}"));
+        columns(&top["rows"], "/name /self/value /inclusive/value")
+    };
+    assert_eq!(
+        rows("line"),
+        [
+            "memcpy 40 40",
+            "core::sort library/core/src/sort.rs:7 20 20",
+            "app::main src/main.rs:3 10 30",
+            "stub 5 5",
+            "app::main src/main.rs:9 0 40",
+        ]
+    );
+    assert_eq!(rows("module"), ["libc.so.6 40 40", "app 30 70", "[no module] 5 5"]);
+    assert!(!folder.out("top a --by line").contains("no source lines"));
+    assert_has(&folder.out("top bare --by line"), &["no source lines are known"]);
+    assert_eq!(folder.run("top a --by line,module").status, 2);
 }
 
 #[test]
