@@ -4,8 +4,12 @@
 //!
 //! 1. [`Logs`] finds the epochs in some files and drops the repeats.
 //! 2. A [`Query`] says which samples count ([`Filter`]) and how their stacks look ([`Shape`]).
-//! 3. [`Query::profile`] adds them up, in parallel, into a [`Profile`]. Where sums will not do,
-//!    [`Query::scan`] hands each sample to a [`Sink`] of your own.
+//! 3. [`Query::profile`] adds them up, in parallel, into a [`Profile`].
+//! 4. Its [`Row`]s hold the [`Totals`], and its [`Catalog`] says what each row stands for.
+//!    [`Profile::group`] names the rows as `--by` does.
+//!
+//! That path is the whole of the library. The views and exports belong to the command, where each
+//! view has `--json`; for single samples, read a log with the `sprofile-format` crate.
 //!
 //! ```no_run
 //! use sprofile_merge::{Keep, Logs, Measure, Query};
@@ -32,6 +36,7 @@
 
 mod aggregate;
 mod catalog;
+// Public only for `main.rs`; no part of the API.
 #[doc(hidden)]
 pub mod cli;
 mod error;
@@ -45,17 +50,18 @@ mod text;
 mod viewer;
 mod work;
 
-pub use aggregate::{
-    At, Dimension, Epoch, HeapSample, Keep, Measure, Merge, Overview, Profile, Query, Row, Run,
-    Scan, Share, Sink, Totals,
-};
+pub use aggregate::{At, Dimension, Keep, Measure, Profile, Query, Row, Share, Totals};
 pub use catalog::{
-    Activity, ActivityRef, Catalog, ContextRef, Frame, FrameRef, Module, Process, ProcessRef,
-    Request, RequestRef, SourceFrame, StackRef, Symbolizer, Thread, ThreadRef, WaitKind,
+    Activity, ActivityRef, Catalog, ContextRef, Frame, Module, Process, ProcessRef, Request,
+    RequestRef, StackRef, Thread, ThreadRef,
 };
 pub use error::Error;
-pub use filter::{Filter, Label, Moment, Pattern, Shape, Span, ThreadState};
+pub use filter::{Filter, Label, Moment, Pattern, Shape, ThreadState};
 pub use load::{Logs, Notice, NoticeKind};
-pub use sprofile_format as format;
-pub use symbols::Symbols;
-pub use work::{Activation, LockWait, Party, Pending, Requests, Step, Trace};
+pub use sprofile_format::{FrameKind, RunId, SpanId, State, Target, TraceId};
+
+use aggregate::{Epoch, HeapSample, Merge, Overview, Run, Scan, Sink};
+use catalog::{FrameRef, WaitKind};
+use filter::Span;
+use symbols::Symbols;
+use work::{LockWait, Party, Pending, Requests, Step, Trace};

@@ -12,15 +12,15 @@ pub enum Dimension {
     Service,
     /// The host's name.
     Host,
-    /// The run's [name](crate::Run::name).
+    /// `service[pid]`, with the host and run where it takes those to tell processes apart.
     Process,
     /// The thread's name.
     Thread,
-    /// The thread's [pool](crate::Thread::pool).
+    /// The name that like threads share: `worker-*` for `worker-12`.
     Pool,
     /// The [`ThreadState`].
     State,
-    /// The [`WaitKind`](crate::WaitKind), or else `running` or `ready`.
+    /// What was waited for, such as `lock` or `network`; or else `running` or `ready`.
     Wait,
     /// Each value of the context, outermost first.
     Context,

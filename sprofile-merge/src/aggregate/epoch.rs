@@ -54,7 +54,7 @@ pub(super) struct Ids {
 /// The epoch that a [`Sink`](crate::Sink)'s samples come from. It turns their ids, which mean
 /// nothing outside the epoch, into references that hold across all the logs. After the first time
 /// that costs one array lookup, and what no sink asks for takes no memory.
-pub struct Epoch<'a> {
+pub(crate) struct Epoch<'a> {
     pub(super) batch: &'a Batch,
     pub(super) source: &'a str,
     pub(super) catalog: &'a Catalog,

@@ -27,7 +27,7 @@ pub(crate) struct Feed<'a> {
 
 impl<'a> Feed<'a> {
     pub fn new(query: &'a Query, range: Span, catalog: &'a Catalog) -> Self {
-        let (filter, frames) = (&query.filter, Frames::new(query.symbolizer.clone()));
+        let (filter, frames) = (&query.filter, Frames::new(query.symbols.clone()));
         let (selective, ids) = (filter.cuts_epochs(), Ids::default());
         Self {
             filter,

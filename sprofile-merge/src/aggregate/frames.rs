@@ -5,7 +5,7 @@
 
 use super::epoch::Memo;
 use crate::catalog::{demangle, qualify};
-use crate::{Catalog, Frame, FrameRef, Module, StackRef, Symbolizer};
+use crate::{Catalog, Frame, FrameRef, Module, StackRef, Symbols};
 use foldhash::HashMap;
 use sprofile_format::{FrameId, FrameKind, ModuleId, StringId, Tables};
 use std::sync::Arc;
@@ -23,8 +23,8 @@ struct Recorded {
 
 #[derive(Default)]
 pub(super) struct Frames {
-    symbolizer: Option<Arc<dyn Symbolizer>>,
-    /// Whether the symbolizer has added anything.
+    symbols: Option<Arc<Symbols>>,
+    /// Whether they have added anything.
     pub enriched: bool,
     strings: HashMap<Arc<str>, u32>,
     /// Symbols, demangled.
@@ -44,8 +44,8 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    pub fn new(symbolizer: Option<Arc<dyn Symbolizer>>) -> Self {
-        Self { symbolizer, ..Self::default() }
+    pub fn new(symbols: Option<Arc<Symbols>>) -> Self {
+        Self { symbols, ..Self::default() }
     }
 
     pub fn start_epoch(&mut self) {
@@ -112,11 +112,11 @@ impl Frames {
 
     /// A frame that already has a file was symbolized before, by the recorder or an earlier merge.
     fn symbolize(&mut self, frame: Frame) -> Vec<Frame> {
-        let found = match (&self.symbolizer, &frame.module) {
-            (Some(symbolizer), Some(module))
+        let found = match (&self.symbols, &frame.module) {
+            (Some(symbols), Some(module))
                 if frame.kind == FrameKind::Native && frame.file.is_empty() =>
             {
-                symbolizer.resolve(module, frame.address)
+                symbols.resolve(module, frame.address)
             }
             _ => Vec::new(),
         };

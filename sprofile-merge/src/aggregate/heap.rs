@@ -37,8 +37,7 @@ impl FromStr for At {
 
 /// Bytes that one thread, stack and context allocated, or held at the query's [`At`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct HeapSample {
+pub(crate) struct HeapSample {
     /// Where and when, and on how many samples it rests. It has no time and no activity. Look its
     /// stack up with [`Epoch::heap_stack`].
     pub sample: Sample,

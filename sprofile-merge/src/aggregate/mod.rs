@@ -13,13 +13,16 @@ mod sink;
 mod totals;
 
 pub use dimension::Dimension;
-pub use epoch::Epoch;
-pub(crate) use heap::place;
-pub use heap::{At, HeapSample};
-pub use overview::{Overview, Run};
+pub use heap::At;
 pub use profile::{Keep, Profile, Row};
-pub use query::{Query, Scan};
-pub(crate) use rollup::{Resolution, Rollup};
-pub use sink::{Merge, Sink};
+pub use query::Query;
 pub use totals::{Measure, Share, Totals};
-pub(crate) use {feed::Feed, profile::Sums};
+
+pub(crate) use epoch::Epoch;
+pub(crate) use feed::Feed;
+pub(crate) use heap::{HeapSample, place};
+pub(crate) use overview::{Overview, Run};
+pub(crate) use profile::Sums;
+pub(crate) use query::Scan;
+pub(crate) use rollup::{Resolution, Rollup};
+pub(crate) use sink::{Merge, Sink};

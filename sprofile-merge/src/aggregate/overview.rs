@@ -9,8 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// The runs that a scan read.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Overview {
+pub(crate) struct Overview {
     /// The runs that passed the filter and reach into its range, by service, host and start.
     pub runs: Vec<Run>,
     /// The filter, in the command's words.
@@ -20,8 +19,7 @@ pub struct Overview {
 
 /// One recording of one process. Times and sums are those within the filter's range.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Run {
+pub(crate) struct Run {
     /// `service[pid]`, with `@host` and `#run` where it takes those to tell runs apart.
     pub name: String,
     /// Who was recorded.

@@ -74,7 +74,7 @@ pub struct Profile {
     /// What their references stand for.
     pub catalog: Catalog,
     /// The runs that were read.
-    pub overview: Overview,
+    pub(crate) overview: Overview,
 }
 
 type Key = (StackRef, ContextRef, ProcessRef, ThreadRef, ActivityRef, RequestRef);
@@ -176,11 +176,12 @@ impl Merge for Sums {
 }
 
 impl Query {
-    /// Adds up the samples that pass.
+    /// Adds up the samples that pass. Damage, and a filter that matches nothing, are reported in
+    /// [`Logs::notices`].
     ///
     /// # Errors
     ///
-    /// As for [`scan`](Self::scan).
+    /// When the filter's range ends before it starts, or no log has a whole chunk.
     pub fn profile(&self, logs: &Logs, keep: Keep) -> Result<Profile, Error> {
         let Scan { sink, catalog, overview, .. } = self.scan(logs, || Sums::new(keep))?;
         Ok(sink.finish(catalog, overview))

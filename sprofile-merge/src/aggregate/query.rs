@@ -4,15 +4,15 @@ use super::feed::Feed;
 use super::heap::{At, Moments};
 use crate::filter::{Range, near};
 use crate::load::{Findings, Part, epoch_start};
-use crate::{Catalog, Error, Filter, Logs, Merge, Overview, Run, Shape, Sink, Span, Symbolizer};
+use crate::{Catalog, Error, Filter, Logs, Merge, Overview, Run, Shape, Sink, Span, Symbols};
 use sprofile_format::RunId;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// A question to put to [`Logs`]. The default takes every sample as it was recorded.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Query {
     /// Which samples count.
@@ -20,15 +20,14 @@ pub struct Query {
     /// How their stacks look.
     pub shape: Shape,
     /// Where names, lines and inlined calls come from, beyond what the logs have.
-    pub symbolizer: Option<Arc<dyn Symbolizer>>,
+    pub(crate) symbols: Option<Arc<Symbols>>,
     /// When the live heap is taken.
     pub at: At,
 }
 
 /// What a scan gathered.
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct Scan<S> {
+pub(crate) struct Scan<S> {
     /// The sink, with every thread's merged into it.
     pub sink: S,
     /// What its references stand for.
@@ -36,9 +35,9 @@ pub struct Scan<S> {
     /// The runs that were read.
     pub overview: Overview,
     /// The epochs that were read, in no particular order.
-    pub(crate) parts: Vec<Part>,
-    /// Whether the symbolizer added to any stack that the sink asked for.
-    pub(crate) enriched: bool,
+    pub parts: Vec<Part>,
+    /// Whether symbols added to any stack that the sink asked for.
+    pub enriched: bool,
 }
 
 struct Worker<'a, S> {
@@ -80,14 +79,17 @@ impl<S: Sink> Worker<'_, S> {
 }
 
 impl Query {
+    /// Adds lines, inlined calls and the names of stripped code, before any filter sees a frame.
+    /// Without this, no binary is opened.
+    ///
+    /// They come from files with the recorded build id: at each module's recorded path, among and
+    /// below `places`, or in the system's debug folders.
+    pub fn find_symbols(&mut self, places: impl IntoIterator<Item = impl Into<PathBuf>>) {
+        self.symbols = Some(Arc::new(Symbols::new(places)));
+    }
+
     /// Reads the logs in parallel. Each thread fills a sink from `new_sink`, and they are merged.
-    ///
-    /// Damage, and a filter that matches nothing, are reported in [`Logs::notices`].
-    ///
-    /// # Errors
-    ///
-    /// When the filter's range ends before it starts, or no log has a whole chunk.
-    pub fn scan<S: Sink + Merge>(
+    pub(crate) fn scan<S: Sink + Merge>(
         &self,
         logs: &Logs,
         new_sink: impl FnMut() -> S,
@@ -97,11 +99,7 @@ impl Query {
     }
 
     /// Reads the logs on this thread, in order of run and epoch: for a sink that writes as it goes.
-    ///
-    /// # Errors
-    ///
-    /// As for [`scan`](Self::scan).
-    pub fn scan_in_order<S: Sink>(&self, logs: &Logs, sink: S) -> Result<Scan<S>, Error> {
+    pub(crate) fn scan_in_order<S: Sink>(&self, logs: &Logs, sink: S) -> Result<Scan<S>, Error> {
         self.run(logs, vec![sink], |_, _| {})
     }
 
@@ -146,7 +144,7 @@ impl Query {
         if !feed.matched && !filters.is_empty() && !sink.is_done() {
             logs.advise(near::explain(self, logs)?.join(": "));
         }
-        self.symbolizer.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
+        self.symbols.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
         let enriched = feed.frames.enriched;
         drop(feed);
         Ok(Scan {
@@ -156,12 +154,5 @@ impl Query {
             parts,
             enriched,
         })
-    }
-}
-
-impl fmt::Debug for Query {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut query = f.debug_struct("Query");
-        query.field("filter", &self.filter).field("shape", &self.shape).finish_non_exhaustive()
     }
 }

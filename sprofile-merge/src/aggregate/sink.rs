@@ -10,7 +10,7 @@ use std::hash::Hash;
 /// It gets one whole epoch at a time, from `begin` to `end`. Within an epoch, samples are only
 /// roughly in time order: a long wait comes when it ends. A pair of sinks is a sink.
 #[allow(unused_variables)]
-pub trait Sink: Send {
+pub(crate) trait Sink: Send {
     /// An epoch begins. Ids from earlier ones mean nothing now.
     fn begin(&mut self, epoch: &mut Epoch<'_>) {}
 
@@ -37,7 +37,7 @@ pub trait Sink: Send {
 }
 
 /// A sink whose work can be shared among threads.
-pub trait Merge {
+pub(crate) trait Merge {
     /// Takes in what another thread's sink gathered. Which sink gets which epoch is a matter of
     /// chance, so the result must not depend on it.
     fn merge(&mut self, other: Self);

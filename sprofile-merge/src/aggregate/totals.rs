@@ -108,9 +108,9 @@ pub struct Totals {
     /// When the latest ended.
     pub last_ns: u64,
     /// The longest unbroken wait; 0 if none lasted from one tick to the next.
-    pub longest_wait_ns: u64,
+    pub(crate) longest_wait_ns: u64,
     /// The most ready time in one sample; in a rolled-up log, the greatest mean.
-    pub longest_ready_ns: u64,
+    pub(crate) longest_ready_ns: u64,
 }
 
 impl Default for Totals {
@@ -135,7 +135,7 @@ pub struct Share {
 impl Totals {
     /// Adds a sample.
     #[inline]
-    pub fn record(&mut self, sample: &Sample) {
+    pub(crate) fn record(&mut self, sample: &Sample) {
         let weights = [sample.cpu_ns, sample.ready_ns, sample.wait_ns, sample.wall_ns()];
         for (sum, weight) in self.sums.iter_mut().zip(weights) {
             sum.record(weight, sample.count);
@@ -154,7 +154,7 @@ impl Totals {
     }
 
     /// Adds bytes.
-    pub fn record_heap(&mut self, heap: &HeapSample) {
+    pub(crate) fn record_heap(&mut self, heap: &HeapSample) {
         self.sums[Measure::Alloc as usize].record(heap.alloc_bytes, heap.sample.count);
         self.sums[Measure::Live as usize].record(heap.live_bytes, heap.sample.count);
         self.record(&heap.sample);
@@ -176,7 +176,7 @@ impl Totals {
     }
 
     /// The variance that sampling gives that sum.
-    pub fn variance(&self, measure: Measure) -> f64 {
+    pub(crate) fn variance(&self, measure: Measure) -> f64 {
         self.sums[measure as usize].squares as f64
     }
 

@@ -8,22 +8,29 @@ macro_rules! refs {
         $(#[$meta])*
         ///
         /// It is valid in one [`Catalog`](crate::Catalog), across all the logs. The default is the
-        /// absent value. Its number can differ from one scan to the next, so never sort by it.
+        /// absent value. Its number can differ from one query to the next.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         pub struct $name(pub(crate) u32);
+    )*};
+}
 
+/// Names a [`Frame`], as the other references name theirs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FrameRef(pub u32);
+
+macro_rules! dense {
+    ($($name:ident),*) => {$(
         impl $name {
             /// A small, dense number, for caching results in a `Vec`.
-            pub fn index(self) -> usize {
+            pub(crate) fn index(self) -> usize {
                 self.0 as usize
             }
         }
     )*};
 }
+dense!(StackRef, ThreadRef);
 
 refs! {
-    /// Names a [`Frame`].
-    FrameRef,
     /// Names a call stack.
     StackRef,
     /// Names a nest of context values.
@@ -47,11 +54,11 @@ pub struct Module {
     /// The GNU build id; empty if it has none.
     pub build_id: Box<[u8]>,
     /// The lowest of the file's virtual addresses that was loaded.
-    pub start: u64,
+    pub(crate) start: u64,
     /// One past the highest.
-    pub end: u64,
+    pub(crate) end: u64,
     /// Whether its full symbol table was missing or unreadable.
-    pub stripped: bool,
+    pub(crate) stripped: bool,
 }
 
 impl Module {
@@ -72,7 +79,7 @@ impl Module {
     }
 
     /// The build id in hexadecimal.
-    pub fn build_id_hex(&self) -> String {
+    pub(crate) fn build_id_hex(&self) -> String {
         self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
     }
 }
@@ -144,13 +151,13 @@ pub struct Thread {
 
 impl Thread {
     /// The name that like threads share: `worker-*` for `worker-12`.
-    pub fn pool(&self) -> String {
+    pub(crate) fn pool(&self) -> String {
         let stem = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
         if stem.len() < self.name.len() { format!("{stem}*") } else { stem.into() }
     }
 }
 
-/// A request, or a step of one. [`Query::requests`](crate::Query::requests) has its times.
+/// A request, or a step of one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Request {
@@ -172,30 +179,4 @@ pub struct Activity {
     pub syscall: Arc<str>,
     /// What that call was waiting on.
     pub target: Target,
-}
-
-/// Adds what a module's debug information knows, before any filter sees the frame.
-pub trait Symbolizer: Send + Sync {
-    /// The calls at an address in a module's file: the real function first, then each call that
-    /// was inlined into the one before. An empty list leaves the frame as it was recorded.
-    ///
-    /// Each reading thread asks once for each distinct address, and only for sampled ones.
-    fn resolve(&self, module: &Module, address: u64) -> Vec<SourceFrame>;
-
-    /// What the user should be told so far, such as that a file had the wrong build id.
-    fn notices(&self) -> Vec<String> {
-        Vec::new()
-    }
-}
-
-/// One call that a [`Symbolizer`] found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SourceFrame {
-    /// The function's name, mangled or not. A real function that was recorded with one keeps it.
-    pub symbol: String,
-    /// The source file; empty if unknown.
-    pub file: String,
-    /// The source line; 0 if unknown.
-    pub line: u32,
 }

@@ -7,12 +7,13 @@ mod roles;
 mod stacks;
 mod table;
 
+pub(crate) use entries::FrameRef;
 pub use entries::{
-    Activity, ActivityRef, ContextRef, Frame, FrameRef, Module, Process, ProcessRef, Request,
-    RequestRef, SourceFrame, StackRef, Symbolizer, Thread, ThreadRef,
+    Activity, ActivityRef, ContextRef, Frame, Module, Process, ProcessRef, Request, RequestRef,
+    StackRef, Thread, ThreadRef,
 };
 pub(crate) use names::{crate_of, demangle, qualify};
-pub use roles::WaitKind;
+pub(crate) use roles::WaitKind;
 
 use crate::{Pattern, Query, Row, Shape};
 use std::fmt;
@@ -108,7 +109,7 @@ impl Catalog {
     }
 
     /// A context's values as `value` or `key=value`, outermost first.
-    pub fn context_names(&self, context: ContextRef) -> Vec<String> {
+    pub(crate) fn context_names(&self, context: ContextRef) -> Vec<String> {
         self.values(context).into_iter().map(|(key, value)| context_name(key, value)).collect()
     }
 

@@ -8,8 +8,7 @@ use sprofile_format::{FrameKind, State, Target};
 /// What a blocked thread was waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum WaitKind {
+pub(crate) enum WaitKind {
     /// A mutex, a read-write lock, or a futex that nothing says more about.
     Lock,
     /// A condition variable, a barrier or an unpark.

@@ -155,7 +155,7 @@ impl Catalog {
     }
 
     /// Looks up a frame.
-    pub fn frame(&self, frame: FrameRef) -> &Frame {
+    pub(crate) fn frame(&self, frame: FrameRef) -> &Frame {
         &self.frames.get(frame.0).0
     }
 
@@ -166,13 +166,13 @@ impl Catalog {
     }
 
     /// As [`frames`](Self::frames), by reference.
-    pub fn frame_refs(&self, stack: StackRef) -> impl Iterator<Item = FrameRef> {
+    pub(crate) fn frame_refs(&self, stack: StackRef) -> impl Iterator<Item = FrameRef> {
         let caller = |node: &&Node| (node.caller != EMPTY).then(|| self.node(node.caller));
         successors(Some(self.node(self.node(stack).shown)), caller).map(|node| node.frame)
     }
 
     /// The name of the stack's [`Label`](crate::Label), if it has one.
-    pub fn label(&self, stack: StackRef) -> Option<&str> {
+    pub(crate) fn label(&self, stack: StackRef) -> Option<&str> {
         self.node(stack).label.map(|label| self.shape.labels[usize::from(label)].name.as_str())
     }
 
@@ -204,12 +204,12 @@ impl Catalog {
 
     /// The innermost frame that is not the runtime's or a well-known library's: the function that
     /// a wait is named by.
-    pub fn site(&self, stack: StackRef) -> Option<&Frame> {
+    pub(crate) fn site(&self, stack: StackRef) -> Option<&Frame> {
         self.node(stack).site.map(|frame| self.frame(frame))
     }
 
     /// What a thread that was blocked in this stack and activity was waiting for.
-    pub fn wait_kind(&self, stack: StackRef, activity: ActivityRef) -> WaitKind {
+    pub(crate) fn wait_kind(&self, stack: StackRef, activity: ActivityRef) -> WaitKind {
         WaitKind::of(self.activity(activity), self.node(stack).hint)
     }
 }

@@ -137,8 +137,8 @@ fn duration(text: &str) -> Result<std::time::Duration, Error> {
 }
 
 impl SymbolArgs {
-    pub fn symbolizer(&self) -> Option<Arc<dyn crate::Symbolizer>> {
-        (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)) as _)
+    pub fn open(&self) -> Option<Arc<Symbols>> {
+        (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)))
     }
 }
 
@@ -178,7 +178,7 @@ impl Selection {
                 labels: shape.label.clone(),
             },
             at: filter.at.clone(),
-            symbolizer: self.symbols.symbolizer(),
+            symbols: self.symbols.open(),
         }
     }
 }

@@ -21,8 +21,8 @@ pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
     let mut steps = [cuts, query.shape.steps()].concat();
     let partial = !steps.is_empty();
     steps.extend(export.resolution.map(Resolution::step));
-    if steps.is_empty() || query.symbolizer.is_some() {
-        let scan = query.scan(logs, || Discard { stacks: query.symbolizer.is_some() })?;
+    if steps.is_empty() || query.symbols.is_some() {
+        let scan = query.scan(logs, || Discard { stacks: query.symbols.is_some() })?;
         steps.extend(scan.enriched.then(|| SYMBOLIZED.into()));
         if steps.is_empty() {
             return copy(scan.parts, out);

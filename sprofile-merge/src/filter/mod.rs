@@ -7,8 +7,8 @@ mod time;
 pub(crate) mod window;
 
 pub use shape::{Label, Pattern, Shape};
-pub(crate) use time::parse_duration;
-pub use time::{Moment, Span};
+pub use time::Moment;
+pub(crate) use time::{Span, parse_duration};
 
 use crate::catalog::context_name;
 use crate::{Error, Logs, Process, Thread};
@@ -191,7 +191,7 @@ pub enum ThreadState {
 
 impl ThreadState {
     /// The state of wait time that was recorded under `state`.
-    pub fn blocked(state: State) -> Self {
+    pub(crate) fn blocked(state: State) -> Self {
         match state {
             State::Sleeping => Self::Sleeping,
             State::DiskWait => Self::Disk,

@@ -7,8 +7,7 @@ use std::str::FromStr;
 
 /// A stretch of time in Unix nanoseconds, from `from_ns` up to but not including `to_ns`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct Span {
+pub(crate) struct Span {
     /// The start.
     pub from_ns: u64,
     /// The end.

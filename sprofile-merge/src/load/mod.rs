@@ -76,7 +76,7 @@ impl Logs {
     }
 
     /// Has `report` called as each query reads, with the bytes done and the bytes in all.
-    pub fn on_progress(&mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) {
+    pub(crate) fn on_progress(&mut self, report: impl Fn(u64, u64) + Send + Sync + 'static) {
         self.progress = Box::new(report);
     }
 

@@ -1,7 +1,7 @@
 //! Looks addresses up in one file.
 
+use super::SourceFrame;
 use super::elf::{Detail, Elf};
-use crate::SourceFrame;
 use addr2line::Loader;
 use std::ops::Range;
 use std::path::Path;

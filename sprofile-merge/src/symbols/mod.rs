@@ -5,7 +5,7 @@ mod debug_info;
 mod elf;
 mod search;
 
-use crate::{Module, SourceFrame, Symbolizer};
+use crate::Module;
 use debug_info::DebugInfo;
 use foldhash::HashMap;
 use search::Search;
@@ -17,9 +17,20 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// Made once, by whichever thread needs it first, while the others get on with other modules.
 type Slot = Arc<OnceLock<Option<Arc<DebugInfo>>>>;
 
-/// The [`Symbolizer`] of the command. It looks at each module's recorded path, in the places that
-/// it was given, and in the system's debug folders.
-pub struct Symbols {
+/// One call at an address.
+#[derive(Clone, Default)]
+pub(crate) struct SourceFrame {
+    /// The function's name, mangled or not. A real function that was recorded with one keeps it.
+    pub symbol: String,
+    /// The source file; empty if unknown.
+    pub file: String,
+    /// The source line; 0 if unknown.
+    pub line: u32,
+}
+
+/// Looks at each module's recorded path, in the places that it was given, and in the system's debug
+/// folders.
+pub(crate) struct Symbols {
     search: Search,
     /// By recorded path and build id.
     modules: Mutex<HashMap<[Box<[u8]>; 2], Slot>>,
@@ -50,14 +61,15 @@ impl Symbols {
         let open = || DebugInfo::open(&elf, self.search.supplement(&elf).as_deref(), &note);
         slot.get_or_init(|| open().map(Arc::new)).clone()
     }
-}
 
-impl Symbolizer for Symbols {
-    fn resolve(&self, module: &Module, address: u64) -> Vec<SourceFrame> {
+    /// The calls at an address in a module's file: the real function first, then each call that
+    /// was inlined into the one before. An empty list leaves the frame as it was recorded.
+    pub fn resolve(&self, module: &Module, address: u64) -> Vec<SourceFrame> {
         self.module(module).map(|info| info.calls(address)).unwrap_or_default()
     }
 
-    fn notices(&self) -> Vec<String> {
+    /// What the user should be told so far, such as that a file had the wrong build id.
+    pub fn notices(&self) -> Vec<String> {
         self.notes.lock().unwrap().iter().cloned().collect()
     }
 }

@@ -118,13 +118,13 @@ pub(super) struct Gather {
 impl Gather {
     fn find(&mut self, id: RequestId, epoch: &mut Epoch<'_>) -> Option<&mut Found> {
         let tables = &epoch.batch().tables;
-        let &format::Request { span, parent, name, start_ns, remote, .. } = tables.request(id);
+        let &format::Request { span, parent, name, start_ns, .. } = tables.request(id);
         if span == SpanId::default() {
             return None;
         }
         let found = self.found.entry(epoch.request(id)).or_insert_with(|| {
             let (name, process) = (tables.string(name).into(), epoch.process());
-            let step = Step { span, parent, name, process, remote, start_ns, ..Step::default() };
+            let step = Step { span, parent, name, process, start_ns, ..Step::default() };
             Found { step: Step { recorded: true, ..step }, ..Found::default() }
         });
         // Each epoch has its own reading of the wall clock.

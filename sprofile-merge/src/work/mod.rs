@@ -16,8 +16,7 @@ use std::ops::AddAssign;
 
 /// Time that async tasks spent on no thread, and so in no [`Totals`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Pending {
+pub(crate) struct Pending {
     /// Until they were woken: waiting for something else, such as another service.
     pub awaiting_ns: u64,
     /// From then until they were polled: waiting for their executor.
@@ -40,8 +39,7 @@ impl AddAssign for Pending {
 
 /// One side of a [`LockWait`]. What is unknown is the absent value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Party {
+pub(crate) struct Party {
     /// The thread.
     pub thread: ThreadRef,
     /// Where it was.
@@ -54,8 +52,7 @@ pub struct Party {
 
 /// A sampled wait for one of `sprofile::sync`'s locks.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct LockWait {
+pub(crate) struct LockWait {
     /// The lock's address.
     pub lock: u64,
     /// What was wanted.
@@ -85,8 +82,7 @@ pub(crate) fn kind_name(kind: LockKind) -> &'static str {
 
 /// What one thread did for a [`Step`] in one stack.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Activation {
+pub(crate) struct Activation {
     /// The thread.
     pub thread: ThreadRef,
     /// The stack.
@@ -97,8 +93,7 @@ pub struct Activation {
 
 /// One request in a [`Trace`]. Its times leave out its children's.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Step {
+pub(crate) struct Step {
     /// Its id.
     pub span: SpanId,
     /// Its parent's id; zero if it has none or that is unknown.
@@ -111,8 +106,6 @@ pub struct Step {
     pub name: String,
     /// Where it ran.
     pub process: ProcessRef,
-    /// Whether its parent is in another process.
-    pub remote: bool,
     /// When it began, with `skew_ns` added.
     pub start_ns: u64,
     /// What was added to its own clock's times to fit it inside its caller.
@@ -135,8 +128,7 @@ pub struct Step {
 
 /// One call tree, across threads and processes.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Trace {
+pub(crate) struct Trace {
     /// Its id.
     pub id: TraceId,
     /// Each step is followed by its children, in order of start. At least one is recorded.
@@ -153,8 +145,7 @@ impl Trace {
 
 /// The requests that passed a [`Query`].
 #[derive(Debug)]
-#[non_exhaustive]
-pub struct Requests {
+pub(crate) struct Requests {
     /// Slowest first.
     pub traces: Vec<Trace>,
     /// What their references stand for.
@@ -165,11 +156,7 @@ pub struct Requests {
 
 impl Query {
     /// Puts the sampled requests together into call trees.
-    ///
-    /// # Errors
-    ///
-    /// As for [`scan`](Self::scan).
-    pub fn requests(&self, logs: &Logs) -> Result<Requests, Error> {
+    pub(crate) fn requests(&self, logs: &Logs) -> Result<Requests, Error> {
         let Scan { sink, catalog, overview, .. } = self.scan(logs, Gather::default)?;
         let mut traces = sink.finish(&catalog, self.filter.judges_samples());
         traces.sort_by_cached_key(|trace| (Reverse(trace.head().duration_ns), trace.id));

@@ -48,14 +48,19 @@ fn a_rolled_up_log_has_the_same_totals_in_every_bucket() {
 fn it_keeps_the_evidence_the_longest_wait_and_the_process() {
     let folder = Folder::with(&[("a.sprof", &across_midnight("api", 1))]);
     folder.out("a.sprof --resolution 1h -o hours.sprof");
-    let facts = |name| {
+    let facts = |name: &str| {
         let mut query = Query::default();
         query.filter.threads.push("main".into());
         let profile =
             query.profile(&Logs::open([folder.path(name)]).unwrap(), Keep::STACK).unwrap();
-        let (total, run) = (profile.total, &profile.overview.runs[0]);
-        let samples = [Measure::Cpu, Measure::Wait].map(|measure| total.samples(measure));
-        (samples, total.longest_wait_ns, run.cpu_ns, run.profiler_ns, run.peak_resident, run.span())
+        let samples = [Measure::Cpu, Measure::Wait].map(|measure| profile.total.samples(measure));
+        let (waits, info) = (
+            folder.json(&format!("waits {name} --thread main")),
+            folder.json(&format!("info {name}")),
+        );
+        let run = ["kernel_cpu_ns", "profiler_ns", "peak_resident_bytes", "from", "to"]
+            .map(|field| info["runs"][0].get(field).unwrap().clone());
+        (samples, waits.pointer("/rows/0/longest_ns").unwrap().clone(), run)
     };
     assert_eq!(facts("hours.sprof"), facts("a.sprof"));
 }

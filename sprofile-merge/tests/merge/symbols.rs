@@ -3,9 +3,8 @@
 
 use crate::support::{Folder, Log, MS, RUNNING, assert_has, lines};
 use sprofile_format::{Frame, Module, StackId};
-use sprofile_merge::{Keep, Logs, Query, Symbols};
+use sprofile_merge::{Keep, Logs, Query};
 use std::process::Command;
-use std::sync::Arc;
 
 /// It prints an address that lies in `inner`, inlined into `outer`.
 const SOURCE: &str = r#"#include <stdio.h>
@@ -43,9 +42,11 @@ fn recorded(build: &str, name: &str, build_id: &[u8]) -> (Folder, String) {
     (folder, format!("app+{address:#x}"))
 }
 
-fn places(folder: &Folder, log: &str, symbols: Option<Symbols>) -> Vec<String> {
+fn places(folder: &Folder, log: &str, symbols: Option<&str>) -> Vec<String> {
     let mut query = Query::default();
-    query.symbolizer = symbols.map(|symbols| Arc::new(symbols) as _);
+    if let Some(place) = symbols {
+        query.find_symbols([folder.path(place)]);
+    }
     let profile = query.profile(&Logs::open([folder.path(log)]).unwrap(), Keep::STACK).unwrap();
     let place = |f: &sprofile_merge::Frame| {
         format!("{} {}:{} {:?}", f.function, f.file.rsplit('/').next().unwrap(), f.line, f.kind)
@@ -69,11 +70,7 @@ fn debug_information_is_found_wherever_it_is_kept() {
          objcopy --strip-all --add-gnu-debuglink=.debug/x.dbg app",
     ] {
         let (folder, _) = recorded(build, "", &ID);
-        assert_eq!(
-            places(&folder, "a.sprof", Some(Symbols::new([folder.path("syms")]))),
-            FULL,
-            "{build}"
-        );
+        assert_eq!(places(&folder, "a.sprof", Some("syms")), FULL, "{build}");
     }
 }
 

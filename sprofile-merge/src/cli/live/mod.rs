@@ -73,7 +73,7 @@ struct ReportArgs {
 impl ReportArgs {
     /// The query of a view that was given no options.
     fn query(&self) -> Query {
-        let mut query = Query { symbolizer: self.symbols.symbolizer(), ..Query::default() };
+        let mut query = Query { symbols: self.symbols.open(), ..Query::default() };
         query.shape.hide_boilerplate = true;
         query
     }

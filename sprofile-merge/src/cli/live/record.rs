@@ -147,7 +147,7 @@ impl Record {
 
 /// Says so if the command's processes used much more CPU time than their logs hold.
 fn compare_with_kernel(logs: &Logs, query: Query, kernel: u64) -> Result<(), Error> {
-    let profile = Query { symbolizer: None, ..query }.profile(logs, Keep::default())?;
+    let profile = Query { symbols: None, ..query }.profile(logs, Keep::default())?;
     let own: u64 = profile.overview.runs.iter().map(|run| run.profiler_ns).sum();
     let missing = kernel.saturating_sub(profile.total.get(Measure::Cpu) + own);
     if missing > (kernel / 20).max(50_000_000) {
