@@ -161,6 +161,12 @@ impl<R: Read> Scanner<R> {
         }
     }
 
+    pub fn reset(&mut self, input: R) {
+        self.input = input;
+        self.buffer.clear();
+        (self.at, self.base, self.skip, self.wasted, self.following) = Default::default();
+    }
+
     pub fn next(&mut self) -> io::Result<Piece> {
         self.drained = false;
         loop {

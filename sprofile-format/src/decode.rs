@@ -2,10 +2,11 @@
 
 use crate::memory::{CGROUP, CgroupRow, HEAP, HeapRow};
 use crate::records::{
-    Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
-    TickRow, Timed, US, from_deltas, tag, to_ns,
+    Header, IdleRow, KIB, MS, MemoryRow, Pending, SnapshotHead, ThreadUpdateRow, TickRow, Timed,
+    US, from_deltas, tag, to_ns,
 };
-use crate::wire::{Columns, Malformed, Wire, take_bytes, take_len, take_str};
+use crate::samples::take_samples;
+use crate::wire::{Columns, Malformed, Wire, take_bytes};
 use crate::{
     ActivityId, ContextId, Derivation, Ending, EpochId, Event, Memory, Process, Sample, Snapshot,
     StackId, Tables, ThreadId, ThreadUpdate, Tick, limits,
@@ -51,7 +52,6 @@ pub(crate) struct Decoder {
     memory: Option<Memory>,
     cgroup: Option<crate::Cgroup>,
     pending: Pending,
-    sample_rows: Vec<SampleRow>,
 }
 
 /// What a chunk changes in the epoch's state, held back until all of the chunk has proved sound.
@@ -68,16 +68,7 @@ pub(crate) fn take_record<'a>(input: &mut &'a [u8]) -> Result<(u32, &'a [u8]), M
 }
 
 fn rows<T: Columns>(body: &mut &[u8], budget: &mut usize) -> Result<Vec<T>, Malformed> {
-    let mut rows = Vec::new();
-    T::take_rows(body, &mut rows, budget)?;
-    Ok(rows)
-}
-
-/// The one column of a record of strings, read in place.
-fn strings<'a>(body: &mut &'a [u8], budget: &mut usize) -> Result<Vec<&'a str>, Malformed> {
-    let len = take_len(body, *budget)?;
-    *budget -= len;
-    (0..len).map(|_| take_str(body)).collect()
+    T::take_rows(body, budget)
 }
 
 fn timed_rows<T: Columns + Timed>(
@@ -91,8 +82,12 @@ fn timed_rows<T: Columns + Timed>(
 }
 
 impl Decoder {
-    pub fn new(epoch: EpochId, process: Process) -> Self {
-        Self { batch: Batch { epoch, process, first: true, ..Batch::default() }, ..Self::default() }
+    /// Starts an epoch, in the memory of the last.
+    pub fn restart(&mut self, epoch: EpochId, process: Process) {
+        let Self { batch: Batch { mut tables, mut samples, .. }, .. } = std::mem::take(self);
+        tables.clear();
+        samples.clear();
+        self.batch = Batch { epoch, process, tables, samples, first: true, ..Batch::default() };
     }
 
     /// Empties the batch once it has been delivered.
@@ -187,7 +182,7 @@ impl Decoder {
             match tag {
                 tag::PROCESS => changes.process = Some(Wire::take(body)?),
                 tag::DERIVATION => changes.derivation = Some(Wire::take(body)?),
-                tag::STRINGS => tables.add_strings(Wire::take(body)?, &strings(body, budget)?)?,
+                tag::STRINGS => tables.add_strings(Wire::take(body)?, body, budget)?,
                 tag::MODULES => tables.add_modules(Wire::take(body)?, rows(body, budget)?)?,
                 tag::FRAMES => tables.add_frames(Wire::take(body)?, rows(body, budget)?)?,
                 tag::STACKS => tables.add_stacks(Wire::take(body)?, rows(body, budget)?)?,
@@ -209,10 +204,7 @@ impl Decoder {
                 }
                 tag::SAMPLES => {
                     let unit = u64::take(body)?;
-                    SampleRow::take_rows(body, &mut self.sample_rows, budget)?;
-                    from_deltas(&mut self.sample_rows, time_ms);
-                    let samples = self.sample_rows.iter().map(|row| sample(row, unit, tables));
-                    self.batch.samples.extend(samples);
+                    take_samples(body, budget, (time_ms, unit), tables, &mut self.batch.samples)?;
                 }
                 tag::IDLE => changes.idle.extend(timed_rows(body, budget, time_ms)?),
                 tag::MEMORY => memory_rows = timed_rows(body, budget, time_ms)?,
@@ -233,8 +225,8 @@ impl Decoder {
                 tag::NOTE => self.batch.events.push(Event::Note(Wire::take(body)?)),
                 tag::SNAPSHOT => {
                     let SnapshotHead { time_ns, reason, message } = Wire::take(body)?;
-                    let rows = timed_rows(body, budget, time_ns / MS)?;
-                    let threads = rows.iter().map(|row| sample(row, 0, tables)).collect();
+                    let mut threads = Vec::new();
+                    take_samples(body, budget, (time_ns / MS, 0), tables, &mut threads)?;
                     let snapshot = Snapshot { time_ns, reason, message, threads };
                     self.batch.events.push(Event::Snapshot(snapshot));
                 }
@@ -252,17 +244,19 @@ impl Decoder {
             let closed = if activity == ActivityId::NONE {
                 self.idle.remove(&thread)
             } else {
-                let row = SampleRow {
-                    time,
-                    thread,
-                    activity,
-                    stack,
-                    context,
-                    stuck_ms,
-                    request,
-                    ..<_>::default()
+                let tables = &self.batch.tables;
+                let open = Sample {
+                    start_ns: to_ns(time),
+                    thread: ThreadId(tables.threads.known(thread.0)),
+                    activity: ActivityId(tables.activities.known(activity.0)),
+                    stack: StackId(tables.stacks.known(stack.0)),
+                    context: ContextId(tables.contexts.known(context.0)),
+                    request: tables.known_request(request),
+                    stuck_ns: stuck_ms.saturating_mul(MS),
+                    count: 0,
+                    ..Sample::default()
                 };
-                self.idle.insert(thread, Sample { count: 0, ..sample(&row, 0, &self.batch.tables) })
+                self.idle.insert(thread, open)
             };
             self.batch.samples.extend(closed.and_then(|open| until(&open, to_ns(time))));
         }
@@ -320,25 +314,4 @@ impl Decoder {
 /// An open wait as a sample that ends at `end_ns`, if that is after it began.
 fn until(open: &Sample, end_ns: u64) -> Option<Sample> {
     (end_ns > open.start_ns).then(|| Sample { end_ns, wait_ns: end_ns - open.start_ns, ..*open })
-}
-
-#[inline]
-fn sample(row: &SampleRow, unit: u64, tables: &Tables) -> Sample {
-    let mut sample = Sample {
-        start_ns: 0,
-        end_ns: to_ns(row.time),
-        thread: ThreadId(tables.threads.known(row.thread.0)),
-        stack: StackId(tables.stacks.known(row.stack.0)),
-        context: ContextId(tables.contexts.known(row.context.0)),
-        activity: ActivityId(tables.activities.known(row.activity.0)),
-        cpu_ns: row.cpu.saturating_mul(unit),
-        ready_ns: row.ready.saturating_mul(unit),
-        wait_ns: row.wait.saturating_mul(unit),
-        count: row.count,
-        stuck_ns: row.stuck_ms.saturating_mul(MS),
-        request: tables.known_request(row.request),
-    };
-    let span = row.span.checked_sub(1).unwrap_or(sample.wall_ns());
-    sample.start_ns = sample.end_ns.saturating_sub(span);
-    sample
 }

@@ -23,7 +23,7 @@ macro_rules! ids {
         }
 
         impl Wire for $name {
-            const FROM_BYTE: Option<fn(u8) -> Self> = Some(|byte| Self(byte.into()));
+            const FROM_SHORT: Option<fn(u16) -> Self> = Some(|short| Self(short.into()));
 
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {

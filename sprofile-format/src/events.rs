@@ -123,6 +123,7 @@ impl Default for Sample {
 
 impl Sample {
     /// CPU, ready and wait time together.
+    #[inline]
     pub fn wall_ns(&self) -> u64 {
         self.cpu_ns.saturating_add(self.ready_ns).saturating_add(self.wait_ns)
     }

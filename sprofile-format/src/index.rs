@@ -29,7 +29,8 @@ pub struct Segment {
 ///
 /// Those of [`Reader::read`].
 pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
-    let mut buffer = Vec::new();
+    const READ_BYTES: usize = 256 << 10;
+    let mut buffer = Vec::with_capacity(READ_BYTES + MARKER_LEN);
     input.rewind()?;
     input.by_ref().take(MARKER_LEN as u64).read_to_end(&mut buffer)?;
     // Without a marker at its start, only reading tells a damaged log from some other file.
@@ -43,7 +44,7 @@ pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
     let finder = memchr::memmem::Finder::new(MARKER_MAGIC);
     let mut segments = vec![Segment::default()];
     let mut base = 0;
-    while input.by_ref().take(256 << 10).read_to_end(&mut buffer)? > 0 {
+    while input.by_ref().take(READ_BYTES as u64).read_to_end(&mut buffer)? > 0 {
         for at in finder.find_iter(&buffer) {
             let Some(Marker { version, epoch, derived, partial }) = Marker::parse(&buffer[at..])
             else {

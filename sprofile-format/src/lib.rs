@@ -37,6 +37,7 @@
 mod wire;
 
 mod chunk;
+mod column;
 mod decode;
 mod definitions;
 mod error;
@@ -46,6 +47,7 @@ pub mod limits;
 mod memory;
 mod reader;
 mod records;
+mod samples;
 mod tables;
 mod work;
 mod writer;

@@ -87,6 +87,15 @@ impl<R: Read> Reader<R> {
         Self { scanner, decoder, open, delivered, held, leading, recognised, marker }
     }
 
+    /// Starts on another input as a new reader would, but keeps its memory. That saves time over
+    /// many small logs.
+    pub fn reset(&mut self, input: R) {
+        self.scanner.reset(input);
+        self.decoder.restart(EpochId::default(), Process::default());
+        let Self { held, leading, marker, open, delivered, recognised, .. } = self;
+        (*held, *leading, *marker, *open, *delivered, *recognised) = Default::default();
+    }
+
     /// Says whether the log is still growing. While it is, the end of the input ends neither a
     /// chunk nor an epoch: [`read`](Self::read) gives the open waits so far, then `None`, and can
     /// be called again later.
@@ -192,7 +201,8 @@ impl<R: Read> Reader<R> {
             return Ok(self.close_before(piece));
         }
         if !self.open {
-            self.decoder = Decoder::new(epoch, self.process_of(epoch.run));
+            let process = self.process_of(epoch.run);
+            self.decoder.restart(epoch, process);
             self.decoder.variant = header.variant;
             // Should the first chunk be lost, a filtered epoch must still not pass for a whole one.
             let marker = self.marker.take().filter(|m| m.epoch == epoch && m.derived);

@@ -112,6 +112,7 @@ pub(crate) fn to_ms(time_ns: u64) -> i64 {
     (time_ns / MS) as i64
 }
 
+#[inline]
 pub(crate) fn to_ns(time_ms: i64) -> u64 {
     (time_ms.max(0) as u64).saturating_mul(MS)
 }

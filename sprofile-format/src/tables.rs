@@ -1,7 +1,7 @@
 //! The definitions of one epoch.
 
 use crate::records::{ContextRow, StackRow};
-use crate::wire::Malformed;
+use crate::wire::{Malformed, take_bytes, take_count};
 use crate::{
     Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Request,
     RequestId, Stack, StackId, StringId, Thread, ThreadId, limits,
@@ -28,7 +28,19 @@ impl<T: Clone> Table<T> {
     /// The id itself if it is defined, else the lost one.
     #[inline]
     pub fn known(&self, id: u32) -> u32 {
-        if (id as usize) < self.0.len() { id } else { 1 }
+        self.checker()(id)
+    }
+
+    /// [`known`](Self::known), for many ids.
+    #[inline]
+    pub fn checker(&self) -> impl Fn(u32) -> u32 + use<T> {
+        let len = self.0.len() as u32;
+        move |id| if id < len { id } else { 1 }
+    }
+
+    fn move_into(&mut self, mut roomier: Self) {
+        roomier.0.clone_from(&self.0);
+        *self = roomier;
     }
 
     /// Makes room for `len` entries from `first`. Skipped ids were in a lost chunk; gives the
@@ -57,9 +69,11 @@ pub struct Tables {
     strings: Table<(u32, u32)>,
     modules: Table<Module>,
     frames: Table<Frame>,
+    pub(crate) stacks: Table<Stack>,
+    /// Those of the first stacks; see [`Self::check_depths`].
+    stack_depths: Vec<u16>,
     /// With each one's depth.
-    pub(crate) stacks: Table<(Stack, u32)>,
-    pub(crate) contexts: Table<(Context, u32)>,
+    pub(crate) contexts: Table<(Context, u16)>,
     pub(crate) threads: Table<Thread>,
     pub(crate) activities: Table<Activity>,
     pub(crate) requests: Table<Request>,
@@ -69,7 +83,7 @@ impl Default for Tables {
     fn default() -> Self {
         let mut text = String::new();
         let strings = BUILT_IN.map(|name| append(&mut text, name));
-        let stack = |id: u32| (Stack { parent: StackId::NONE, frame: FrameId(id) }, id.min(1));
+        let stack = |id: u32| Stack { parent: StackId::NONE, frame: FrameId(id) };
         let lost_context = Context { value: StringId::LOST, ..Context::default() };
         let lost_request = Request { name: StringId::LOST, ..Request::default() };
         let lost_thread = Thread { name: StringId::LOST, ..Thread::default() };
@@ -81,6 +95,7 @@ impl Default for Tables {
             modules: Table(vec![Module::default(); 2]),
             frames: Table((0..4).map(built_in_frame).collect()),
             stacks: Table((0..4).map(stack).collect()),
+            stack_depths: vec![0],
             contexts: Table(vec![(Context::default(), 0), (lost_context, 1)]),
             threads: Table(vec![Thread::default(), lost_thread]),
             activities: Table(vec![Activity::default(); 2]),
@@ -96,6 +111,7 @@ fn append(text: &mut String, more: &str) -> (u32, u32) {
 
 impl Tables {
     /// Looks up a string. It is the profiled program's text: escape it before showing it.
+    #[inline]
     pub fn string(&self, id: StringId) -> &str {
         let &(start, end) = self.strings.get(id.0);
         &self.text[start as usize..end as usize]
@@ -112,13 +128,19 @@ impl Tables {
     }
 
     /// Looks up a frame.
+    #[inline]
     pub fn frame(&self, id: FrameId) -> &Frame {
         self.frames.get(id.0)
     }
 
     /// Looks up a stack.
     pub fn stack(&self, id: StackId) -> &Stack {
-        &self.stacks.get(id.0).0
+        self.stacks.get(id.0)
+    }
+
+    /// Every stack defined so far, in order of [`StackId::index`] from 0.
+    pub fn stacks(&self) -> impl ExactSizeIterator<Item = &Stack> {
+        self.stacks.0.iter()
     }
 
     /// Looks up a context.
@@ -164,6 +186,16 @@ impl Tables {
 /// Defining. Every id within a definition is checked here, so that the tables hand out none that
 /// a later chunk could give another meaning.
 impl Tables {
+    /// Forgets an epoch's definitions, and keeps the memory of the tables that are usually large.
+    pub(crate) fn clear(&mut self) {
+        let Self { mut text, strings, frames, stacks, .. } = std::mem::take(self);
+        text.truncate(self.text.len());
+        self.text = text;
+        self.strings.move_into(strings);
+        self.frames.move_into(frames);
+        self.stacks.move_into(stacks);
+    }
+
     fn known_string(&self, id: StringId) -> StringId {
         StringId(self.strings.known(id.0))
     }
@@ -173,12 +205,30 @@ impl Tables {
         if total > limits::TEXT_BYTES { Err(Malformed) } else { Ok(()) }
     }
 
-    pub(crate) fn add_strings(&mut self, id: u32, rows: &[&str]) -> Result<(), Malformed> {
-        let bytes = rows.iter().map(|row| row.len()).sum();
-        self.check_text(bytes)?;
-        self.text.reserve_exact((self.text.len() + bytes).next_power_of_two() - self.text.len());
-        self.filler += self.strings.skip_to(id, rows.len(), limits::ENTRIES)?;
-        self.strings.0.extend(rows.iter().map(|row| append(&mut self.text, row)));
+    /// Reads the column itself, since short strings are far quicker to check and copy as one.
+    pub(crate) fn add_strings(
+        &mut self,
+        id: u32,
+        column: &mut &[u8],
+        budget: &mut usize,
+    ) -> Result<(), Malformed> {
+        let (count, base) = (take_count(column, budget)?, self.text.len());
+        let (mut bytes, mut ranges) = (Vec::with_capacity(column.len()), Vec::with_capacity(count));
+        for _ in 0..count {
+            let start = bytes.len();
+            bytes.extend_from_slice(take_bytes(column, limits::STRING_BYTES)?);
+            ranges.push((start, bytes.len()));
+        }
+        let text = str::from_utf8(&bytes).or(Err(Malformed))?;
+        if !ranges.iter().all(|&(start, _)| text.is_char_boundary(start)) {
+            return Err(Malformed);
+        }
+        self.check_text(text.len())?;
+        self.filler += self.strings.skip_to(id, count, limits::ENTRIES)?;
+        self.text.reserve_exact((base + text.len()).next_power_of_two() - base);
+        self.text.push_str(text);
+        let place = |offset: usize| (base + offset) as u32;
+        self.strings.0.extend(ranges.iter().map(|&(start, end)| (place(start), place(end))));
         Ok(())
     }
 
@@ -203,11 +253,26 @@ impl Tables {
 
     pub(crate) fn add_stacks(&mut self, id: u32, rows: Vec<StackRow>) -> Result<(), Malformed> {
         self.filler += self.stacks.skip_to(id, rows.len(), limits::STACKS)?;
-        for (id, row) in (id..).zip(rows) {
-            let parent = id.checked_sub(row.up).filter(|_| row.up > 0).ok_or(Malformed)?;
-            let depth = deeper(self.stacks.get(parent).1)?;
-            let frame = FrameId(self.frames.known(row.frame.0));
-            self.stacks.0.push((Stack { parent: StackId(parent), frame }, depth));
+        let rows = (id..id + rows.len() as u32).zip(&rows);
+        if !rows.clone().fold(true, |sound, (id, row)| sound & (row.up.wrapping_sub(1) < id)) {
+            return Err(Malformed);
+        }
+        let known = self.frames.checker();
+        self.stacks.0.extend(rows.map(|(id, row)| Stack {
+            parent: StackId(id - row.up),
+            frame: FrameId(known(row.frame.0)),
+        }));
+        self.check_depths().inspect_err(|_| self.stacks.0.truncate(self.stack_depths.len()))
+    }
+
+    /// No stack can be too deep until there are that many, which in most epochs there never are.
+    fn check_depths(&mut self) -> Result<(), Malformed> {
+        let (stacks, depths) = (&self.stacks.0, &mut self.stack_depths);
+        if stacks.len() > limits::DEPTH {
+            depths.reserve_exact(stacks.capacity() - depths.len());
+            for stack in &stacks[depths.len()..] {
+                depths.push(deeper(depths[stack.parent.index()])?);
+            }
         }
         Ok(())
     }
@@ -248,6 +313,6 @@ impl Tables {
     }
 }
 
-fn deeper(depth: u32) -> Result<u32, Malformed> {
-    if depth as usize >= limits::DEPTH { Err(Malformed) } else { Ok(depth + 1) }
+fn deeper(depth: u16) -> Result<u16, Malformed> {
+    if usize::from(depth) >= limits::DEPTH { Err(Malformed) } else { Ok(depth + 1) }
 }

@@ -7,11 +7,11 @@ use crate::limits;
 pub(crate) struct Malformed;
 
 /// A number below this is stored as one byte; this byte itself precedes a `u16`.
-const WIDE: u8 = 251;
+pub(crate) const WIDE: u8 = 251;
 
 pub(crate) trait Wire: Sized {
-    /// For a number: the value that a byte below [`WIDE`] stands for.
-    const FROM_BYTE: Option<fn(u8) -> Self> = None;
+    /// For a number: the value of one that is stored in one byte or three.
+    const FROM_SHORT: Option<fn(u16) -> Self> = None;
 
     fn put(&self, out: &mut Vec<u8>);
     fn take(input: &mut &[u8]) -> Result<Self, Malformed>;
@@ -23,7 +23,7 @@ pub(crate) trait Wire: Sized {
 macro_rules! scalars {
     ($($type:ty $(= $from_short:expr)?),*) => {$(
         impl Wire for $type {
-            $(const FROM_BYTE: Option<fn(u8) -> Self> = Some(|byte| $from_short(u16::from(byte)));)?
+            $(const FROM_SHORT: Option<fn(u16) -> Self> = Some($from_short);)?
 
             #[inline]
             fn put(&self, out: &mut Vec<u8>) {
@@ -69,15 +69,22 @@ pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+#[inline]
 pub(crate) fn take_bytes<'a>(input: &mut &'a [u8], limit: usize) -> Result<&'a [u8], Malformed> {
     let len = take_len(input, limit)?;
     input.split_off(..len).ok_or(Malformed)
 }
 
 /// A count of items that follow. Each takes at least a byte, so the input's length bounds it too.
+#[inline]
 pub(crate) fn take_len(input: &mut &[u8], limit: usize) -> Result<usize, Malformed> {
     let len = u64::take(input)?;
     if len > limit.min(input.len()) as u64 { Err(Malformed) } else { Ok(len as usize) }
+}
+
+/// A number of rows, which it takes off `budget`.
+pub(crate) fn take_count(input: &mut &[u8], budget: &mut usize) -> Result<usize, Malformed> {
+    take_len(input, *budget).inspect(|len| *budget -= len)
 }
 
 impl Wire for Box<[u8]> {
@@ -95,18 +102,13 @@ pub(crate) fn clip(text: &str) -> &str {
     (0..=text.len().min(limits::STRING_BYTES)).rev().find_map(|end| text.get(..end)).unwrap_or("")
 }
 
-#[inline]
-pub(crate) fn take_str<'a>(input: &mut &'a [u8]) -> Result<&'a str, Malformed> {
-    str::from_utf8(take_bytes(input, limits::STRING_BYTES)?).or(Err(Malformed))
-}
-
 impl Wire for String {
     fn put(&self, out: &mut Vec<u8>) {
         put_bytes(clip(self).as_bytes(), out);
     }
 
     fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-        take_str(input).map(Into::into)
+        str::from_utf8(take_bytes(input, limits::STRING_BYTES)?).map(Into::into).or(Err(Malformed))
     }
 }
 
@@ -156,44 +158,8 @@ macro_rules! fields {
 /// Rows stored column by column, which compresses far better than row by row.
 pub(crate) trait Columns: Sized {
     fn put_rows(rows: &[Self], out: &mut Vec<u8>);
-    /// Replaces `rows`, and takes their number off `budget`.
-    fn take_rows(
-        input: &mut &[u8],
-        rows: &mut Vec<Self>,
-        budget: &mut usize,
-    ) -> Result<(), Malformed>;
-}
-
-/// Reads one field of each row.
-#[inline]
-pub(crate) fn take_column<R, T: Wire>(
-    input: &mut &[u8],
-    rows: &mut [R],
-    set: impl Fn(&mut R, T),
-) -> Result<(), Malformed> {
-    const BLOCK: usize = 16;
-    // A local copy can stay in registers.
-    let mut rest = *input;
-    let (blocks, last) = rows.as_chunks_mut::<BLOCK>();
-    for block in blocks {
-        // Most columns hold small numbers, which can be read without waiting for each one's length.
-        if let (Some(from_byte), Some((bytes, after))) =
-            (T::FROM_BYTE, rest.split_first_chunk::<BLOCK>())
-            && bytes.iter().fold(true, |small, &byte| small & (byte < WIDE))
-        {
-            block.iter_mut().zip(bytes).for_each(|(row, &byte)| set(row, from_byte(byte)));
-            rest = after;
-        } else {
-            for row in block {
-                set(row, T::take(&mut rest)?);
-            }
-        }
-    }
-    for row in last {
-        set(row, T::take(&mut rest)?);
-    }
-    *input = rest;
-    Ok(())
+    /// Takes their number off `budget`.
+    fn take_rows(input: &mut &[u8], budget: &mut usize) -> Result<Vec<Self>, Malformed>;
 }
 
 /// Implements [`Columns`]. The first column gives the number of rows. Another is left empty when
@@ -220,21 +186,14 @@ macro_rules! columns {
 
             fn take_rows(
                 input: &mut &[u8],
-                rows: &mut Vec<Self>,
                 budget: &mut usize,
-            ) -> Result<(), $crate::wire::Malformed> {
-                use $crate::wire::{take_column, take_len};
-                let len = take_len(input, *budget)?;
-                *budget -= len;
-                rows.clear();
-                rows.resize_with(len, Self::default);
-                take_column(input, rows, |row, value| row.$first = value)?;
-                $(match if input.is_empty() { 0 } else { take_len(input, len)? } {
-                    0 => {}
-                    n if n == len => take_column(input, rows, |row, value| row.$field = value)?,
-                    _ => return Err($crate::wire::Malformed),
-                })*
-                Ok(())
+            ) -> Result<Vec<Self>, $crate::wire::Malformed> {
+                use $crate::column;
+                let mut rows = Vec::new();
+                rows.resize_with($crate::wire::take_count(input, budget)?, Self::default);
+                column::take_column(input, &mut rows, |row, value| row.$first = value)?;
+                $(column::take_optional_column(input, &mut rows, |row, value| row.$field = value)?;)*
+                Ok(rows)
             }
         }
     };
