@@ -1,6 +1,6 @@
 //! Turns one epoch's ids into the catalog's, on demand and once each.
 
-use super::frames::Frames;
+use super::stacks::Stacks;
 use crate::{
     Activity, ActivityRef, Catalog, ContextRef, Filter, Process, ProcessRef, Request, RequestRef,
     StackRef, Thread, ThreadRef,
@@ -17,6 +17,10 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: Copy> Memo<T> {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Option<T> {
         *self.0.get(index)?
@@ -25,7 +29,7 @@ impl<T: Copy> Memo<T> {
     #[inline]
     pub fn set(&mut self, index: usize, value: T) -> T {
         if index >= self.0.len() {
-            self.0.resize((index + 1).next_multiple_of(1024), None);
+            self.0.resize(index + 1, None);
         }
         *self.0[index].insert(value)
     }
@@ -40,15 +44,12 @@ impl<T: Copy> Memo<T> {
 #[derive(Default)]
 pub(super) struct Ids {
     process: Option<ProcessRef>,
-    stacks: Memo<StackRef>,
     contexts: Memo<ContextRef>,
     threads: Memo<ThreadRef>,
     activities: Memo<ActivityRef>,
     requests: Memo<RequestRef>,
     admitted_contexts: Memo<bool>,
     admitted_threads: Memo<bool>,
-    /// Scratch space for walking up a stack.
-    path: Vec<StackId>,
 }
 
 /// The epoch that a [`Sink`](crate::Sink)'s samples come from. It turns their ids, which mean
@@ -58,7 +59,7 @@ pub(crate) struct Epoch<'a> {
     pub(super) batch: &'a Batch,
     pub(super) source: &'a str,
     pub(super) catalog: &'a Catalog,
-    pub(super) frames: &'a mut Frames,
+    pub(super) stacks: &'a mut Stacks,
     pub(super) ids: &'a mut Ids,
 }
 
@@ -85,35 +86,15 @@ impl<'a> Epoch<'a> {
     }
 
     /// A sample's stack.
-    #[inline]
+    #[inline(always)]
     pub fn stack(&mut self, id: StackId) -> StackRef {
-        self.ids.stacks.get(id.index()).unwrap_or_else(|| self.add_stack(id))
+        self.stacks.get(id, &self.batch.tables, self.catalog)
     }
 
     /// An allocation's stack, without the allocator's own frames. Where boilerplate is hidden, so
     /// are the standard library's innermost ones, and the bytes are their caller's.
     pub fn heap_stack(&mut self, id: StackId) -> StackRef {
         self.catalog.allocating(self.stack(id))
-    }
-
-    #[inline(never)]
-    fn add_stack(&mut self, mut id: StackId) -> StackRef {
-        let (tables, Ids { stacks, path, .. }) = (&self.batch.tables, &mut *self.ids);
-        let mut stack = loop {
-            match stacks.get(id.index()) {
-                Some(known) => break known,
-                None if id == StackId::NONE => break StackRef::default(),
-                None => {
-                    path.push(id);
-                    id = tables.stack(id).parent;
-                }
-            }
-        };
-        while let Some(id) = path.pop() {
-            stack = self.frames.call(stack, tables.stack(id).frame, tables, self.catalog);
-            stacks.set(id.index(), stack);
-        }
-        stack
     }
 
     /// A sample's context.

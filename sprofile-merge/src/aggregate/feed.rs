@@ -1,9 +1,9 @@
 //! Passes batches through the filter to a sink.
 
 use super::epoch::{Epoch, Ids};
-use super::frames::Frames;
 use super::heap::{self, Ledger, Moments};
 use super::overview::applies;
+use super::stacks::Stacks;
 use crate::filter::window;
 use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
 use sprofile_format::{Batch, Event, Sample, TaskSample};
@@ -14,8 +14,10 @@ pub(crate) struct Feed<'a> {
     range: Span,
     /// Whether single samples need judging at all.
     selective: bool,
+    /// Room for those of a batch that pass.
+    selected: Vec<Sample>,
     catalog: &'a Catalog,
-    pub(super) frames: Frames,
+    pub(super) stacks: Stacks,
     ids: Ids,
     admitted: bool,
     /// Without these there is no live heap, as in a log that is being followed.
@@ -27,14 +29,15 @@ pub(crate) struct Feed<'a> {
 
 impl<'a> Feed<'a> {
     pub fn new(query: &'a Query, range: Span, catalog: &'a Catalog) -> Self {
-        let (filter, frames) = (&query.filter, Frames::new(query.symbols.clone()));
+        let (filter, stacks) = (&query.filter, Stacks::new(query.symbols.clone()));
         let (selective, ids) = (filter.cuts_epochs(), Ids::default());
         Self {
             filter,
             range,
             selective,
+            selected: Vec::new(),
             catalog,
-            frames,
+            stacks,
             ids,
             admitted: false,
             moments: None,
@@ -48,29 +51,28 @@ impl<'a> Feed<'a> {
         if batch.first {
             self.admitted = self.filter.admits_process(&Process::of(batch));
             (self.ids, self.heap) = Default::default();
-            self.frames.start_epoch();
+            self.stacks.start_epoch();
         }
         if !self.admitted {
             return false;
         }
         let Self { filter, range, catalog, .. } = *self;
         let epoch =
-            &mut Epoch { batch, source, catalog, frames: &mut self.frames, ids: &mut self.ids };
+            &mut Epoch { batch, source, catalog, stacks: &mut self.stacks, ids: &mut self.ids };
         if batch.first {
             sink.begin(epoch);
         }
-        if self.selective {
-            for sample in &batch.samples {
-                let sample = window::cut(sample, range, batch.process.interval_ns);
-                if let Some(sample) = sample.and_then(|sample| select(sample, filter, epoch)) {
-                    self.matched = true;
-                    sink.sample(&sample, epoch);
-                }
-            }
+        let samples = if self.selective {
+            let cut = |sample| window::cut(sample, range, batch.process.interval_ns);
+            let passed = batch.samples.iter().filter_map(|s| select(cut(s)?, filter, epoch));
+            self.selected.clear();
+            self.selected.extend(passed);
+            &self.selected
         } else {
-            self.matched |= !batch.samples.is_empty();
-            batch.samples.iter().for_each(|sample| sink.sample(sample, epoch));
-        }
+            &batch.samples
+        };
+        self.matched |= !samples.is_empty();
+        sink.samples(samples, epoch);
         for tick in batch.ticks.iter().filter(|tick| range.contains(tick.time_ns)) {
             sink.tick(tick, epoch);
         }

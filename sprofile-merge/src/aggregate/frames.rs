@@ -1,46 +1,21 @@
 //! From a recorded frame to the calls that it stands for: symbolized, then demangled.
-//!
-//! Each reading thread remembers its answers, so it takes the catalog's locks only for code that
-//! it has not met in any epoch.
 
-use super::epoch::Memo;
 use crate::catalog::{demangle, qualify};
-use crate::{Catalog, Frame, FrameRef, Module, StackRef, Symbols};
-use foldhash::HashMap;
-use sprofile_format::{FrameId, FrameKind, ModuleId, StringId, Tables};
+use crate::{Catalog, Frame, FrameRef, Module, Symbols};
+use foldhash::{HashMap, HashSet};
+use sprofile_format::{FrameId, FrameKind, Tables};
 use std::sync::Arc;
 
-/// A recorded frame, with this thread's numbers for its strings and module.
-#[derive(PartialEq, Eq, Hash)]
-struct Recorded {
-    symbol: u32,
-    file: u32,
-    module: Option<u32>,
-    address: u64,
-    line: u32,
-    kind: FrameKind,
-}
-
+/// Frames share their strings and modules, through the sets here.
 #[derive(Default)]
 pub(super) struct Frames {
     symbols: Option<Arc<Symbols>>,
     /// Whether they have added anything.
     pub enriched: bool,
-    strings: HashMap<Arc<str>, u32>,
+    strings: HashSet<Arc<str>>,
+    modules: HashSet<Arc<Module>>,
     /// Symbols, demangled.
     functions: HashMap<Arc<str>, Arc<str>>,
-    modules: HashMap<Arc<Module>, u32>,
-    /// Each recorded frame's place in `calls`.
-    recorded: HashMap<Recorded, u32>,
-    /// The calls that it stands for, outermost first.
-    calls: Vec<Box<[FrameRef]>>,
-    /// By a caller's stack: the first recorded frame met below it, and the stack that they make.
-    /// Most stacks have only one callee, so most of a walk down the tree needs no hashing.
-    first_callees: Memo<(u32, StackRef)>,
-    other_callees: HashMap<(StackRef, u32), StackRef>,
-    epoch_strings: Memo<u32>,
-    epoch_modules: Memo<u32>,
-    epoch_frames: Memo<u32>,
 }
 
 impl Frames {
@@ -48,66 +23,20 @@ impl Frames {
         Self { symbols, ..Self::default() }
     }
 
-    pub fn start_epoch(&mut self) {
-        (self.epoch_strings, self.epoch_modules, self.epoch_frames) = Default::default();
-    }
-
-    /// The stack in which `caller` called the frame.
-    #[inline]
-    pub fn call(
-        &mut self,
-        caller: StackRef,
-        id: FrameId,
-        tables: &Tables,
-        catalog: &Catalog,
-    ) -> StackRef {
-        let frame = self.epoch_frames.get(id.index()).unwrap_or_else(|| {
-            let frame = self.number(id, tables, catalog);
-            self.epoch_frames.set(id.index(), frame)
-        });
-        let add = || {
-            let calls = self.calls[frame as usize].iter();
-            calls.fold(caller, |caller, &call| catalog.add_stack(caller, call))
-        };
-        match self.first_callees.get_or(caller.index(), || (frame, add())) {
-            (first, stack) if first == frame => stack,
-            _ => *self.other_callees.entry((caller, frame)).or_insert_with(add),
-        }
-    }
-
-    /// The frame's place in `calls`.
-    fn number(&mut self, id: FrameId, tables: &Tables, catalog: &Catalog) -> u32 {
+    /// Outermost first.
+    pub fn calls(&mut self, id: FrameId, tables: &Tables, catalog: &Catalog) -> Box<[FrameRef]> {
         let frame = tables.frame(id);
-        let key = Recorded {
-            symbol: self.string(frame.function, tables),
-            file: self.string(frame.file, tables),
-            module: self.module(frame.module, tables),
-            address: frame.address,
-            line: frame.line,
-            kind: frame.kind,
-        };
-        if let Some(&known) = self.recorded.get(&key) {
-            return known;
-        }
-        let module = key.module.and_then(|_| {
-            let known = self.modules.get_key_value(&Module::of(tables.module(frame.module)));
-            known.map(|(module, _)| module.clone())
-        });
         let recorded = Frame {
             function: Arc::default(),
-            symbol: self.shared(tables.string(frame.function)).0,
-            module,
+            symbol: self.shared(tables.string(frame.function)),
+            module: self.module(tables.module(frame.module)),
             address: frame.address,
             kind: frame.kind,
-            file: self.shared(tables.string(frame.file)).0,
+            file: self.shared(tables.string(frame.file)),
             line: frame.line,
         };
         let calls = self.symbolize(recorded).into_iter();
-        let calls =
-            calls.map(|call| catalog.add_frame(Frame { function: self.name(&call), ..call }));
-        let calls = calls.collect();
-        self.calls.push(calls);
-        *self.recorded.entry(key).or_insert(self.calls.len() as u32 - 1)
+        calls.map(|call| catalog.add_frame(Frame { function: self.name(&call), ..call })).collect()
     }
 
     /// A frame that already has a file was symbolized before, by the recorder or an earlier merge.
@@ -125,9 +54,9 @@ impl Frames {
             let mut call = Frame { line: source.line, ..frame.clone() };
             // The file is what keeps a merged log's inlined calls from being added again.
             let unplaced = source.file.is_empty() && depth == 0 && found.len() > 1;
-            call.file = self.shared(if unplaced { "?" } else { &source.file }).0;
+            call.file = self.shared(if unplaced { "?" } else { &source.file });
             if depth > 0 || frame.symbol.is_empty() {
-                call.symbol = self.shared(&source.symbol).0;
+                call.symbol = self.shared(&source.symbol);
             }
             if depth > 0 {
                 call.kind = FrameKind::Inlined;
@@ -143,7 +72,7 @@ impl Frames {
         if frame.kind == FrameKind::Inlined
             && let Some(name) = qualify(symbol, &frame.file)
         {
-            return self.shared(&name).0;
+            return self.shared(&name);
         }
         if frame.kind == FrameKind::Logical {
             return symbol.clone();
@@ -158,29 +87,20 @@ impl Frames {
         }
     }
 
-    fn shared(&mut self, text: &str) -> (Arc<str>, u32) {
-        if let Some((text, &number)) = self.strings.get_key_value(text) {
-            return (text.clone(), number);
-        }
-        let (text, number) = (Arc::<str>::from(text), self.strings.len() as u32);
-        self.strings.insert(text.clone(), number);
-        (text, number)
-    }
-
-    fn string(&mut self, id: StringId, tables: &Tables) -> u32 {
-        self.epoch_strings.get(id.index()).unwrap_or_else(|| {
-            let text = tables.string(id);
-            let number = self.strings.get(text).copied().unwrap_or_else(|| self.shared(text).1);
-            self.epoch_strings.set(id.index(), number)
+    fn shared(&mut self, text: &str) -> Arc<str> {
+        self.strings.get(text).cloned().unwrap_or_else(|| {
+            let text = Arc::<str>::from(text);
+            self.strings.insert(text.clone());
+            text
         })
     }
 
-    fn module(&mut self, id: ModuleId, tables: &Tables) -> Option<u32> {
-        let loaded = tables.module(id);
+    fn module(&mut self, loaded: &sprofile_format::Module) -> Option<Arc<Module>> {
         (!loaded.path.is_empty() || loaded.end != 0).then(|| {
-            self.epoch_modules.get_or(id.index(), || {
-                let next = self.modules.len() as u32;
-                *self.modules.entry(Module::of(loaded).into()).or_insert(next)
+            let module = Arc::new(Module::of(loaded));
+            self.modules.get(&module).cloned().unwrap_or_else(|| {
+                self.modules.insert(module.clone());
+                module
             })
         })
     }

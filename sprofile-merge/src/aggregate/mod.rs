@@ -10,6 +10,7 @@ mod profile;
 mod query;
 mod rollup;
 mod sink;
+mod stacks;
 mod totals;
 
 pub use dimension::Dimension;

@@ -1,5 +1,6 @@
 //! The usual aggregation: one sum for each distinct stack, context, thread and activity.
 
+use super::totals::CpuTotals;
 use crate::{
     ActivityRef, Catalog, ContextRef, Epoch, Error, HeapSample, Logs, Merge, Overview, ProcessRef,
     Query, RequestRef, Scan, Sink, StackRef, ThreadRef, Totals,
@@ -85,13 +86,18 @@ pub(crate) struct Sums {
     /// Totals are large, so the table that each sample probes holds only their places.
     places: HashMap<Key, u32>,
     rows: Vec<Row>,
-    /// When only stacks are kept: by the epoch's stack id, its row's place plus one.
+    /// What is yet to be added to each row.
+    cpu: Vec<CpuTotals>,
+    /// When only stacks are kept: by stack, its row's place plus one.
     by_stack: Vec<u32>,
+    /// Room for each sample's stack, and then its row's place.
+    found: (Vec<StackRef>, Vec<u32>),
 }
 
 impl Sums {
     pub fn new(keep: Keep) -> Self {
-        Self { keep, places: HashMap::default(), rows: Vec::new(), by_stack: Vec::new() }
+        let (places, rows, cpu, by_stack, found) = Default::default();
+        Self { keep, places, rows, cpu, by_stack, found }
     }
 
     #[inline]
@@ -106,17 +112,37 @@ impl Sums {
             let ((stack, context, process, thread, activity, request), totals) =
                 (key, Totals::default());
             self.rows.push(Row { stack, context, process, thread, activity, request, totals });
+            self.cpu.push(CpuTotals::EMPTY);
             self.rows.len() as u32 - 1
         })
     }
 
+    #[inline(never)]
+    fn place_of(&mut self, sample: &Sample, stack: StackRef, epoch: &mut Epoch<'_>) -> u32 {
+        let keep = self.keep;
+        let place = self.place((
+            stack,
+            keep.pick(Keep::CONTEXT, || epoch.context(sample.context)),
+            keep.pick(Keep::PROCESS, || epoch.process()),
+            keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
+            keep.pick(Keep::ACTIVITY, || epoch.activity(sample.activity)),
+            keep.pick(Keep::REQUEST, || epoch.request(sample.request)),
+        ));
+        if keep == Keep::STACK {
+            self.by_stack.resize(self.by_stack.len().max(stack.index() + 1), 0);
+            self.by_stack[stack.index()] = place + 1;
+        }
+        place
+    }
+
     /// In no particular order.
-    pub fn rows(&self) -> &[Row] {
-        &self.rows
+    pub fn into_rows(mut self) -> Vec<Row> {
+        self.rows.iter_mut().zip(self.cpu).for_each(|(row, cpu)| row.totals += &cpu.widen());
+        self.rows
     }
 
     pub fn finish(self, catalog: Catalog, overview: Overview) -> Profile {
-        let (mut rows, mut total) = (self.rows, Totals::default());
+        let (mut rows, mut total) = (self.into_rows(), Totals::default());
         rows.sort_by_cached_key(|row| catalog.order(row));
         rows.iter().for_each(|row| total += &row.totals);
         Profile { rows, total, catalog, overview }
@@ -124,33 +150,35 @@ impl Sums {
 }
 
 impl Sink for Sums {
-    fn begin(&mut self, _: &mut Epoch<'_>) {
-        self.by_stack.clear();
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        self.samples(std::slice::from_ref(sample), epoch);
     }
 
-    #[inline]
-    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
-        if sample.wall_ns() == 0 {
-            return;
+    /// Each of the three steps is likely to miss the cache. In a loop of its own, a step's misses
+    /// overlap from one sample to the next.
+    fn samples(&mut self, samples: &[Sample], epoch: &mut Epoch<'_>) {
+        const NOWHERE: u32 = u32::MAX;
+        let (keep, (mut stacks, mut places)) = (self.keep, std::mem::take(&mut self.found));
+        let weighs = |sample: &Sample| sample.cpu_ns | sample.ready_ns | sample.wait_ns != 0;
+        stacks.clear();
+        stacks.extend(samples.iter().map(|sample| match weighs(sample) {
+            true => keep.pick(Keep::STACK, || epoch.stack(sample.stack)),
+            false => StackRef::default(),
+        }));
+        places.clear();
+        places.extend(samples.iter().zip(&stacks).map(|(sample, &stack)| {
+            match self.by_stack.get(stack.index()) {
+                _ if !weighs(sample) => NOWHERE,
+                Some(&known @ 1..) => known - 1,
+                _ => self.place_of(sample, stack, epoch),
+            }
+        }));
+        for (sample, &place) in samples.iter().zip(&places) {
+            if self.cpu.get_mut(place as usize).is_some_and(|cpu| !cpu.try_record(sample)) {
+                self.rows[place as usize].totals.record(sample);
+            }
         }
-        let (keep, index) = (self.keep, sample.stack.index());
-        if let Some(&place @ 1..) = self.by_stack.get(index) {
-            return self.rows[place as usize - 1].totals.record(sample);
-        }
-        let key = (
-            keep.pick(Keep::STACK, || epoch.stack(sample.stack)),
-            keep.pick(Keep::CONTEXT, || epoch.context(sample.context)),
-            keep.pick(Keep::PROCESS, || epoch.process()),
-            keep.pick(Keep::THREAD, || epoch.thread(sample.thread)),
-            keep.pick(Keep::ACTIVITY, || epoch.activity(sample.activity)),
-            keep.pick(Keep::REQUEST, || epoch.request(sample.request)),
-        );
-        let place = self.place(key);
-        self.rows[place as usize].totals.record(sample);
-        if keep.0 == Keep::STACK.0 {
-            self.by_stack.resize(self.by_stack.len().max(index + 1), 0);
-            self.by_stack[index] = place + 1;
-        }
+        self.found = (stacks, places);
     }
 
     fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
@@ -169,7 +197,8 @@ impl Sink for Sums {
 
 impl Merge for Sums {
     fn merge(&mut self, other: Self) {
-        for Row { stack, context, process, thread, activity, request, totals } in other.rows {
+        for Row { stack, context, process, thread, activity, request, totals } in other.into_rows()
+        {
             *self.totals((stack, context, process, thread, activity, request)) += &totals;
         }
     }

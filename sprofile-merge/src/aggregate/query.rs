@@ -3,7 +3,7 @@
 use super::feed::Feed;
 use super::heap::{At, Moments};
 use crate::filter::{Range, near};
-use crate::load::{Findings, Part, epoch_start};
+use crate::load::{Findings, Part, PartReader, epoch_start};
 use crate::{Catalog, Error, Filter, Logs, Merge, Overview, Run, Shape, Sink, Span, Symbols};
 use sprofile_format::RunId;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,6 +42,7 @@ pub(crate) struct Scan<S> {
 
 struct Worker<'a, S> {
     feed: Feed<'a>,
+    reader: Option<PartReader>,
     sink: S,
     runs: BTreeMap<RunId, Run>,
     parts: Vec<Part>,
@@ -61,7 +62,7 @@ impl<S: Sink> Worker<'_, S> {
             return Findings::default();
         }
         let mut run = Run::default();
-        let findings = part.read(|batch| {
+        let findings = part.read_with(&mut self.reader, |batch| {
             self.found_any = true;
             let too_late = batch.first && epoch_start(batch) >= range.to_ns;
             if too_late || !self.feed.batch(batch, &part.source.name, &mut self.sink) {
@@ -120,7 +121,7 @@ impl Query {
         let worker = |sink| {
             let (mut feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());
             feed.moments = Some(&moments);
-            Worker { feed, sink, runs, parts: Vec::new(), found_any: false }
+            Worker { feed, reader: None, sink, runs, parts: Vec::new(), found_any: false }
         };
         let mut workers: Vec<_> = sinks.into_iter().map(worker).collect();
         logs.read(&mut workers, |worker, part| match part.epoch {
@@ -133,11 +134,11 @@ impl Query {
             other.runs.into_values().for_each(|run| add_run(&mut all.runs, run));
             all.parts.extend(other.parts);
             all.feed.matched |= other.feed.matched;
-            all.feed.frames.enriched |= other.feed.frames.enriched;
+            all.feed.stacks.frames.enriched |= other.feed.stacks.frames.enriched;
             all.found_any |= other.found_any;
             all
         });
-        let Some(Worker { feed, sink, runs, parts, found_any: true }) = all else {
+        let Some(Worker { feed, sink, runs, parts, found_any: true, .. }) = all else {
             return Err(Error::NoLogs(logs.notices()));
         };
         let filters = self.filter.steps();
@@ -145,7 +146,7 @@ impl Query {
             logs.advise(near::explain(self, logs)?.join(": "));
         }
         self.symbols.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
-        let enriched = feed.frames.enriched;
+        let enriched = feed.stacks.frames.enriched;
         drop(feed);
         Ok(Scan {
             sink,

@@ -17,6 +17,11 @@ pub(crate) trait Sink: Send {
     /// A sample, cut to the filter's range and states. One with no weight is a mere sighting.
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>);
 
+    /// A chunk's samples, for a sink that is faster with many at once.
+    fn samples(&mut self, samples: &[Sample], epoch: &mut Epoch<'_>) {
+        samples.iter().for_each(|sample| self.sample(sample, epoch));
+    }
+
     /// Bytes allocated in the range; and, as the epoch that has it ends, the live heap.
     fn heap(&mut self, sample: &HeapSample, epoch: &mut Epoch<'_>) {}
 
@@ -61,6 +66,11 @@ impl<A: Sink, B: Sink> Sink for (A, B) {
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
         self.0.sample(sample, epoch);
         self.1.sample(sample, epoch);
+    }
+
+    fn samples(&mut self, samples: &[Sample], epoch: &mut Epoch<'_>) {
+        self.0.samples(samples, epoch);
+        self.1.samples(samples, epoch);
     }
 
     fn heap(&mut self, sample: &HeapSample, epoch: &mut Epoch<'_>) {

@@ -99,7 +99,6 @@ impl Sum {
 
 /// What some samples add up to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Totals {
     /// In the order of [`Measure`].
     sums: [Sum; Measure::ALL.len()],
@@ -117,6 +116,40 @@ impl Default for Totals {
     fn default() -> Self {
         let (sums, last_ns, longest_wait_ns, longest_ready_ns) = Default::default();
         Self { sums, first_ns: u64::MAX, last_ns, longest_wait_ns, longest_ready_ns }
+    }
+}
+
+/// The totals of the commonest samples: single observations of nothing but CPU time. They take a
+/// fifth of the room, so that far more of them stay in the cache.
+#[derive(Clone, Copy)]
+pub(super) struct CpuTotals {
+    sum: Sum,
+    first_ns: u64,
+    last_ns: u64,
+}
+
+impl CpuTotals {
+    pub const EMPTY: Self =
+        Self { sum: Sum { value: 0, samples: 0, squares: 0 }, first_ns: u64::MAX, last_ns: 0 };
+
+    /// Adds the sample if it is of that kind, and says whether it was.
+    #[inline]
+    pub fn try_record(&mut self, sample: &Sample) -> bool {
+        let fits = sample.count == 1 && sample.ready_ns == 0 && sample.wait_ns == 0;
+        if fits {
+            self.sum.record(sample.cpu_ns, 1);
+            self.first_ns = self.first_ns.min(sample.start_ns);
+            self.last_ns = self.last_ns.max(sample.end_ns);
+        }
+        fits
+    }
+
+    pub fn widen(self) -> Totals {
+        let Self { sum, first_ns, last_ns } = self;
+        let mut totals = Totals { first_ns, last_ns, ..Totals::default() };
+        totals.sums[Measure::Cpu as usize] = sum;
+        totals.sums[Measure::Wall as usize] = sum;
+        totals
     }
 }
 

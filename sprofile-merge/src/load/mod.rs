@@ -9,8 +9,10 @@ mod repeats;
 mod survey;
 
 pub(crate) use follow::Follower;
+pub(crate) use inputs::Source;
 pub use notice::{Notice, NoticeKind};
-pub(crate) use {inputs::Source, part::Findings, part::Part, survey::Outline, survey::epoch_start};
+pub(crate) use part::{Findings, Part, PartReader};
+pub(crate) use survey::{Outline, epoch_start};
 
 use crate::Error;
 use std::collections::BTreeSet;

@@ -16,6 +16,8 @@ pub(crate) struct Part {
     pub epoch: Option<EpochId>,
 }
 
+pub(crate) type PartReader = Reader<io::Take<File>>;
+
 /// What reading a part turned up, besides its batches.
 #[derive(Default)]
 pub(crate) struct Findings {
@@ -34,8 +36,17 @@ impl Part {
 
     /// Gives `visit` each batch of the epoch, until it breaks.
     pub fn read(&self, visit: impl FnMut(&Batch) -> ControlFlow<()>) -> Findings {
+        self.read_with(&mut None, visit)
+    }
+
+    /// The same, in the memory of the reader that an earlier call left.
+    pub fn read_with(
+        &self,
+        reader: &mut Option<PartReader>,
+        visit: impl FnMut(&Batch) -> ControlFlow<()>,
+    ) -> Findings {
         let mut findings = Findings::default();
-        match self.try_read(visit, &mut findings) {
+        match self.try_read(reader, visit, &mut findings) {
             Ok(()) => {}
             Err(Error::NotALog) => {
                 let (name, bytes) = (&self.source.name, self.segment.bytes);
@@ -49,12 +60,19 @@ impl Part {
 
     fn try_read(
         &self,
+        spare: &mut Option<PartReader>,
         mut visit: impl FnMut(&Batch) -> ControlFlow<()>,
         findings: &mut Findings,
     ) -> Result<(), Error> {
         /// Past this many, a segment's damage is no longer listed, so memory stays bounded.
         const MAX_NOTICES: usize = 100;
-        let mut reader = Reader::new(self.open()?);
+        let reader = match spare {
+            Some(reader) => {
+                reader.reset(self.open()?);
+                reader
+            }
+            None => spare.insert(Reader::new(self.open()?)),
+        };
         let mut ended = false;
         while let Some(item) = reader.read()? {
             match item {

@@ -193,7 +193,7 @@ impl Contexts {
             query.scan(logs, || ((sums(Keep::STACK), sums(Keep::PROCESS)), Tasks::default()))?;
         let pending = PendingTasks::new(tasks, &catalog, options.key.as_deref(), options.top);
         let (profile, measure) = (sink.0.finish(catalog, overview), options.measure);
-        let groups = gather(&profile, sink.1.rows(), &by, measure);
+        let groups = gather(&profile, &sink.1.into_rows(), &by, measure);
         let (rows, omitted) = rank(&groups, &profile, (measure, options.sort, options.top));
 
         let mut caveats = caveats::of(&profile, measure);

@@ -115,10 +115,10 @@ impl Summary {
                 ((by_stack, Sums::new(Keep::CONTEXT | Keep::PROCESS)), Latest::new(false))
             })?;
         let profile = &by_stack.finish(catalog, overview);
+        let by_process = by_process.into_rows();
         let (runs, scope) = (&profile.overview.runs, Scope::new(&profile.overview));
 
-        let groups =
-            contexts::gather(profile, by_process.rows(), &[Dimension::Context], Measure::Wall);
+        let groups = contexts::gather(profile, &by_process, &[Dimension::Context], Measure::Wall);
         let (mut contexts, _) =
             contexts::rank(&groups, profile, (Measure::Wall, contexts::Sort::Measure, ROWS));
         contexts.retain(|row| !contexts::is_absent(&row.context[0]));
@@ -153,7 +153,7 @@ impl Summary {
             damaged: logs.notices().iter().any(crate::Notice::is_damage),
             findings,
             periods: periods(profile),
-            processes: processes(profile, by_process.rows()),
+            processes: processes(profile, &by_process),
             measure,
             total: profile.total.get(measure),
             functions: top::highlights(profile, measure, ROWS),

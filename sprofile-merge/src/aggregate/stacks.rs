@@ -1,0 +1,135 @@
+//! From an epoch's stacks to the catalog's.
+//!
+//! Every epoch defines much the same tree again, under other ids. Looking each of its nodes up
+//! would take most of a merge's time, so a stack is known again by a fingerprint of its frames,
+//! which one pass computes for the whole tree. Each reading thread remembers what fingerprints
+//! stand for, and so takes the catalog's locks only for a stack that it has not met in any epoch.
+//!
+//! Fingerprints have 64 bits and a random seed: among a million stacks, two are taken for one in
+//! about one run in 30 million.
+
+use super::epoch::Memo;
+use super::frames::Frames;
+use crate::{Catalog, FrameRef, Module, StackRef, Symbols};
+use foldhash::{HashMap, fast, quality};
+use sprofile_format::{FrameId, StackId, Tables};
+use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+/// The fingerprints of one epoch's definitions, by id.
+#[derive(Default)]
+struct Fingerprints {
+    contents: quality::RandomState,
+    links: fast::RandomState,
+    modules: Memo<u64>,
+    frames: Memo<NonZeroU64>,
+    stacks: Vec<u64>,
+}
+
+impl Fingerprints {
+    fn clear(&mut self) {
+        self.modules.clear();
+        self.frames.clear();
+        self.stacks.clear();
+    }
+
+    /// Takes in the stacks that were defined since the last call.
+    #[inline(never)]
+    fn catch_up(&mut self, tables: &Tables) {
+        let (mut stacks, links) = (std::mem::take(&mut self.stacks), self.links.clone());
+        let done = stacks.len();
+        stacks.resize(tables.stacks().len(), 0);
+        let mut last = stacks[done.saturating_sub(1)];
+        for (index, stack) in (done..).zip(tables.stacks().skip(done)) {
+            // A parent is usually the stack just before, and reading that back would stall.
+            let follows = stack.parent.index() + 1 == index;
+            let stored = stacks[select_unpredictable(follows, 0, stack.parent.index())];
+            let parent = select_unpredictable(follows, last, stored);
+            last = links.hash_one((parent, self.frame(stack.frame, tables)));
+            stacks[index] = last;
+        }
+        self.stacks = stacks;
+    }
+
+    #[inline]
+    fn frame(&mut self, id: FrameId, tables: &Tables) -> u64 {
+        self.frames.get(id.index()).unwrap_or_else(|| self.add_frame(id, tables)).get()
+    }
+
+    #[inline(never)]
+    fn add_frame(&mut self, id: FrameId, tables: &Tables) -> NonZeroU64 {
+        let frame = tables.frame(id);
+        let loaded = || self.contents.hash_one(Module::of(tables.module(frame.module)));
+        let module = self.modules.get_or(frame.module.index(), loaded);
+        let names = (tables.string(frame.function), tables.string(frame.file));
+        let hash = self.contents.hash_one((names, module, frame.address, frame.line, frame.kind));
+        self.frames.set(id.index(), NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN))
+    }
+}
+
+pub(super) struct Stacks {
+    pub frames: Frames,
+    fingerprints: Fingerprints,
+    /// By a recorded frame's fingerprint: the calls that it stands for, outermost first.
+    calls: HashMap<u64, Box<[FrameRef]>>,
+    by_fingerprint: HashMap<u64, StackRef>,
+    /// The same without those that were only ever callers, which is few enough to stay in the cache.
+    asked_for: HashMap<u64, StackRef>,
+    /// By the epoch's ids. The absent stack stands for one that has not been asked for.
+    by_id: Vec<StackRef>,
+}
+
+impl Stacks {
+    pub fn new(symbols: Option<Arc<Symbols>>) -> Self {
+        let (fingerprints, calls, by_fingerprint, asked_for, by_id) = Default::default();
+        Self { frames: Frames::new(symbols), fingerprints, calls, by_fingerprint, asked_for, by_id }
+    }
+
+    pub fn start_epoch(&mut self) {
+        self.fingerprints.clear();
+        self.by_id.clear();
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, id: StackId, tables: &Tables, catalog: &Catalog) -> StackRef {
+        if id.index() >= self.by_id.len() {
+            self.fingerprints.catch_up(tables);
+            self.by_id.resize(self.fingerprints.stacks.len(), StackRef::default());
+        }
+        if self.by_id[id.index()] == StackRef::default() {
+            let known = self.asked_for.get(&self.fingerprints.stacks[id.index()]).copied();
+            self.by_id[id.index()] = known.unwrap_or_else(|| self.add(id, tables, catalog));
+        }
+        self.by_id[id.index()]
+    }
+
+    fn known(&self, id: StackId) -> Option<StackRef> {
+        if id == StackId::NONE {
+            return Some(StackRef::default());
+        }
+        self.by_fingerprint.get(&self.fingerprints.stacks[id.index()]).copied()
+    }
+
+    #[cold]
+    fn add(&mut self, asked: StackId, tables: &Tables, catalog: &Catalog) -> StackRef {
+        let (mut id, mut new) = (asked, Vec::new());
+        let mut stack = loop {
+            if let Some(known) = self.known(id) {
+                break known;
+            }
+            new.push(id);
+            id = tables.stack(id).parent;
+        };
+        for id in new.into_iter().rev() {
+            let frame = tables.stack(id).frame;
+            let calls = self.calls.entry(self.fingerprints.frame(frame, tables));
+            let calls = calls.or_insert_with(|| self.frames.calls(frame, tables, catalog));
+            stack = calls.iter().fold(stack, |caller, &call| catalog.add_stack(caller, call));
+            self.by_fingerprint.insert(self.fingerprints.stacks[id.index()], stack);
+        }
+        self.asked_for.insert(self.fingerprints.stacks[asked.index()], stack);
+        stack
+    }
+}
