@@ -129,8 +129,10 @@ struct Skip {
 
 pub(crate) struct Scanner<R> {
     input: R,
+    /// The unread bytes are `buffer[at..end]`. The room after them is kept, to be zeroed only once.
     buffer: Vec<u8>,
     at: usize,
+    end: usize,
     /// The offset of `buffer[0]` in the input.
     base: u64,
     skip: Option<Skip>,
@@ -151,6 +153,7 @@ impl<R: Read> Scanner<R> {
             input,
             buffer: Vec::new(),
             at: 0,
+            end: 0,
             base: 0,
             skip: None,
             drained: false,
@@ -163,17 +166,16 @@ impl<R: Read> Scanner<R> {
 
     pub fn reset(&mut self, input: R) {
         self.input = input;
-        self.buffer.clear();
-        (self.at, self.base, self.skip, self.wasted, self.following) = Default::default();
+        (self.at, self.end, self.base, self.skip, self.wasted, self.following) = Default::default();
     }
 
     pub fn next(&mut self) -> io::Result<Piece> {
         self.drained = false;
         loop {
-            let claimed = match extent(&self.buffer[self.at..]) {
+            let claimed = match extent(&self.buffer[self.at..self.end]) {
                 Extent::Short if !self.drained && self.fill()? => continue,
                 Extent::Short if self.following => return Ok(Piece::End),
-                Extent::Short if self.at == self.buffer.len() => {
+                Extent::Short if self.at == self.end => {
                     return Ok(self.end_skip(true).unwrap_or(Piece::End));
                 }
                 Extent::Short | Extent::Oversize => Some(u64::MAX),
@@ -189,7 +191,7 @@ impl<R: Read> Scanner<R> {
                     None => Some(len as u64),
                 },
             };
-            let (offset, rest) = (self.offset(), &self.buffer[self.at..]);
+            let (offset, rest) = (self.offset(), &self.buffer[self.at..self.end]);
             let head = &rest[..rest.len().min(MARKER_LEN)];
             let skip = self.skip.get_or_insert_with(|| Skip { offset, claimed, head: head.into() });
             // Reporting a long stretch in parts lets the caller give up on what is not a log.
@@ -231,8 +233,7 @@ impl<R: Read> Scanner<R> {
         if self.wasted + work > WASTE_AT_FIRST + WASTE_PER_BYTE * self.offset() {
             return None;
         }
-        self.payload.clear();
-        self.payload.reserve_exact(size as usize);
+        self.payload.reserve_exact((size as usize).saturating_sub(self.payload.len()));
         // A slice, so that a frame that understates its size cannot run on into spare capacity.
         self.payload.resize(size as usize, 0);
         if self.decompressor.decompress(&mut self.payload[..], stored).is_err() {
@@ -245,21 +246,21 @@ impl<R: Read> Scanner<R> {
     /// Reads once, so that a pipe's chunks are delivered as they arrive.
     fn fill(&mut self) -> io::Result<bool> {
         // Moving the unread bytes only when they are few keeps a search through junk linear.
-        if self.at >= self.buffer.len() / 2 {
-            self.buffer.drain(..self.at);
+        if self.at >= self.end / 2 {
+            self.buffer.copy_within(self.at..self.end, 0);
             self.base += self.at as u64;
-            self.at = 0;
+            (self.at, self.end) = (0, self.end - self.at);
         }
-        let len = self.buffer.len();
-        self.buffer.resize(len + READ_BYTES, 0);
+        let room = self.end..self.end + READ_BYTES;
+        self.buffer.resize(self.buffer.len().max(room.end), 0);
         let read = loop {
-            match self.input.read(&mut self.buffer[len..]) {
+            match self.input.read(&mut self.buffer[room.clone()]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => break result,
+                result => break result?,
             }
         };
-        self.buffer.truncate(len + *read.as_ref().unwrap_or(&0));
-        self.drained = read? == 0;
+        self.end += read;
+        self.drained = read == 0;
         Ok(!self.drained)
     }
 }

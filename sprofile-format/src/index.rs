@@ -2,7 +2,7 @@
 
 use crate::chunk::{MARKER_LEN, MARKER_MAGIC, Marker};
 use crate::{EpochId, Error, Reader};
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, SeekFrom};
 
 /// The bytes from one epoch marker to the next. A [`Reader`](crate::Reader) can read them alone,
 /// so segments can be read in parallel, copied, or left out as duplicates.
@@ -32,19 +32,18 @@ pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
     const READ_BYTES: usize = 256 << 10;
     let mut buffer = Vec::with_capacity(READ_BYTES + MARKER_LEN);
     input.rewind()?;
-    input.by_ref().take(MARKER_LEN as u64).read_to_end(&mut buffer)?;
+    let mut more = input.by_ref().take(READ_BYTES as u64).read_to_end(&mut buffer)?;
     // Without a marker at its start, only reading tells a damaged log from some other file.
     if Marker::parse(&buffer).is_none() {
         input.rewind()?;
         Reader::new(&mut input).read()?;
+        input.seek(SeekFrom::Start(more as u64))?;
     }
-    input.rewind()?;
-    buffer.clear();
 
     let finder = memchr::memmem::Finder::new(MARKER_MAGIC);
     let mut segments = vec![Segment::default()];
     let mut base = 0;
-    while input.by_ref().take(READ_BYTES as u64).read_to_end(&mut buffer)? > 0 {
+    while more > 0 {
         for at in finder.find_iter(&buffer) {
             let Some(Marker { version, epoch, derived, partial }) = Marker::parse(&buffer[at..])
             else {
@@ -60,6 +59,7 @@ pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
         let done = buffer.len().saturating_sub(MARKER_LEN - 1);
         buffer.drain(..done);
         base += done as u64;
+        more = input.by_ref().take(READ_BYTES as u64).read_to_end(&mut buffer)?;
     }
     let mut end = base + buffer.len() as u64;
     for segment in segments.iter_mut().rev() {

@@ -261,3 +261,31 @@ fn header(payload: &[u8]) -> Option<(Header, usize)> {
     }
     Some((Header::take(&mut body).ok()?, payload.len() - rest.len()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// All that is left to read, as text.
+    fn rest(reader: &mut Reader<&[u8]>) -> Vec<String> {
+        std::iter::from_fn(|| reader.read().transpose().map(|item| format!("{item:?}")))
+            .take(1000)
+            .collect()
+    }
+
+    #[test]
+    fn a_reader_that_was_reset_reads_as_a_new_one() {
+        let log = &include_bytes!("../tests/frozen/v1.sprof")[..];
+        for input in [log, &log[40..], &log[..log.len() / 2], b"no log", b""] {
+            for (earlier, batches) in [(log, 1), (log, 1000), (&log[..log.len() - 9], 1000)] {
+                let mut reader = Reader::new(earlier);
+                reader.follow(true);
+                for _ in 0..batches {
+                    reader.read().unwrap();
+                }
+                reader.reset(input);
+                assert_eq!(rest(&mut reader), rest(&mut Reader::new(input)));
+            }
+        }
+    }
+}

@@ -316,3 +316,15 @@ impl Tables {
 fn deeper(depth: u16) -> Result<u16, Malformed> {
     if usize::from(depth) >= limits::DEPTH { Err(Malformed) } else { Ok(depth + 1) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_character_split_between_two_strings_is_malformed() {
+        let add = |mut column: &[u8]| Tables::default().add_strings(4, &mut column, &mut 9);
+        assert!(add(b"\x02\x02\xC3\xA9\x00").is_ok());
+        assert!(add(b"\x02\x01\xC3\x01\xA9").is_err());
+    }
+}

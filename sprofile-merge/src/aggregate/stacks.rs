@@ -11,7 +11,7 @@
 use super::epoch::Memo;
 use super::frames::Frames;
 use crate::{Catalog, FrameRef, Module, StackRef, Symbols};
-use foldhash::{HashMap, fast, quality};
+use foldhash::{HashMap, quality::RandomState};
 use sprofile_format::{FrameId, StackId, Tables};
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
@@ -21,11 +21,16 @@ use std::sync::Arc;
 /// The fingerprints of one epoch's definitions, by id.
 #[derive(Default)]
 struct Fingerprints {
-    contents: quality::RandomState,
-    links: fast::RandomState,
+    seed: RandomState,
     modules: Memo<u64>,
     frames: Memo<NonZeroU64>,
     stacks: Vec<u64>,
+}
+
+/// A stack's fingerprint, from its parent's and its innermost frame's. It is one-to-one in each,
+/// and since a frame's is random already, it need only make their order matter.
+fn link(parent: u64, frame: u64) -> u64 {
+    (parent ^ frame).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(27)
 }
 
 impl Fingerprints {
@@ -38,7 +43,7 @@ impl Fingerprints {
     /// Takes in the stacks that were defined since the last call.
     #[inline(never)]
     fn catch_up(&mut self, tables: &Tables) {
-        let (mut stacks, links) = (std::mem::take(&mut self.stacks), self.links.clone());
+        let mut stacks = std::mem::take(&mut self.stacks);
         let done = stacks.len();
         stacks.resize(tables.stacks().len(), 0);
         let mut last = stacks[done.saturating_sub(1)];
@@ -47,7 +52,7 @@ impl Fingerprints {
             let follows = stack.parent.index() + 1 == index;
             let stored = stacks[select_unpredictable(follows, 0, stack.parent.index())];
             let parent = select_unpredictable(follows, last, stored);
-            last = links.hash_one((parent, self.frame(stack.frame, tables)));
+            last = link(parent, self.frame(stack.frame, tables));
             stacks[index] = last;
         }
         self.stacks = stacks;
@@ -61,10 +66,10 @@ impl Fingerprints {
     #[inline(never)]
     fn add_frame(&mut self, id: FrameId, tables: &Tables) -> NonZeroU64 {
         let frame = tables.frame(id);
-        let loaded = || self.contents.hash_one(Module::of(tables.module(frame.module)));
+        let loaded = || self.seed.hash_one(Module::of(tables.module(frame.module)));
         let module = self.modules.get_or(frame.module.index(), loaded);
         let names = (tables.string(frame.function), tables.string(frame.file));
-        let hash = self.contents.hash_one((names, module, frame.address, frame.line, frame.kind));
+        let hash = self.seed.hash_one((names, module, frame.address, frame.line, frame.kind));
         self.frames.set(id.index(), NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN))
     }
 }
@@ -131,5 +136,26 @@ impl Stacks {
         }
         self.asked_for.insert(self.fingerprints.stacks[asked.index()], stack);
         stack
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stacks that differ only in order or in how often they recur are the likeliest to collide.
+    #[test]
+    fn every_arrangement_of_a_few_frames_has_its_own_fingerprint() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let frames = [(); 3].map(|()| random.u64(..));
+        let (mut level, mut all) = (vec![0], Vec::new());
+        for _ in 0..11 {
+            level =
+                level.iter().flat_map(|&parent| frames.map(|frame| link(parent, frame))).collect();
+            all.extend(&level);
+        }
+        let deeper = |&parent: &u64| Some(link(parent, frames[0]));
+        all.extend(std::iter::successors(deeper(&level[0]), deeper).take(1 << 16));
+        assert_eq!(foldhash::HashSet::from_iter(&all).len(), all.len());
     }
 }
