@@ -5,10 +5,14 @@
 #[allow(dead_code)]
 #[path = "../src/context/buffer.rs"]
 mod buffer;
+#[allow(dead_code)]
+#[path = "../src/context/entry.rs"]
+mod entry;
 #[path = "../src/signal/ring.rs"]
 mod ring;
 
-use buffer::{Buffer, Kind, Ticket};
+use buffer::{Buffer, Ticket};
+use entry::Kind;
 use loom::cell::Cell;
 use loom::sync::atomic;
 use loom::{model, thread};
@@ -132,9 +136,7 @@ fn room_is_reused_only_after_the_consumer_has_read_it() {
 }
 
 fn enter(buffer: &Buffer<8>, value: &str) -> Ticket {
-    let mut ticket = Ticket::default();
-    buffer.push(&mut ticket, Kind::Text, b"", value.as_bytes());
-    ticket
+    buffer.push(Ticket::default(), Kind::Text, b"", value.as_bytes())
 }
 
 /// While the owner does `work`, a copy that claims to be true must show one of `stages`, each a
@@ -144,13 +146,10 @@ fn check_copies(work: fn(&Buffer<8>), stages: &'static [&str]) {
     let marks = seen.clone();
     model(move || {
         let buffer = Rc::new(Buffer::new());
-        let reader = beside(&buffer, |buffer| {
-            let mut words = Vec::new();
-            buffer.copy(buffer.version(), |word| words.push(word)).then_some(words)
-        });
+        let reader = beside(&buffer, |buffer| buffer.to_words(buffer.version()));
         work(&buffer);
         if let Some(words) = reader.join().unwrap() {
-            let values: Vec<_> = buffer::entries(&words).map(|entry| entry.value).collect();
+            let values: Vec<_> = entry::contexts(&words).map(|entry| entry.value).collect();
             let text = values.join(&b' ');
             let stage = stages.iter().position(|stage| stage.as_bytes() == text);
             let stage = stage.unwrap_or_else(|| panic!("a torn copy: {}", text.escape_ascii()));
@@ -186,4 +185,16 @@ fn a_copy_never_shows_entries_half_moved() {
         buffer.pop(outer);
     };
     check_copies(work, &["", "a", "a bb", "bb"]);
+}
+
+#[test]
+fn a_copy_never_mixes_a_scope_with_what_follows_it() {
+    let work = |buffer: &Buffer<8>| {
+        let (scope, mut held) = (buffer.open(Kind::Barrier, &[], &[]), Vec::new());
+        enter(buffer, "a");
+        buffer.close(scope, &mut held);
+        enter(buffer, "bb");
+        buffer.open(Kind::Scope, &[], &held);
+    };
+    check_copies(work, &["", "a", "bb", "bb a"]);
 }

@@ -3,6 +3,8 @@
 #[cfg(recorder)]
 pub(crate) mod buffer;
 #[cfg(recorder)]
+pub(crate) mod entry;
+#[cfg(recorder)]
 pub(crate) mod registry;
 #[cfg(all(test, recorder))]
 mod tests;
@@ -13,6 +15,8 @@ pub(crate) mod value;
 use std::marker::PhantomData;
 pub use value::ContextValue;
 use value::Value;
+#[cfg(recorder)]
+use {buffer::Ticket, entry::Kind};
 
 /// Says what this thread is working on, until the guard that it returns is dropped.
 ///
@@ -55,7 +59,7 @@ macro_rules! ctx {
 #[derive(Debug)]
 pub struct ContextGuard {
     #[cfg(recorder)]
-    pub(crate) ticket: buffer::Ticket,
+    pub(crate) ticket: Ticket,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
@@ -65,7 +69,7 @@ impl ContextGuard {
     pub fn __new() -> Self {
         Self {
             #[cfg(recorder)]
-            ticket: buffer::Ticket::default(),
+            ticket: Ticket::default(),
             stays_on_its_thread: PhantomData,
         }
     }
@@ -77,6 +81,14 @@ impl ContextGuard {
         self
     }
 
+    /// A guard for an entry of our own, which usually has no more than `USUAL` words.
+    #[cfg(recorder)]
+    #[inline]
+    pub(crate) fn of_words<const USUAL: usize>(kind: Kind, bytes: &[u8]) -> Self {
+        let ticket = push::<USUAL>(Ticket::default(), kind, &[], bytes);
+        Self { ticket, stays_on_its_thread: PhantomData }
+    }
+
     #[cfg(not(recorder))]
     fn push(&mut self, _: &str, _: Value<'_>) {}
 
@@ -84,19 +96,28 @@ impl ContextGuard {
     #[cfg(recorder)]
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&mut self, key: &str, value: Value<'_>) {
-        use buffer::Kind;
-        let Some(buffer) = registry::claim() else { return };
-        let (ticket, key) = (&mut self.ticket, key.as_bytes());
-        match value {
-            Value::Bytes(bytes) if bytes.len() <= text::WHOLE => {
-                buffer.push(ticket, Kind::Text, key, bytes);
-            }
-            Value::Unsigned(n) => buffer.push(ticket, Kind::Unsigned, key, &n.to_le_bytes()),
-            Value::Signed(n) => buffer.push(ticket, Kind::Signed, key, &n.to_le_bytes()),
-            Value::Bytes(bytes) => text::push_long(buffer, ticket, key, bytes),
-            Value::Display(value) => text::push_formatted(buffer, ticket, key, value),
-        }
+        let (ticket, key) = (self.ticket, key.as_bytes());
+        self.ticket = match value {
+            Value::Bytes(bytes) => push::<8>(ticket, Kind::Text, key, bytes),
+            Value::Unsigned(n) => push::<1>(ticket, Kind::Unsigned, key, &n.to_le_bytes()),
+            Value::Signed(n) => push::<1>(ticket, Kind::Signed, key, &n.to_le_bytes()),
+            Value::Display(value) => text::push_formatted(ticket, key, value),
+        };
     }
+}
+
+/// Only values of up to `USUAL` words are copied in line, since this code stands at every `ctx!`.
+#[cfg(recorder)]
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn push<const USUAL: usize>(ticket: Ticket, kind: Kind, key: &[u8], value: &[u8]) -> Ticket {
+    if let Some(buffer) = registry::current() {
+        if let Some(ticket) = buffer.try_push(ticket, kind, key, value, USUAL) {
+            return ticket;
+        }
+    } else {
+        entry::unusual();
+    }
+    text::push_bytes(ticket, kind, key, value)
 }
 
 impl Drop for ContextGuard {

@@ -18,10 +18,11 @@ const FREE: Tid = 0;
 
 #[repr(C)]
 struct Node {
+    /// First, so that a guard finds it without an addition.
+    buffer: ThreadBuffer,
     owner: AtomicU32,
     next: AtomicPtr<Node>,
     logical: Stack,
-    buffer: ThreadBuffer,
 }
 
 /// Lists that only grow, chosen by thread id.

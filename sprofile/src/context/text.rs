@@ -1,13 +1,14 @@
 //! Values as text: shortening them on the way in, and spelling them on the way out.
 
-use super::buffer::{Entry, Kind, Ticket};
-use super::registry::ThreadBuffer;
+use super::buffer::Ticket;
+use super::entry::{Entry, Kind};
+use super::registry;
 use std::fmt::{self, Display, Write};
 
 /// Kept at each end of a long value. Trimming to whole characters leaves at least 128 bytes.
 const END: usize = 132;
 /// The longest value that is kept whole.
-pub(super) const WHOLE: usize = 2 * END;
+const WHOLE: usize = 2 * END;
 const GAP: &[u8] = "[…]".as_bytes();
 
 /// Holds the start and the end of a text of any length.
@@ -34,7 +35,7 @@ impl Ends {
         }
     }
 
-    fn finish(&mut self) -> &[u8] {
+    fn push(&mut self, ticket: Ticket, key: &[u8]) -> Ticket {
         if self.cut {
             let starts_character = |&at: &usize| self.bytes[at] & 0xC0 != 0x80;
             let head = match (END - 4..END).rfind(starts_character) {
@@ -46,7 +47,8 @@ impl Ends {
             self.bytes[head..][..GAP.len()].copy_from_slice(GAP);
             self.len = head + GAP.len() + WHOLE - tail;
         }
-        &self.bytes[..self.len]
+        let text = &self.bytes[..self.len];
+        registry::claim().map_or(ticket, |buffer| buffer.push(ticket, Kind::Text, key, text))
     }
 }
 
@@ -57,25 +59,30 @@ impl Write for Ends {
     }
 }
 
+/// Adds a value of any length to this thread's buffer.
+#[inline(never)]
+pub(super) fn push_bytes(ticket: Ticket, kind: Kind, key: &[u8], value: &[u8]) -> Ticket {
+    if value.len() > WHOLE {
+        return push_long(ticket, key, value);
+    }
+    registry::claim().map_or(ticket, |buffer| buffer.push(ticket, kind, key, value))
+}
+
 #[cold]
-pub(super) fn push_long(buffer: &ThreadBuffer, ticket: &mut Ticket, key: &[u8], value: &[u8]) {
+#[inline(never)]
+fn push_long(ticket: Ticket, key: &[u8], value: &[u8]) -> Ticket {
     let mut ends = Ends::new();
     ends.add(value);
-    buffer.push(ticket, Kind::Text, key, ends.finish());
+    ends.push(ticket, key)
 }
 
 /// Formats aside first, because `value` may panic or enter contexts of its own.
 #[inline(never)]
-pub(super) fn push_formatted(
-    buffer: &ThreadBuffer,
-    ticket: &mut Ticket,
-    key: &[u8],
-    value: &dyn Display,
-) {
+pub(super) fn push_formatted(ticket: Ticket, key: &[u8], value: &dyn Display) -> Ticket {
     let mut ends = Ends::new();
     // A failing `Display` leaves what it wrote; the host must not suffer for it.
     let _ = write!(ends, "{value}");
-    buffer.push(ticket, Kind::Text, key, ends.finish());
+    ends.push(ticket, key)
 }
 
 /// The whole characters in the first `bytes` of `text`.

@@ -11,7 +11,7 @@ pub(crate) mod notices;
 pub(crate) mod tasks;
 
 use crate::RequestHandle;
-use crate::context::buffer::{self, Kind};
+use crate::context::entry::{self, Kind};
 use crate::context::registry::ThreadBuffer;
 use crate::sys::time;
 use marks::Marks;
@@ -43,7 +43,7 @@ impl Waiting {
 
     /// The wait in a true copy of a buffer.
     pub fn within(words: &[u64]) -> Option<Self> {
-        let (_, entry) = buffer::visible(words).filter(|entry| entry.0 == Kind::Lock).last()?;
+        let (_, entry) = entry::visible(words).filter(|entry| entry.0 == Kind::Lock).last()?;
         let &[_, id, lock, start, kind] = entry else { return None };
         let kinds = [LockKind::Mutex, LockKind::Read, LockKind::Write, LockKind::Condvar];
         Some(Self { id, lock, start, kind: kinds.into_iter().find(|&known| known as u64 == kind)? })
@@ -64,7 +64,7 @@ impl Waiting {
 
 /// The requests in a true copy of a buffer, outermost first.
 pub(crate) fn requests(words: &[u64]) -> impl Iterator<Item = RequestHandle> {
-    let entries = buffer::visible(words).filter(|entry| entry.0 == Kind::Request);
+    let entries = entry::visible(words).filter(|entry| entry.0 == Kind::Request);
     entries.map(|(_, entry)| RequestHandle::from_words(entry[1..].iter().copied()))
 }
 

@@ -6,7 +6,8 @@
 //!   reported.
 
 use super::local;
-use crate::context::buffer::{self, Buffer, Kind};
+use crate::context::buffer::Buffer;
+use crate::context::entry::{self, Kind};
 use crate::context::registry::ThreadBuffer;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -116,10 +117,10 @@ impl Lease {
                 }
                 room -= entry.len();
             }
-            words[len..].iter_mut().zip(buffer::disowned(entry)).for_each(|(to, word)| *to = word);
+            words[len..].iter_mut().zip(entry::disowned(entry)).for_each(|(to, word)| *to = word);
             len += entry.len();
         }
-        words[len] = buffer::DROPPED;
+        words[len] = entry::DROPPED;
         slot.parent.store(parent.0, Relaxed);
         slot.contexts.clear();
         slot.contexts.open(Kind::Barrier, &words[..len + usize::from(cut)], &[]);
@@ -150,8 +151,7 @@ pub(crate) struct Pending {
 impl Pending {
     /// `None` if it has moved on since.
     pub fn contexts(&self) -> Option<Box<[u64]>> {
-        let mut words = Vec::new();
-        self.slot.contexts.copy(self.version, |word| words.push(word)).then(|| words.into())
+        self.slot.contexts.to_words(self.version)
     }
 }
 

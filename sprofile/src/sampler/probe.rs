@@ -46,9 +46,7 @@ pub(super) struct Sighting {
 }
 
 fn copy_context<const N: usize>(buffer: &Buffer<N>, version: u64) -> Option<Box<[u64]>> {
-    let mut words = Vec::new();
-    let is_true = buffer.copy(version, |word| words.push(word));
-    is_true.then(|| words.into_boxed_slice()).inspect(|words| crate::follow::mark(words))
+    buffer.to_words(version).inspect(|words| crate::follow::mark(words))
 }
 
 /// A thread's context now; `None` if it keeps changing.

@@ -4,7 +4,7 @@
 //! may be gone by then.
 
 use crate::ContextGuard;
-use crate::context::buffer::Kind;
+use crate::context::entry::Kind;
 use crate::context::registry;
 use crate::follow::notices::{self, Notice, Releaser};
 use crate::follow::{self, Waiting, local};
@@ -99,10 +99,7 @@ impl<'a> Wait<'a> {
         let start = time::monotonic();
         let waiting = Waiting { id: start ^ u64::from(local::tid()) << 42, lock, start, kind };
         waiters.fetch_add(1, Relaxed);
-        let mut entry = ContextGuard::__new();
-        if let Some(buffer) = registry::claim() {
-            buffer.push(&mut entry.ticket, Kind::Lock, &[], waiting.bytes().as_flattened());
-        }
+        let entry = ContextGuard::of_words::<4>(Kind::Lock, waiting.bytes().as_flattened());
         Self { waiters, waiting, entry: Some(entry) }
     }
 }
@@ -124,10 +121,8 @@ fn report_release(lock: u64, all: bool) {
     let (time, tid, mut stack) = (time::monotonic(), local::tid(), None);
     sys::keeping_errno(|| stack = crate::signal::own_stack());
     let (frames, reached_root) = stack.unwrap_or_default();
-    let mut words = Vec::new();
-    let is_true =
-        registry::current().is_none_or(|own| own.copy(own.version(), |word| words.push(word)));
-    let context = is_true.then(|| words.into());
+    let context =
+        registry::current().map_or(Some(Box::default()), |own| own.to_words(own.version()));
     let name = std::thread::current().name().map(Into::into);
     // So that the releaser's request gets its end too.
     registry::current().into_iter().for_each(follow::mark_own);

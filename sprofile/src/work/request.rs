@@ -72,20 +72,21 @@ impl Request {
         name: Value<'_>,
     ) -> Self {
         let start = scope::now();
-        let mut words = [[0; 8]; _];
-        let room = words[FIXED..].as_flattened_mut();
+        let mut room = [0; NAME_BYTES];
         let len = match name {
             Value::Bytes(bytes) if bytes.len() <= NAME_BYTES => {
                 room[..bytes.len()].copy_from_slice(bytes);
                 bytes.len()
             }
-            other => spell(other, room),
+            other => spell(other, &mut room),
         };
         let bytes = (len as u64) << (8 * NAME_LEN)
             | u64::from(flags) << (8 * FLAGS)
             | u64::from(remote) << (8 * REMOTE);
         let fixed = [trace[0], trace[1], span.max(1), parent, start, bytes];
+        let mut words = [[0; 8]; _];
         words[..FIXED].copy_from_slice(&fixed.map(u64::to_le_bytes));
+        words[FIXED..].as_flattened_mut().copy_from_slice(&room);
         Self(RequestHandle { words })
     }
 

@@ -1,6 +1,7 @@
 //! Puts saved contexts on a thread's buffer, and takes them off again.
 
-use crate::context::buffer::{self, Kind, Ticket};
+use crate::context::buffer::Ticket;
+use crate::context::entry::{self, Kind};
 use crate::context::registry::{self, ThreadBuffer};
 use crate::follow;
 pub(super) use crate::follow::local::random;
@@ -22,7 +23,7 @@ thread_local! {
 pub(super) fn visible() -> Vec<u64> {
     let mut words = Vec::new();
     if let Some(buffer) = registry::current() {
-        buffer.visible().for_each(|(_, entry)| words.extend(buffer::disowned(entry)));
+        buffer.visible().for_each(|(_, entry)| words.extend(entry::disowned(entry)));
     }
     words
 }
@@ -31,7 +32,7 @@ pub(super) fn visible() -> Vec<u64> {
 pub(super) fn take(guard: ContextGuard) -> Vec<u64> {
     let mut words = Vec::new();
     if let Some(buffer) = registry::current() {
-        buffer.entries_of(guard.ticket).for_each(|entry| words.extend(buffer::disowned(entry)));
+        buffer.entries_of(guard.ticket).for_each(|entry| words.extend(entry::disowned(entry)));
     }
     words
 }
@@ -73,11 +74,7 @@ pub(super) fn run<R>(words: &[u64], body: impl FnOnce() -> R) -> R {
 
 #[inline]
 pub(super) fn enter(request: &RequestHandle) -> ContextGuard {
-    let mut guard = ContextGuard::__new();
-    if let Some(buffer) = registry::claim() {
-        buffer.push(&mut guard.ticket, Kind::Request, &[], request.bytes());
-    }
-    guard
+    ContextGuard::of_words::<9>(Kind::Request, request.bytes())
 }
 
 #[inline]

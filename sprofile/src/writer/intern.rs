@@ -3,7 +3,7 @@
 use super::batch::{Doing, Identity, Site, Stack};
 use super::symbols::Names;
 use crate::Symbols;
-use crate::context::{buffer, text};
+use crate::context::{entry, text};
 use crate::logical;
 use crate::sys::syscalls;
 use crate::unwind::{Module, Modules};
@@ -100,7 +100,7 @@ impl Interner {
             self.log.context(parent, key, value)
         };
         let Some(words) = words else { return add(ContextId::NONE, "", "[unknown]") };
-        buffer::entries(words).try_fold(ContextId::NONE, |parent, entry| {
+        entry::contexts(words).try_fold(ContextId::NONE, |parent, entry| {
             let key = text::escaped(&entry.key);
             add(parent, key.strip_prefix("r#").unwrap_or(&key), &text::value(&entry))
         })

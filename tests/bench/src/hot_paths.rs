@@ -15,23 +15,36 @@ pub fn quickest(rounds: u32, calls: u32, mut between: impl FnMut(), mut call: im
     (0..rounds).map(round).fold(f64::MAX, f64::min)
 }
 
+fn guard_cost(call: impl FnMut()) -> f64 {
+    quickest(200, 200_000, || {}, call)
+}
+
 pub fn context() {
     let text = "/data/2026/orders-17.csv";
-    let ours = quickest(50, 1_000_000, || {}, || drop(sprofile::ctx!(black_box(text))));
     let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
-    let span = quickest(
-        50,
-        20_000,
-        || {},
-        || drop(tracing::info_span!("job", file = black_box(text)).entered()),
-    );
-    let result = format!("{ours:.1} ns; a `tracing` span {span:.0} ns");
+    let enter_span = || drop(tracing::info_span!("job", file = black_box(text)).entered());
+    let (mut ours, mut span) = (f64::MAX, f64::MAX);
+    // They take turns, so that a change in the machine's speed affects them alike.
+    for _ in 0..20 {
+        ours = ours.min(guard_cost(|| drop(sprofile::ctx!(black_box(text)))));
+        span = span.min(quickest(200, 6_000, || {}, enter_span));
+    }
+    let result = format!("{ours:.2} ns; a `tracing` span {span:.0} ns, {:.0} times as much", span / ours);
     row(
         "`ctx!` with 24 bytes, in and out",
         result,
         "5 ns; 30 times cheaper",
         ours <= 5.0 && span >= 30.0 * ours,
     );
+    let (short, long) = (&text[..4], text.repeat(4));
+    let result = format!(
+        "{:.1} ns; {:.1} ns; {:.1} ns; {:.0} ns",
+        guard_cost(|| drop(sprofile::ctx!(black_box(short)))),
+        guard_cost(|| drop(sprofile::ctx!(black_box(&*long)))),
+        guard_cost(|| drop(sprofile::ctx!(row = black_box(17)))),
+        guard_cost(|| drop(sprofile::ctx!("row {}", black_box(17)))),
+    );
+    row("With 4 bytes; 96 bytes; a named integer; a formatted one", result, "none", true);
 }
 
 #[inline(never)]
