@@ -18,7 +18,7 @@ use crate::Error;
 use crate::context::registry;
 use crate::sys::memory::{self, Live, PAGE};
 use crate::sys::time::{self, CpuTimer};
-use crate::sys::{self, Tid, arch, signals};
+use crate::sys::{self, Tid, arch, signals, signature};
 use crate::unwind::Registers;
 pub(crate) use here::own_stack;
 use lanes::Lane;
@@ -84,7 +84,9 @@ pub(crate) fn check(signal: i32) -> Result<(), Error> {
 pub(crate) fn install(signal: i32) -> Result<(), Error> {
     // SAFETY: the handler keeps the rules at the top of this file.
     unsafe { signals::set_action(signal, &signals::exclusive_action(HANDLER)) }
-        .map_err(Error::system)
+        .map_err(Error::system)?;
+    signature::sign(signal, HANDLER);
+    Ok(())
 }
 
 pub(crate) fn is_ours(signal: i32) -> bool {
@@ -105,6 +107,7 @@ struct Job<'a> {
 }
 
 extern "C" fn handler(_: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let raw = (info as u64, context as u64);
     // SAFETY: the kernel passes both. A host's handler that chains to ours may pass null.
     let (Some(info), Some(context)) =
         (unsafe { (info.as_ref(), context.cast::<libc::ucontext_t>().as_ref()) })
@@ -117,7 +120,8 @@ extern "C" fn handler(_: i32, info: *mut libc::siginfo_t, context: *mut c_void) 
     };
     // A host's handler that chains to ours has its own mask. Another signal would then run on the
     // lane's stack, or overwrite the alternate stack that the kernel thinks we have left.
-    if !signals::are_all_blocked() {
+    // SAFETY: these are a handler's arguments.
+    if !unsafe { signature::is_signed(raw.0, raw.1) } && !signals::are_all_blocked() {
         return;
     }
     let max_frames = lanes.max_frames.load(Relaxed);
@@ -166,13 +170,12 @@ fn sample(job: &mut Job<'_>) {
         slot.set_stack(tid, low..top);
     }
 
+    let buffer = registry::find(tid);
     let mut shape = draft.len() as u64 | if walk.reached_root { REACHED_ROOT } else { 0 };
-    if registry::find(tid)
-        .is_none_or(|buffer| buffer.copy(buffer.version(), |word| draft.push(word)))
-    {
+    if buffer.is_none_or(|buffer| buffer.copy(buffer.version(), |word| draft.push(word))) {
         shape |= CONTEXT_IS_TRUE;
     }
-    registry::find(tid).into_iter().for_each(crate::follow::mark_own);
+    buffer.into_iter().for_each(crate::follow::mark_own);
     back_off_if_restarting(slot, tid, registers);
     for word in [tid.into(), shape, clock, time::monotonic().wrapping_sub(began)] {
         draft.push(word);

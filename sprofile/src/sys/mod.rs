@@ -8,6 +8,7 @@ pub(crate) mod memory;
 pub(crate) mod perf;
 pub(crate) mod proc;
 pub(crate) mod signals;
+pub(crate) mod signature;
 pub(crate) mod socket;
 pub(crate) mod syscalls;
 pub(crate) mod time;

@@ -50,7 +50,6 @@ pub(crate) fn exclusive_action(handler: Handler) -> libc::sigaction {
 }
 
 /// Whether this thread blocks every standard signal that it can. Safe in a signal handler.
-#[inline(always)]
 pub(crate) fn are_all_blocked() -> bool {
     const ALL: u64 = 0x7FFF_FFFF & !(1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1));
     let mut mask = 0u64;

@@ -80,9 +80,8 @@ struct Walker<'a, M> {
 }
 
 impl Unwinder {
-    /// Gives `emit` up to `limit` addresses, innermost first, each within its frame's current
-    /// instruction. `all` has the general registers in DWARF's order.
-    #[allow(dead_code)]
+    /// A walk with no logical frames.
+    #[cfg(any(test, fuzzing))]
     pub fn walk(
         &self,
         memory: &mut impl Memory,
@@ -94,8 +93,9 @@ impl Unwinder {
         self.walk_with(memory, registers, all, limit, std::iter::empty(), emit)
     }
 
-    /// As [`walk`](Self::walk), with logical frames put in. They come innermost first, each after a
-    /// stack pointer, and go just inside the native frame that holds that address.
+    /// Gives `emit` up to `limit` addresses, innermost first, each within its frame's current
+    /// instruction. `all` has the general registers in DWARF's order. `logical` frames come innermost
+    /// first, each after a stack pointer, and go just inside the native frame that holds that address.
     pub fn walk_with(
         &self,
         memory: &mut impl Memory,
@@ -118,6 +118,11 @@ impl Unwinder {
         };
         let (mut frames, mut certain, mut next) = (0, 0, logical.next());
         while frames < limit {
+            if next.is_none() && !may_recover {
+                // The last frame is left to the general case.
+                frames += walker.run(limit - frames - 1, &mut emit);
+                certain = frames;
+            }
             let address = walker.registers.pc.wrapping_sub(walker.returning.into());
             let (is_certain, sp) = (!walker.recovered, walker.registers.sp);
             let stop = walker.step(address).err();
@@ -168,14 +173,31 @@ impl<M: Memory> Walker<'_, M> {
         }
     }
 
+    /// Passes up to `most` frames whose rules are known, and says how many. This is the usual case,
+    /// apart from the rest so that all of its state stays in registers.
     #[inline(always)]
+    fn run(&mut self, most: usize, mut emit: impl FnMut(u64)) -> usize {
+        let (cache, memory) = (&self.unwinder.cache, &mut *self.memory);
+        let (mut now, mut longest_step, mut frames) = (self.registers, self.longest_step, 0);
+        let mut address = now.pc.wrapping_sub(self.returning.into());
+        while frames < most
+            && let Some(rule) = cache.get(address).filter(|&rule| rule != Rule::ROOT)
+            && let Some(caller) = caller(rule, now, memory).filter(|caller| caller.sp > now.sp)
+        {
+            emit(address);
+            (longest_step, frames) = (longest_step.max(caller.sp - now.sp), frames + 1);
+            (now, address) = (caller, caller.pc.wrapping_sub(1));
+        }
+        if frames > 0 {
+            (self.registers, self.longest_step) = (now, longest_step);
+            (self.all, self.returning) = (None, true);
+        }
+        frames
+    }
+
     fn by_rule(&mut self, rule: Rule) -> Option<()> {
-        let (Registers { sp, fp, lr, .. }, (offset, ra_below, fp_below)) =
-            (self.registers, rule.parts());
-        let cfa = if rule.uses_fp() { fp? } else { sp }.wrapping_add(offset);
-        let pc = if ra_below == 0 { lr? } else { self.memory.word(cfa.wrapping_sub(ra_below))? };
-        let fp = if fp_below == 0 { fp } else { self.memory.word(cfa.wrapping_sub(fp_below)) };
-        self.enter_caller(pc, cfa, fp, false)
+        let Registers { pc, sp, fp, .. } = caller(rule, self.registers, self.memory)?;
+        self.enter_caller(pc, sp, fp, false)
     }
 
     #[inline(always)]
@@ -250,6 +272,15 @@ impl<M: Memory> Walker<'_, M> {
         let (pc, fp) = (value(row.rules.ra, now.lr)?, value(row.rules.fp, now.fp));
         self.enter_caller(pc, cfa, fp, row.is_signal)
     }
+}
+
+#[inline(always)]
+fn caller(rule: Rule, now: Registers, memory: &mut impl Memory) -> Option<Registers> {
+    let (offset, ra_below, fp_below) = rule.parts();
+    let sp = if rule.uses_fp() { now.fp? } else { now.sp }.wrapping_add(offset);
+    let pc = if ra_below == 0 { now.lr? } else { memory.word(sp.wrapping_sub(ra_below))? };
+    let fp = if fp_below == 0 { now.fp } else { memory.word(sp.wrapping_sub(fp_below)) };
+    Some(Registers { pc: pc & ADDRESS_BITS, sp, fp, lr: None })
 }
 
 /// Whether the instruction before `address` can be a call.
