@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::hint::black_box;
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Tells the test something.
 pub fn fact(name: &str, value: impl Display) {
@@ -40,19 +40,22 @@ pub fn thread_ready() -> Duration {
 
 /// Uses about this much CPU time in the caller's frame, however busy the machine is, and says
 /// exactly how much.
+///
+/// It seldom reads its CPU clock. That lets the scheduler end a time slice early, so a thread that
+/// did it all the time would, when short of cores, run only between the ticks that fire CPU timers.
 #[inline(always)]
 pub fn burn(time: Duration) -> Duration {
-    let start = thread_cpu();
-    loop {
-        let mut value = 1u64;
-        for _ in 0..2000 {
-            value = black_box(value.wrapping_mul(31));
+    let (start, mut used) = (thread_cpu(), Duration::ZERO);
+    while used < time {
+        let (until, mut value) = (Instant::now() + (time - used), 1u64);
+        while Instant::now() < until {
+            for _ in 0..2000 {
+                value = black_box(value.wrapping_mul(31));
+            }
         }
-        let used = thread_cpu() - start;
-        if used >= time {
-            return used;
-        }
+        used = thread_cpu() - start;
     }
+    used
 }
 
 /// Starts a named thread.
