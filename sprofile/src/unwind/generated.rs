@@ -69,6 +69,10 @@ fn by_code(
             [PUSH_RBP, 0x48, 0x89, 0xE5, ..] | [PUSH_RBP, 0x48, 0x8B, 0xEC, ..] if may_be_entry => {
                 return Some((sp, fp));
             }
+            // A stub in the PLT, for which lld writes no tables: a jump, then a push or padding.
+            [0xFF, 0x25, .., 0x68 | 0x66] if may_be_entry && matches!(pc % 16, 0 | 4) => {
+                return Some((sp, fp));
+            }
             // `mov rbp, rsp`, just after the push.
             [0x48, 0x89, 0xE5, ..] | [0x48, 0x8B, 0xEC, ..] if may_be_entry => {
                 let before = Cursor::new(pc.wrapping_sub(1), 1).byte(memory)?;

@@ -112,6 +112,15 @@ fn a_sound_stack_is_walked_with_or_without_rbp() {
 }
 
 #[test]
+fn a_stub_in_the_plt_needs_no_tables() {
+    for stub in ["ff25 daaa0300 68 02000000 e9 c0ffffff", "f30f1efa ff25 daaa0300 660f1f440000"] {
+        let mut process = Process::new(&WHOLE);
+        process.put(NO_TABLES, &hex(stub));
+        process.check(TRUE_FP, &[NO_TABLES, IN_PLAIN, IN_FRAMED, IN_ROOT], true);
+    }
+}
+
+#[test]
 fn a_wrong_rbp_cuts_the_stack_at_the_frame_that_needs_it() {
     for fp in [0, 1, STACK - 64, STACK + 41, 1 << 40, u64::MAX - 7] {
         Process::new(&WHOLE).check(Some(fp), &FRAMES[..3], false);
