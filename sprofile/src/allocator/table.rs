@@ -48,11 +48,13 @@ fn entry(address: u64) -> &'static AtomicU16 {
     &FILTER[usize::from(hash(address))]
 }
 
+/// Large blocks come at a stride that would cancel the upper bits, if those were not scrambled.
 #[inline(always)]
 fn hash(address: u64) -> u16 {
-    (address >> 4 ^ address >> 20) as u16
+    (address >> 4) as u16 ^ scramble(address >> 20)
 }
 
+#[inline(always)]
 fn scramble(value: u64) -> u16 {
     (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as u16
 }
@@ -72,8 +74,12 @@ pub(super) fn may_hold(address: u64) -> bool {
 }
 
 impl Bucket {
+    fn number(address: u64) -> usize {
+        usize::from(scramble(hash(address).into())) * BUCKETS / FILTER.len()
+    }
+
     fn of(address: u64) -> &'static Self {
-        &TABLE[usize::from(scramble(hash(address).into())) * BUCKETS / FILTER.len()]
+        &TABLE[Self::number(address)]
     }
 
     fn block(&self, slot: usize) -> Option<Block> {
@@ -142,6 +148,18 @@ pub(crate) fn bytes() -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn blocks_at_a_regular_stride_spread_over_the_buckets() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for stride in (4..32).flat_map(|bits| [0, 16, 4096].map(|more| (1u64 << bits) + more)) {
+            for _ in 0..10 {
+                let (base, mut counts) = (rng.u64(1 << 30..1 << 34) << 12 | 16, [0; BUCKETS]);
+                (0..2000).for_each(|n| counts[Bucket::number(base + n * stride)] += 1);
+                assert!(counts.iter().all(|&count| count <= SLOTS), "{base:#x} by {stride:#x}");
+            }
+        }
+    }
 
     #[test]
     fn threads_that_share_it_lose_nothing_and_a_full_bucket_refuses() {
