@@ -8,7 +8,7 @@ use std::{fmt, io};
 pub enum Error {
     /// Recording needs Linux on x86_64 or aarch64.
     Unsupported,
-    /// `SPROFILE_ENABLED` turned recording off.
+    /// `SPROFILE_ENABLED` turned recording off, or the time in `SPROFILE_UNTIL` has passed.
     Disabled,
     /// Another profiler is running in this process.
     AlreadyRunning,
@@ -36,7 +36,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unsupported => f.write_str("recording needs Linux on x86_64 or aarch64"),
-            Self::Disabled => f.write_str("recording is turned off by SPROFILE_ENABLED"),
+            Self::Disabled => {
+                f.write_str("recording is turned off by SPROFILE_ENABLED or SPROFILE_UNTIL")
+            }
             Self::AlreadyRunning => f.write_str("a profiler is already running; stop it first"),
             Self::NotRunning => f.write_str("the profiler is not running in this process"),
             Self::InvalidConfig(problem) => f.write_str(problem),

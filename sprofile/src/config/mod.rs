@@ -237,10 +237,16 @@ impl Config {
         Self { max_age: Some(max_age), ..self }
     }
 
-    /// Starts a new file at this many bytes or this age, or sooner where
-    /// [`max_size`](Self::max_size) or [`max_age`](Self::max_age) needs it. Default: 64 MiB or a day.
-    pub fn rotate(self, file_size: u64, file_age: Duration) -> Self {
-        Self { file_size, file_age, ..self }
+    /// Starts a new file at this many bytes, or sooner where [`max_size`](Self::max_size) needs it.
+    /// Default: 64 MiB.
+    pub fn file_size(self, file_size: u64) -> Self {
+        Self { file_size, ..self }
+    }
+
+    /// Starts a new file at this age, or sooner where [`max_age`](Self::max_age) needs it.
+    /// Default: a day.
+    pub fn file_age(self, file_age: Duration) -> Self {
+        Self { file_age, ..self }
     }
 
     /// The share of one core that the profiler may use before it samples less often. Default: 0.01,

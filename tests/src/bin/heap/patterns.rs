@@ -61,7 +61,7 @@ pub fn real_workload() {
 }
 
 pub fn rotated_files() {
-    let profiler = work::start(work::config(50).rotate(64 << 20, Duration::from_secs(1)));
+    let profiler = work::start(work::config(50).file_age(Duration::from_secs(1)));
     let hold = |name: &str, mib: usize| (ctx!(name), Block::new(mib << 20)).1;
     let (_kept, freed) = (hold("kept", 100), hold("freed", 40));
     let next_file = || {

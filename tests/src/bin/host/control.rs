@@ -119,7 +119,7 @@ pub fn symbol_settings() {
 pub fn rotates() {
     spawn("idle", || hang());
     sleep(ms(100));
-    let profiler = start(config(2).rotate(1 << 20, ms(150)));
+    let profiler = start(config(2).file_age(ms(150)));
     for _ in 0..20 {
         burn(ms(20));
         sleep(ms(30));
