@@ -29,7 +29,8 @@ pub fn context() {
         ours = ours.min(guard_cost(|| drop(sprofile::ctx!(black_box(text)))));
         span = span.min(quickest(200, 6_000, || {}, enter_span));
     }
-    let result = format!("{ours:.2} ns; a `tracing` span {span:.0} ns, {:.0} times as much", span / ours);
+    let result =
+        format!("{ours:.2} ns; a `tracing` span {span:.0} ns, {:.0} times as much", span / ours);
     row(
         "`ctx!` with 24 bytes, in and out",
         result,
