@@ -83,9 +83,9 @@ impl Arming {
             !self.is_set_for(clock, interval)
         };
         if is_due {
-            self.set = Some((interval, clock));
+            let is_new = self.set.replace((interval, clock)).is_none();
             let period = pass.rng.u64(interval * 3 / 4..=interval * 5 / 4);
-            match timer.arm(pass.rng.u64(1..=period), period) {
+            match timer.arm(pass.rng.u64(1..=period), period, is_new) {
                 Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Err(Replaced),
                 Err(cause) => {
                     explain(&cause, pass);
@@ -98,11 +98,9 @@ impl Arming {
     }
 
     /// Asks for a sample as soon as the thread runs.
-    pub fn fire(&self) -> bool {
-        self.timer
-            .as_ref()
-            .zip(self.set)
-            .is_some_and(|(timer, (period, _))| timer.fire(period).is_ok())
+    pub fn fire(&self, rng: &mut fastrand::Rng) -> bool {
+        let Some((timer, (period, _))) = self.timer.as_ref().zip(self.set) else { return false };
+        timer.fire(rng.u64(1..=period), period).is_ok()
     }
 }
 

@@ -96,15 +96,17 @@ impl Ledger {
         self.last = Reading { ready: now.ready.or(self.last.ready), ..now };
     }
 
-    /// Leaves the CPU time so far to someone else.
-    pub fn forgo_cpu(&mut self) {
-        self.cpu_paid = self.last.cpu;
+    /// Leaves the CPU time that is owed to someone else, and says how much.
+    pub fn forgo_cpu(&mut self) -> u64 {
+        let owed = self.owed().cpu;
+        self.cpu_paid += owed;
+        owed
     }
 
-    /// The weight of a sample taken at `clock`, and the time before it that is too far back.
-    pub fn cpu_sample(&mut self, clock: u64, scale: Scale) -> (u64, u64) {
+    /// The weight of a sample taken at `clock`, up to `most`, and the time that is too far back.
+    pub fn cpu_sample(&mut self, clock: u64, most: Option<u64>, scale: Scale) -> (u64, u64) {
         let excess = self.excess_cpu(clock, scale);
-        let weight = scale.round(clock.saturating_sub(self.cpu_paid));
+        let weight = scale.round(clock.saturating_sub(self.cpu_paid).min(most.unwrap_or(u64::MAX)));
         self.cpu_paid += weight;
         (weight, excess)
     }

@@ -2,6 +2,7 @@
 
 mod arming;
 mod attach;
+mod books;
 mod gauges;
 mod growth;
 mod heap;
@@ -14,6 +15,7 @@ mod thread;
 mod threads;
 mod tick;
 mod work;
+mod youth;
 
 use crate::session::{Command, Request, Shared, bell};
 use crate::signal::{self, Collector, Lanes, Timers};
@@ -23,14 +25,16 @@ use crate::sys::{self, Limit, Tid, memory};
 use crate::unwind::Registers;
 use crate::writer::batch::{Batch, Doing, Entry, Seen, Site, Times};
 use crate::{Clock, Config, Mode};
-use crossbeam_channel::{Receiver, Sender};
+use books::Books;
+use crossbeam_channel::Receiver;
 use outbox::{Outbox, whole_ms};
 use pace::Pace;
 use probe::Probe;
 use sprofile_format::{Ending, NoteKind, SnapshotReason, State};
 use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
 use threads::Threads;
-use tick::{Books, Pass, TickKind};
+use tick::{Pass, TickKind};
 
 /// How long a snapshot waits for running threads to be sampled.
 const SNAPSHOT_PATIENCE: u64 = 30 * MS;
@@ -41,7 +45,7 @@ pub(crate) struct Setup {
     pub config: Config,
     pub shared: Arc<Shared>,
     pub requests: Receiver<Request>,
-    pub writer: Sender<Batch>,
+    pub writer: SyncSender<Batch>,
     pub lanes: &'static Lanes,
     pub starter: Tid,
     /// The profiler's other threads.
@@ -300,11 +304,9 @@ impl Sampler {
         self.while_sampling(|sampler| {
             sampler.sweep(caller);
             let asked = time::monotonic();
-            let runnable = sampler
-                .threads
-                .all
-                .iter()
-                .filter(|(_, thread)| thread.is_runnable() && thread.arming.fire());
+            let rng = &mut sampler.pace.rng;
+            let runnable = (sampler.threads.all.iter())
+                .filter(|(_, thread)| thread.is_runnable() && thread.arming.fire(rng));
             let mut awaited: Vec<Tid> = runnable.map(|(&tid, _)| tid).collect();
             if !awaited.is_empty() {
                 while !awaited.is_empty() && time::monotonic() < asked + SNAPSHOT_PATIENCE {
@@ -346,7 +348,7 @@ impl Sampler {
 
     fn flush(&mut self, ending: Option<Ending>) {
         let mut pending = self.threads.before_flush(&mut self.out);
-        pending += Times::cpu(self.books.unexplained.max(0) as u64);
+        pending += Times::cpu(self.books.unexplained());
         if !self.out.send(
             pending,
             self.pace.interval,

@@ -2,6 +2,7 @@
 
 use crate::sys::loader::{self, Counts};
 use crate::unwind::{Module, Modules, Unwinder};
+use crate::writer::batch::Stack;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -66,12 +67,17 @@ impl ModuleWatch {
         self.doubtful.extend(movable.map(|(module, _)| module.range.clone()));
     }
 
-    /// How many of a sample's frames, from the innermost, certainly lie in the current modules.
-    pub fn certain(&self, frames: &[u64]) -> usize {
-        frames
-            .iter()
-            .take_while(|frame| !self.doubtful.iter().any(|range| range.contains(frame)))
-            .count()
+    /// A stack that was walked earlier, as far as it certainly lies in the current modules.
+    pub fn stack(&self, mut frames: Vec<u64>, reached_root: bool) -> Stack {
+        let is_doubtful = |frame: &u64| self.doubtful.iter().any(|range| range.contains(frame));
+        let doubt = frames.iter().position(is_doubtful);
+        frames.truncate(doubt.unwrap_or(usize::MAX));
+        self.fresh_stack(frames, reached_root && doubt.is_none())
+    }
+
+    /// A stack that was walked with the current unwinder.
+    pub fn fresh_stack(&self, frames: Vec<u64>, complete: bool) -> Stack {
+        Stack::Frames { addresses: frames.into(), complete, modules: self.unwinder.modules.clone() }
     }
 }
 

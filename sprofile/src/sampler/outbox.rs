@@ -1,20 +1,21 @@
 //! Gathers what the sampler finds, and hands it to the writer without ever waiting for the disk.
 
 use crate::session::{Reply, Shared};
-use crate::sys::time::MS;
+use crate::sys::time::{self, MS, SECOND};
 use crate::unwind::Modules;
 use crate::writer::batch::{Batch, Entry, Identity, Site, Times};
-use crossbeam_channel::Sender;
+
 use sprofile_format::{Ending, NoteKind, Tick};
 use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
 /// A batch is sent early at this size, which with the queue's length bounds memory.
 const FULL_BYTES: usize = 256 << 10;
-const LAST_BATCH_PATIENCE: Duration = Duration::from_secs(2);
+const LAST_BATCH_PATIENCE: u64 = 2 * SECOND;
 
 pub(super) struct Outbox {
-    writer: Sender<Batch>,
+    writer: SyncSender<Batch>,
     shared: Arc<Shared>,
     batch: Batch,
     bytes: usize,
@@ -31,7 +32,7 @@ pub(super) fn whole_ms(time: u64) -> u64 {
 }
 
 impl Outbox {
-    pub fn new(writer: Sender<Batch>, shared: Arc<Shared>, now: u64) -> Self {
+    pub fn new(writer: SyncSender<Batch>, shared: Arc<Shared>, now: u64) -> Self {
         let (now, unsampled) = (whole_ms(now), Site::marker("[unsampled]", Default::default()));
         Self {
             writer,
@@ -131,7 +132,7 @@ impl Outbox {
         ending: Option<Ending>,
     ) -> bool {
         let (from, time) = (self.flushed, self.now);
-        let batch = Batch {
+        let mut batch = Batch {
             from,
             time,
             pending,
@@ -141,10 +142,18 @@ impl Outbox {
             ..std::mem::take(&mut self.batch)
         };
         (self.bytes, self.flushed) = (0, time);
-        let patience = if ending.is_some() { LAST_BATCH_PATIENCE } else { Duration::ZERO };
-        let Err(refused) = self.writer.send_timeout(batch, patience) else { return true };
-        self.writer_is_gone = refused.is_disconnected();
-        let batch = refused.into_inner();
+        let deadline = if ending.is_some() { time::monotonic() + LAST_BATCH_PATIENCE } else { 0 };
+        loop {
+            (batch, self.writer_is_gone) = match self.writer.try_send(batch) {
+                Ok(()) => return true,
+                Err(TrySendError::Full(batch)) => (batch, false),
+                Err(TrySendError::Disconnected(batch)) => (batch, true),
+            };
+            if self.writer_is_gone || time::monotonic() >= deadline {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
         self.shared.stats().lost_samples += batch.totals.samples;
         let mut dropped = batch.dropped.unwrap_or_default();
         dropped += batch.totals;

@@ -183,7 +183,6 @@ impl Probe {
         clock: Option<u64>,
         copied: usize,
     ) -> Stack {
-        let modules = self.modules.unwinder.modules.clone();
         let (mut addresses, mut complete) = (Vec::new(), false);
         if clock.is_some() {
             let live = Live::new(self.tid, &mut self.pages);
@@ -208,7 +207,7 @@ impl Probe {
         if addresses.is_empty() {
             addresses.push(place.pc);
         }
-        Stack::Frames { addresses: addresses.into(), complete, modules }
+        self.modules.fresh_stack(addresses, complete)
     }
 
     /// The stack of a thread that sent its registers and now waits for us.
@@ -223,11 +222,7 @@ impl Probe {
             |address| addresses.push(address),
         );
         addresses.truncate(walk.frames);
-        Stack::Frames {
-            addresses: addresses.into(),
-            complete: walk.reached_root,
-            modules: unwinder.modules.clone(),
-        }
+        self.modules.fresh_stack(addresses, walk.reached_root)
     }
 }
 

@@ -5,6 +5,7 @@ use super::arming::Arming;
 use super::ledger::{Ledger, Reading};
 use super::outbox::{Outbox, whole_ms};
 use super::probe::{self, Sighting};
+use super::youth::Youth;
 use crate::context::text::escaped;
 use crate::sys::Tid;
 use crate::sys::proc::{self, Leaf, TaskFiles};
@@ -48,10 +49,7 @@ pub(super) struct Thread {
     ran: Option<(Arc<Site>, u64)>,
     /// Ticks for which it has been runnable with no sample.
     unseen_ticks: u32,
-    /// What its first sample may take of the CPU time of threads that were never found.
-    claim: u64,
-    /// What is left of the step in which it was born, if it was seen that young.
-    rest_of_first_step: Option<u64>,
+    youth: Option<Youth>,
     switches: Switches,
 }
 
@@ -86,8 +84,7 @@ impl Thread {
             wait: None,
             ran: None,
             unseen_ticks: 0,
-            claim: 0,
-            rest_of_first_step: None,
+            youth: None,
             switches: Switches { now: counted, reported: counted, reported_at: now.wall },
         };
         thread.arming.update(tid, &seen, false, now.runnable, pass).ok()?;
@@ -98,32 +95,22 @@ impl Thread {
         Some(thread)
     }
 
-    /// Most threads that live for less than a tick are never found. One that is stands for those
-    /// too: a sighting in a thread's first step weighs a whole step, like any other.
     fn account_for_youth(&mut self, born_after: u64, pass: &mut Pass<'_>) {
         let (now, tid) = (self.ledger.last, self.identity.tid);
-        let ticks =
-            pass.probe.read(tid, &mut self.files, Leaf::Stat).ok().and_then(proc::parse_start_time);
-        let age = ticks.map_or(0, |ticks| {
-            time::since_boot().saturating_sub((2 * ticks + 1) * time::clock_tick() / 2)
-        });
-        let runnable = now.cpu + now.ready.unwrap_or(0);
-        let age = age.min(now.wall.saturating_sub(born_after)).max(runnable);
-        self.ledger = Ledger::new(Reading {
-            wall: now.wall.saturating_sub(age),
-            ready: Some(0),
-            ..Reading::default()
-        });
-        self.ledger.advance(now, 0);
-        self.switches.reported = [0; 2];
-        self.rest_of_first_step = Some(pass.scale.step.saturating_sub(age));
-        if now.runnable && self.arming.fire() {
-            let share = (now.cpu + 1) as f64 / (runnable + 1) as f64;
-            self.claim = now.cpu.max((pass.scale.step as f64 * share) as u64);
-            self.ledger.forgo_cpu();
-        } else {
-            *pass.unexplained -= now.cpu as i64;
+        let stat = pass.probe.read(tid, &mut self.files, Leaf::Stat);
+        let started = stat.ok().and_then(proc::parse_start_time);
+        let (youth, ledger) = Youth::new(now, started, born_after, pass);
+        (self.youth, self.ledger, self.switches.reported) = (Some(youth), ledger, [0; 2]);
+        pass.books.explain(now.cpu);
+        if now.runnable {
+            self.arming.fire(pass.rng);
         }
+    }
+
+    /// Moves the time since the last reading to its ledger.
+    fn take_in(&mut self, now: Reading, frozen: u64, pass: &mut Pass<'_>) {
+        pass.books.explain(now.cpu - self.ledger.last.cpu);
+        self.ledger.advance(now, frozen);
     }
 
     /// How long it has been idle, if it is.
@@ -164,8 +151,7 @@ impl Thread {
         {
             return false;
         }
-        *pass.unexplained -= (now.cpu - before.cpu) as i64;
-        self.ledger.advance(now, pass.kind.frozen);
+        self.take_in(now, pass.kind.frozen, pass);
 
         // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
         let skipped = whole_ms(pass.last_tick).saturating_sub(self.seen);
@@ -217,8 +203,7 @@ impl Thread {
         if self.ledger.ready_and_gap(&now).1.unsigned_abs() > (pass.scale.step / 200).min(MS / 2) {
             return false;
         }
-        *pass.unexplained -= (clock - before.cpu) as i64;
-        self.ledger.advance(now, 0);
+        self.take_in(now, 0, pass);
         self.seen = wall;
         self.attribute(None, pass);
         true
@@ -276,7 +261,7 @@ impl Thread {
         } else if !self.arming.is_armed() {
             let site =
                 self.runnable_site(if pass.timers.is_some() { "[unsampled]" } else { "[running]" });
-            let (cpu, excess) = self.ledger.cpu_sample(self.ledger.last.cpu, scale);
+            let (cpu, excess) = self.ledger.cpu_sample(self.ledger.last.cpu, None, scale);
             let ready = self.ledger.ready_share(1, scale);
             pass.out.unsampled(identity, Times::cpu(excess));
             pass.out.sample(identity, &site, Times { cpu, ready, wait: 0 }, 1);
@@ -306,12 +291,11 @@ impl Thread {
             // Only a thread that has since exited can have a sample past its last reading.
             let beyond = clock.saturating_sub(self.ledger.last.cpu);
             self.ledger.last.cpu += beyond;
-            *pass.unexplained -= beyond as i64;
-            let claimed =
-                scale.round(std::mem::take(&mut self.claim).min((*pass.unexplained).max(0) as u64));
-            *pass.unexplained -= claimed as i64;
-            let (cpu, excess) = self.ledger.cpu_sample(clock, scale);
-            pass.handler_cost += self.ledger.deduct(cost);
+            pass.books.explain(beyond);
+            let weight = self.youth.as_mut().and_then(|youth| youth.weight(clock, scale));
+            let (cpu, excess) = self.ledger.cpu_sample(clock, weight, scale);
+            let claimed = pass.books.claim(weight.map_or(0, |weight| weight - cpu), scale);
+            pass.books.charge_handler(self.ledger.deduct(cost));
             let ready = self.ledger.ready_share(count - done, scale);
             pass.out.unsampled(Some(&self.identity), Times::cpu(excess));
             pass.out.sample(
@@ -379,8 +363,11 @@ impl Thread {
         // When it exited is unknown. On average it went on as it was for half the time since. One
         // seen from birth gets the rest of its first step, and so stands for those never seen.
         let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen));
-        let mut credit =
-            if exited { self.rest_of_first_step.unwrap_or(unseen / 2).min(unseen) } else { 0 };
+        let rest = self.youth.as_ref().map_or(unseen / 2, |youth| youth.rest_of_step);
+        let mut credit = if exited { rest.min(unseen) } else { 0 };
+        if exited && self.youth.as_ref().is_some_and(|youth| youth.was_brief(last.cpu, scale)) {
+            pass.books.take_back(self.ledger.forgo_cpu());
+        }
         if last.runnable {
             // Only the ready part: the process's clock has the CPU time.
             let ready = last.ready.unwrap_or(0) as f64;
@@ -398,11 +385,14 @@ impl Thread {
         };
         let mut left = rounded;
         if let Some(wait) = &self.wait {
+            // For a thread seen once this is mostly others' time, and as uncertain as any sample.
+            let is_estimate = credit > 0
+                && self.youth.as_ref().is_some_and(|youth| youth.found_in + 1 == pass.number);
             pass.out.sample(
                 Some(&self.identity),
                 &wait.site,
                 Times::wait(std::mem::take(&mut left.wait)),
-                0,
+                u32::from(is_estimate),
             );
         }
         if let Some((site, _)) = &self.ran {

@@ -2,6 +2,7 @@
 //! process's own CPU clock.
 
 use super::Sampler;
+use super::books::Books;
 use super::ledger::Scale;
 use super::outbox::{Outbox, whole_ms};
 use super::probe::Probe;
@@ -11,13 +12,10 @@ use super::work::Follower;
 use crate::signal::{self, Timers};
 use crate::sys::Tid;
 use crate::sys::proc::{self, Leaf};
-use crate::sys::time::{self, MS};
-use crate::writer::batch::{Doing, Site, Stack, Times};
+use crate::sys::time;
+use crate::writer::batch::{Doing, Site, Times};
 use sprofile_format::{NoteKind, State, Tick};
 use std::sync::Arc;
-
-/// This much new CPU time that no visited thread explains means that an idle thread has woken.
-const WOKEN: i64 = 2 * MS as i64;
 
 /// What the threads need, and add to, during a tick.
 pub(super) struct Pass<'a> {
@@ -29,36 +27,7 @@ pub(super) struct Pass<'a> {
     pub probe: &'a mut Probe,
     pub out: &'a mut Outbox,
     pub rng: &'a mut fastrand::Rng,
-    pub unexplained: &'a mut i64,
-    pub handler_cost: u64,
-}
-
-/// The process's CPU time, split into the profiler's and the host's.
-#[derive(Default)]
-pub(super) struct Books {
-    /// The host's and our threads' clocks at the last reading.
-    host: Option<u64>,
-    own: u64,
-    /// Host time on no known thread's clock: that of threads too brief to be found, and the last
-    /// moments of those that exited. Clocks are read one by one, so it can dip below zero.
-    pub unexplained: i64,
-    /// What `unexplained` was when every thread had been visited.
-    after_sweep: i64,
-    /// Not yet in a tick.
-    host_due: i64,
-    own_due: u64,
-}
-
-impl Books {
-    fn read(&mut self, own_threads: &[Tid]) {
-        let own =
-            own_threads.iter().filter_map(|&tid| time::thread_cpu(tid)).sum::<u64>().max(self.own);
-        let host = time::process_cpu().saturating_sub(own);
-        self.own_due += own - std::mem::replace(&mut self.own, own);
-        let used = host as i64 - self.host.replace(host).unwrap_or(host) as i64;
-        self.host_due += used;
-        self.unexplained += used;
-    }
+    pub books: &'a mut Books,
 }
 
 impl Sampler {
@@ -79,13 +48,9 @@ impl Sampler {
             probe: &mut self.probe,
             out: &mut self.out,
             rng: &mut self.pace.rng,
-            unexplained: &mut self.books.unexplained,
-            handler_cost: 0,
+            books: &mut self.books,
         };
-        let result = body(&mut self.threads, &mut pass);
-        self.books.host_due -= pass.handler_cost as i64;
-        self.books.own_due += pass.handler_cost;
-        result
+        body(&mut self.threads, &mut pass)
     }
 
     fn follow(&mut self, kind: TickKind, step: fn(&mut Follower, &Threads, &mut Pass<'_>)) {
@@ -107,15 +72,15 @@ impl Sampler {
         self.threads.update_clocks();
         self.books.read(&self.own_threads);
         let mut whole = self.pass(kind, |threads, pass| threads.visit(kind.sweep, pass));
-        if !whole && self.books.unexplained - self.books.after_sweep > WOKEN {
+        if !whole && self.books.suggests_a_waking() {
             whole = self.pass(kind, |threads, pass| threads.visit(true, pass));
         }
         self.pass(kind, |threads, pass| threads.find_new(pass));
         self.follow(kind, Follower::tick);
         if whole {
-            // What has not been claimed by the first sample of a new thread soon never will be.
-            self.release_unexplained(self.books.unexplained / 8, self.scale().unit);
-            self.books.after_sweep = self.books.unexplained;
+            let scale = self.scale();
+            self.threads.loose.cpu += self.books.square(scale);
+            self.log_loose(scale.unit);
         }
         self.log_tick(now, kind);
         (self.pace.last_tick, self.awake_until) = (now, time::monotonic());
@@ -125,14 +90,11 @@ impl Sampler {
     pub(super) fn settle(&mut self) {
         self.follow(TickKind::default(), Follower::settle);
         self.pass(TickKind::default(), |threads, pass| threads.finish_all(pass));
-        self.release_unexplained(self.books.unexplained, 1);
-        self.books = Books { own: self.books.own, ..Books::default() };
+        self.threads.loose.cpu += self.books.close();
+        self.log_loose(1);
     }
 
-    fn release_unexplained(&mut self, cpu: i64, unit: u64) {
-        let cpu = cpu.max(0);
-        self.books.unexplained -= cpu;
-        self.threads.loose.cpu += cpu as u64;
+    fn log_loose(&mut self, unit: u64) {
         let Times { cpu, ready, wait } = self.threads.loose;
         let rounded =
             Times { cpu: cpu - cpu % unit, ready: ready - ready % unit, wait: wait - wait % unit };
@@ -141,13 +103,8 @@ impl Sampler {
     }
 
     fn log_tick(&mut self, now: u64, kind: TickKind) {
-        // To the nearest 10 µs, with the rest carried over: finer figures only cost bytes.
-        let coarse = |ns: u64| ns - ns % 10_000;
         let mut tick = Tick::default();
-        (tick.cpu_ns, tick.profiler_ns) =
-            (coarse(self.books.host_due.max(0) as u64), coarse(self.books.own_due));
-        self.books.host_due -= tick.cpu_ns as i64;
-        self.books.own_due -= tick.profiler_ns;
+        (tick.cpu_ns, tick.profiler_ns) = self.books.take_due();
         let status = self.probe.read(self.own_threads[0], &mut self.own_files, Leaf::Status);
         tick.memory = status.ok().and_then(|status| proc::parse_status(status).memory);
         self.log_memory(&mut tick, now, kind);
@@ -199,15 +156,8 @@ impl Sampler {
         if let Some(heap) = &mut self.heap {
             heap.sort(time::monotonic(), &self.probe.modules, &self.threads, &mut self.out);
         }
-        for (tid, clock, cost, mut frames, reached_root, context) in drained {
-            let certain = self.probe.modules.certain(&frames);
-            let complete = reached_root && certain == frames.len();
-            frames.truncate(certain);
-            let stack = Stack::Frames {
-                addresses: frames.into(),
-                complete,
-                modules: self.probe.modules.unwinder.modules.clone(),
-            };
+        for (tid, clock, cost, frames, reached_root, context) in drained {
+            let stack = self.probe.modules.stack(frames, reached_root);
             let site = Arc::new(Site { stack, context, doing: Doing::state(State::Running) });
             self.threads.add_sample(tid, CpuSample { clock, cost, site });
         }

@@ -155,7 +155,8 @@ impl Session {
                 shared.stats().running = false;
                 return launch.ended();
             }
-            let (batches, outbox) = bounded(QUEUE);
+            // Crossbeam's would spin and yield before each wait: a tenth of all our CPU time.
+            let (batches, outbox) = std::sync::mpsc::sync_channel(QUEUE);
             let (writer_tid, told) = bounded(2);
             let doorman = door.clone().map(|door| {
                 let tid = writer_tid.clone();

@@ -176,6 +176,7 @@ fn sample(job: &mut Job<'_>) {
         shape |= CONTEXT_IS_TRUE;
     }
     buffer.into_iter().for_each(crate::follow::mark_own);
+    slot.resume();
     back_off_if_restarting(slot, tid, registers);
     for word in [tid.into(), shape, clock, time::monotonic().wrapping_sub(began)] {
         draft.push(word);

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
 const SLOT_COUNT: usize = 8192;
@@ -23,10 +23,17 @@ pub(super) struct Slot {
     pub repeats: AtomicU64,
     /// The timer's id while it runs. The handler stores -1 when it stops the timer.
     pub timer: AtomicI32,
+    /// What the handler sets the timer to, once, if the first is not 0: a phase and a period.
+    then: [AtomicU64; 2],
 }
 
 static SLOTS: [Slot; SLOT_COUNT] = [const {
-    Slot { stack: AtomicU64::new(0), repeats: AtomicU64::new(0), timer: AtomicI32::new(0) }
+    Slot {
+        stack: AtomicU64::new(0),
+        repeats: AtomicU64::new(0),
+        timer: AtomicI32::new(0),
+        then: [const { AtomicU64::new(0) }; 2],
+    }
 }; _];
 
 /// By a task clock's descriptor, the value that its thread's timer has.
@@ -50,6 +57,17 @@ impl Slot {
     pub fn of(value: u64) -> Option<(&'static Self, Tid)> {
         let slot = SLOTS.get(usize::from((value >> 32) as u16)).filter(|_| value >> 48 == MAGIC)?;
         Some((slot, value as Tid))
+    }
+
+    /// After a sample that was asked for, puts the next at its random phase.
+    #[inline(always)]
+    pub fn resume(&self) {
+        let [phase, period] = &self.then;
+        if phase.load(Relaxed) != 0
+            && let phase @ 1.. = phase.swap(0, Acquire)
+        {
+            let _ = CpuTimer::set(self.timer.load(Relaxed), phase, period.load(Relaxed));
+        }
     }
 
     /// The readable part of the stack that ends at `top`; `None` if the slot is no longer `tid`'s.
@@ -145,19 +163,23 @@ impl Timer {
     }
 
     /// Fails once the thread has exited, even if another has its id.
-    pub fn arm(&self, first_ns: u64, period_ns: u64) -> io::Result<()> {
+    pub fn arm(&self, first_ns: u64, period_ns: u64, is_new: bool) -> io::Result<()> {
         self.slot().timer.store(self.timer.id(), Relaxed);
-        match &self.clock {
-            Some(clock) => {
-                CpuTimer::set(self.timer.id(), 0, 0).and_then(|()| clock.set_period(period_ns))
-            }
-            None => CpuTimer::set(self.timer.id(), first_ns.max(1), period_ns),
-        }
+        self.slot().then[0].store(0, Relaxed);
+        let Some(clock) = &self.clock else {
+            return CpuTimer::set(self.timer.id(), first_ns.max(1), period_ns);
+        };
+        // A task clock has no phase, so alone it would miss every thread that runs under a period.
+        CpuTimer::set(self.timer.id(), if is_new { first_ns } else { 0 }, 0)?;
+        clock.set_period(period_ns)
     }
 
-    /// Asks for a sample as soon as the thread runs.
-    pub fn fire(&self, period_ns: u64) -> io::Result<()> {
-        CpuTimer::set(self.timer.id(), 1, if self.clock.is_some() { 0 } else { period_ns })
+    /// Asks for a sample as soon as the thread runs, and for the next `phase_ns` after it.
+    pub fn fire(&self, phase_ns: u64, period_ns: u64) -> io::Result<()> {
+        let period_ns = if self.clock.is_some() { 0 } else { period_ns };
+        self.slot().then[1].store(period_ns, Relaxed);
+        self.slot().then[0].store(phase_ns, Release);
+        CpuTimer::set(self.timer.id(), 1, period_ns)
     }
 
     /// Whether the handler stopped it, so that a system call could finish.

@@ -17,7 +17,7 @@ use crate::session::Shared;
 use crate::sys::time::{self, MS, SECOND};
 use crate::{Error, Symbols};
 use batch::{Batch, Doing, Entry, Seen, Site, Times, Totals};
-use crossbeam_channel::Receiver;
+
 pub(crate) use files::Files;
 use intern::{Interner, Log};
 use sprofile_format::{
@@ -25,6 +25,7 @@ use sprofile_format::{
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 /// An epoch's length bounds the reach of damage, and its size the writer's memory.

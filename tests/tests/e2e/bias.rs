@@ -22,6 +22,17 @@ fn threads_of_30_ms() {
 }
 
 #[test]
+fn brief_threads_that_wait_and_then_compute() {
+    let outcome = host("brief_threads_that_wait_and_then_compute").run();
+    let (log, cpu) = (&outcome.log, outcome.number("cpu"));
+    assert_near("cpu", log.cpu(|_| true), cpu, 0.03 * cpu);
+    // Weighing a sample by its own thread's time gives the jobs a third, and `a` a sixth of that.
+    let [a, b] = ["a", "b"].map(|job| log.cpu(|row| row.within(job)));
+    assert!(a + b > 0.6 * cpu, "{a} and {b} of {cpu}");
+    assert_share("a", a / (a + b), 0.3, log.cpu_samples().count());
+}
+
+#[test]
 fn starved_thread() {
     let outcome = host("starved_thread").run();
     let (log, life, starved) =

@@ -12,7 +12,7 @@ use crate::context::text::escaped;
 use crate::signal::Collector;
 use crate::sys::Tid;
 use crate::sys::time::MS;
-use crate::writer::batch::{Doing, Entry, Identity, Site, Stack};
+use crate::writer::batch::{Doing, Entry, Identity, Site};
 use crate::writer::heap::{Change, Row};
 use budget::Budget;
 use changes::{Changes, Rows};
@@ -194,12 +194,7 @@ impl Heap {
         let (thread, site) = match Place::parse(words) {
             None => (None, Site::marker("[lost]", Doing::default())),
             Some(Place { tid, frames, reached_root, context, .. }) => {
-                let certain = modules.certain(frames);
-                let stack = Stack::Frames {
-                    addresses: frames[..certain].into(),
-                    complete: reached_root && certain == frames.len(),
-                    modules: modules.unwinder.modules.clone(),
-                };
+                let stack = modules.stack(frames.into(), reached_root);
                 let site = Site { stack, context: context.map(Box::from), doing: Doing::default() };
                 (known(threads, tid), Arc::new(site))
             }

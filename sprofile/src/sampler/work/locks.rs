@@ -72,14 +72,9 @@ impl Locks {
         let gone =
             || Arc::new(Identity { tid, serial: 0, name: name.unwrap_or("[exited]".into()) });
         let thread = threads.all.get(&tid).map_or_else(gone, |thread| thread.identity.clone());
-        let certain = pass.probe.modules.certain(&frames);
-        let stack = match certain {
-            0 => Stack::Marker("[unsampled]"),
-            _ => Stack::Frames {
-                addresses: frames[..certain].into(),
-                complete: reached_root && certain == frames.len(),
-                modules: pass.probe.modules.unwinder.modules.clone(),
-            },
+        let stack = match frames.is_empty() {
+            true => Stack::Marker("[unsampled]"),
+            false => pass.probe.modules.stack(frames, reached_root),
         };
         let party =
             Party { thread, site: Arc::new(Site { stack, context, doing: Doing::default() }) };

@@ -27,6 +27,25 @@ pub fn threads_of_30_ms() {
     successive_threads(30, 100);
 }
 
+/// Like a thread for each connection. None uses an interval of CPU time.
+pub fn brief_threads_that_wait_and_then_compute() {
+    let profiler = start(config(40));
+    let before = process_cpu();
+    let serve = |(job, time): (&str, u64)| {
+        sleep(ms(60));
+        let _c = ctx!(job);
+        burn(ms(time));
+    };
+    let accept = move || {
+        for job in [("a", 15), ("b", 35)].into_iter().cycle().take(40) {
+            spawn("brief", move || serve(job)).join().unwrap();
+        }
+    };
+    [(); 6].map(|()| spawn("accept", accept)).into_iter().for_each(|thread| thread.join().unwrap());
+    profiler.stop().unwrap();
+    fact("cpu", (process_cpu() - before - profiler.stats().cpu_time).as_secs_f64());
+}
+
 /// A thread of the lowest priority shares one core with a busy one.
 pub fn starved_thread() {
     let profiler = start(config(5));
