@@ -5,7 +5,7 @@ set -euo pipefail
 venv=${SPROFILE_CI_TOOLS:-$HOME/.cache/sprofile-ci}/python
 [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
 export PATH=$venv/bin:$PATH
-pip install --quiet --disable-pip-version-check duckdb mypy ruff sqlfluff
+pip install --quiet --disable-pip-version-check duckdb mypy ruff sqlfluff zstandard
 
 sources=(examples/fleet sprofile-merge/tests/consumers)
 ruff check --no-cache --line-length 100 --extend-select E,B,I,UP,ANN "${sources[@]}"

@@ -82,14 +82,9 @@ pub fn child_raises() {
             let mut info = [0usize; 16];
             (info[0], info[1], info[3]) = (signal as usize, libc::SI_TIMER as u32 as usize, value);
             // SAFETY: `info` is laid out as a `siginfo_t`, and the signal has a handler.
-            let raise = || {
-                assert_eq!(
-                    unsafe {
-                        libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, pid, signal, info.as_ptr())
-                    },
-                    0
-                )
-            };
+            let send =
+                || unsafe { libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, pid, signal, &info) };
+            let raise = || assert_eq!(send(), 0);
             // Eleven frames are there already.
             at_depth(depth - 11, &mut || {
                 fact(name, quickest(5, 200, || profiler.flush().unwrap(), raise))

@@ -23,7 +23,7 @@ fuzz_target!(|data: &[u8]| {
     if let Ok(segments) = segments(Cursor::new(data)) {
         assert_eq!(segments.iter().map(|segment| segment.bytes).sum::<u64>(), data.len() as u64);
     }
-    read(&wrap(data), data.len() % 2 == 0);
+    read(&wrap(data), data.len().is_multiple_of(2));
 });
 
 /// 255 ends a chunk and 254 ends a record; neither starts a valid number. A chunk's first byte

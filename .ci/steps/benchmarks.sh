@@ -1,0 +1,11 @@
+#!/bin/bash
+# Lints the benchmarks and the fuzz targets, which have workspaces of their own.
+set -euo pipefail
+
+cargo fmt --check --manifest-path tests/bench/Cargo.toml
+cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
+cargo clippy --quiet --locked --manifest-path tests/bench/Cargo.toml --target-dir target -- -D warnings
+# A check links nothing, so it needs neither libFuzzer nor zstd's C code.
+CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a RUSTFLAGS="--cfg fuzzing" cargo clippy --quiet \
+    --config 'target.x86_64-unknown-linux-gnu.zstd.root="none"' \
+    --manifest-path tests/fuzz/Cargo.toml --target-dir target/fuzz -- -D warnings
