@@ -11,6 +11,7 @@ mod modules;
 mod outbox;
 mod pace;
 mod probe;
+mod switches;
 mod thread;
 mod threads;
 mod tick;

@@ -5,16 +5,16 @@ use super::arming::Arming;
 use super::ledger::{Ledger, Reading};
 use super::outbox::{Outbox, whole_ms};
 use super::probe::{self, Sighting};
+use super::switches::Switches;
 use super::youth::Youth;
 use crate::context::text::escaped;
 use crate::sys::Tid;
 use crate::sys::proc::{self, Leaf, TaskFiles};
-use crate::sys::time::{self, MS, SECOND};
+use crate::sys::time::{self, MS};
 use crate::writer::batch::{Doing, Entry, Identity, Seen, Site, Stack, Times};
 use sprofile_format::State;
 use std::sync::Arc;
 
-const UPDATE_EVERY: u64 = 10 * SECOND;
 /// A thread that blocked less than this long ago is likely to be woken soon.
 pub(super) const RECENT: u64 = 100 * MS;
 
@@ -53,14 +53,6 @@ pub(super) struct Thread {
     switches: Switches,
 }
 
-/// Voluntary and involuntary context switches.
-#[derive(Default)]
-struct Switches {
-    now: [u64; 2],
-    reported: [u64; 2],
-    reported_at: u64,
-}
-
 impl Thread {
     /// Starts following a thread. One that began after `born_after` is followed from its birth.
     pub fn find(
@@ -72,7 +64,6 @@ impl Thread {
         let mut files = TaskFiles::default();
         let seen = pass.probe.look(tid, &mut files, pass.out)?;
         let now = seen.reading;
-        let counted = [now.voluntary_switches.unwrap_or(0), seen.status.involuntary_switches];
         let mut thread = Self {
             identity: Arc::new(Identity { tid, serial, name: escaped(&seen.status.name) }),
             arming: Arming::default(),
@@ -85,7 +76,7 @@ impl Thread {
             ran: None,
             unseen_ticks: 0,
             youth: None,
-            switches: Switches { now: counted, reported: counted, reported_at: now.wall },
+            switches: Switches::new(&seen, born_after.is_some()),
         };
         thread.arming.update(tid, &seen, false, now.runnable, pass).ok()?;
         if let Some(born_after) = born_after {
@@ -100,7 +91,7 @@ impl Thread {
         let stat = pass.probe.read(tid, &mut self.files, Leaf::Stat);
         let started = stat.ok().and_then(proc::parse_start_time);
         let (youth, ledger) = Youth::new(now, started, born_after, pass);
-        (self.youth, self.ledger, self.switches.reported) = (Some(youth), ledger, [0; 2]);
+        (self.youth, self.ledger) = (Some(youth), ledger);
         pass.books.explain(now.cpu);
         if now.runnable {
             self.arming.fire(pass.rng);
@@ -172,8 +163,7 @@ impl Thread {
             if name != self.identity.name {
                 self.identity = Arc::new(Identity { name, ..*self.identity });
             }
-            self.switches.now =
-                [now.voluntary_switches.unwrap_or(0), seen.status.involuntary_switches];
+            self.switches.update(&seen);
         }
         if let Some(site) = seen.wait.as_ref().filter(|_| skipped > 0) {
             let unseen = self.ledger.owed().wait.saturating_sub(pass.scale.step);
@@ -181,7 +171,7 @@ impl Thread {
             pass.out.sample(Some(&self.identity), site, Times::wait(wait), 0);
         }
         self.attribute(Some(seen), pass);
-        if self.seen - self.switches.reported_at >= UPDATE_EVERY {
+        if self.switches.are_due(self.seen) {
             self.report_switches(false, pass.out);
         }
         true
@@ -309,9 +299,7 @@ impl Thread {
     }
 
     fn report_switches(&mut self, exited: bool, out: &mut Outbox) {
-        let Switches { now, reported, .. } = self.switches;
-        self.switches = Switches { now, reported: now, reported_at: self.seen };
-        let switches = [0, 1].map(|kind| now[kind].saturating_sub(reported[kind]));
+        let switches = self.switches.take(self.seen);
         if exited || switches != [0; 2] {
             out.push(Entry::Update {
                 thread: self.identity.clone(),
