@@ -57,7 +57,8 @@ impl<const SETS: usize> Marks<SETS> {
         let way = free.unwrap_or_else(|| {
             let age = |&way: &usize| now.wrapping_sub(values[way].load(Relaxed) & !COUNT);
             let oldest = (0..WAYS).max_by_key(age).unwrap_or(0);
-            keys[oldest].store(key, Relaxed);
+            // It may have been taken since we looked.
+            used.fetch_add((keys[oldest].swap(key, Relaxed) == 0).into(), Relaxed);
             oldest
         });
         values[way].store(now | u32::from(count(0)), Relaxed);

@@ -22,7 +22,7 @@ pub(crate) struct Releaser {
     pub all: bool,
     pub tid: Tid,
     /// For when the thread is gone before the sampler reads this.
-    pub name: Option<String>,
+    pub name: String,
     pub frames: Vec<u64>,
     pub reached_root: bool,
     pub context: Option<Box<[u64]>>,

@@ -27,13 +27,13 @@ use crate::unwind::Registers;
 use crate::writer::batch::{Batch, Doing, Entry, Seen, Site, Times};
 use crate::{Clock, Config, Mode};
 use books::Books;
-use crossbeam_channel::Receiver;
+
 use outbox::{Outbox, whole_ms};
 use pace::Pace;
 use probe::Probe;
 use sprofile_format::{Ending, NoteKind, SnapshotReason, State};
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Receiver, SyncSender};
 use threads::Threads;
 use tick::{Pass, TickKind};
 
@@ -45,7 +45,7 @@ const LONGEST_SLEEP: u64 = 2 * SECOND;
 pub(crate) struct Setup {
     pub config: Config,
     pub shared: Arc<Shared>,
-    pub requests: Receiver<Request>,
+
     pub writer: SyncSender<Batch>,
     pub lanes: &'static Lanes,
     pub starter: Tid,
@@ -81,8 +81,8 @@ struct Sampler {
     follower: work::Follower,
 }
 
-pub(crate) fn run(setup: Setup) {
-    let (requests, config) = (setup.requests.clone(), setup.config.clone());
+pub(crate) fn run(setup: Setup, requests: Receiver<Request>) {
+    let config = setup.config.clone();
     let mut sampler = Sampler::new(setup);
     let deadline =
         config.time_left().map_or(u64::MAX, |duration| time::monotonic() + nanos(duration));
@@ -117,16 +117,8 @@ pub(crate) fn run(setup: Setup) {
 
 impl Sampler {
     fn new(setup: Setup) -> Self {
-        let Setup {
-            config,
-            shared,
-            writer,
-            lanes,
-            starter,
-            others,
-            has_private_descriptors: keep,
-            ..
-        } = setup;
+        let Setup { config, shared, writer, lanes, starter, others, has_private_descriptors: keep } =
+            setup;
         let (now, own_threads) = (time::monotonic(), [vec![sys::tid()], others].concat());
         let (cpu_frames, wait_frames) = match config.mode {
             Mode::Lean => (1, 0),

@@ -64,6 +64,8 @@ impl Thread {
         let mut files = TaskFiles::default();
         let seen = pass.probe.look(tid, &mut files, pass.out)?;
         let now = seen.reading;
+        // One that could not be listed may be far older, and its past is already accounted for.
+        let born_after = born_after.filter(|&time| now.cpu <= now.wall.saturating_sub(time));
         let mut thread = Self {
             identity: Arc::new(Identity { tid, serial, name: escaped(&seen.status.name) }),
             arming: Arming::default(),
@@ -90,12 +92,10 @@ impl Thread {
         let (now, tid) = (self.ledger.last, self.identity.tid);
         let stat = pass.probe.read(tid, &mut self.files, Leaf::Stat);
         let started = stat.ok().and_then(proc::parse_start_time);
-        let (youth, ledger) = Youth::new(now, started, born_after, pass);
+        let is_asked = now.runnable && self.arming.fire(pass.rng);
+        let (youth, ledger) = Youth::new(now, started, born_after, is_asked, pass);
         (self.youth, self.ledger) = (Some(youth), ledger);
         pass.books.explain(now.cpu);
-        if now.runnable {
-            self.arming.fire(pass.rng);
-        }
     }
 
     /// Moves the time since the last reading to its ledger.

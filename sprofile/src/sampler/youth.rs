@@ -34,6 +34,7 @@ impl Youth {
         now: Reading,
         started: Option<u64>,
         born_after: u64,
+        is_asked: bool,
         pass: &Pass<'_>,
     ) -> (Self, Ledger) {
         let age = started.map_or(0, |ticks| {
@@ -47,7 +48,7 @@ impl Youth {
 
         let rest_of_step = pass.scale.step.saturating_sub(age);
         let on_a_core = now.cpu as f64 / (runnable + 1) as f64;
-        let asked = now.runnable.then_some(((rest_of_step as f64 * on_a_core) as u64, now.cpu));
+        let asked = is_asked.then_some(((rest_of_step as f64 * on_a_core) as u64, now.cpu));
         (Self { rest_of_step, asked, awaits_timer: true, found_in: pass.number }, ledger)
     }
 

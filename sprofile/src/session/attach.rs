@@ -14,7 +14,7 @@ use crate::Error;
 use crate::config::check_interval;
 use crate::sys::socket;
 use crate::sys::time::{self, SECOND};
-use crossbeam_channel::{Sender, bounded};
+
 use sprofile_format::{NoteKind, RunId};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::linux::net::SocketAddrExt;
@@ -22,6 +22,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{Sender, sync_channel};
 use std::time::Duration;
 
 /// How soon the thread sees that the run is over, should nothing wake it.
@@ -154,7 +155,7 @@ impl Door {
     }
 
     fn send(&self, command: Command) -> Result<(), String> {
-        let (reply, answer) = bounded(1);
+        let (reply, answer) = sync_channel(1);
         let _ = self.requests.send(Request {
             command,
             caller: None,

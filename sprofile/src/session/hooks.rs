@@ -57,8 +57,7 @@ pub(super) fn install(log_panics: bool) {
     if log_panics && !std::thread::panicking() && !PANIC_HOOK.swap(true, Relaxed) {
         let previous = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |info| {
-            let is_ours =
-                std::thread::current().name().is_some_and(|name| name.starts_with(THREAD_PREFIX));
+            let is_ours = sys::thread_name_text().starts_with(THREAD_PREFIX);
             if let Some(session) =
                 (!is_ours).then(current).flatten().filter(|session| session.log_panics)
             {

@@ -20,13 +20,14 @@ use crate::sys::{self, Tid};
 use crate::unwind::Registers;
 use crate::writer::{self, Files};
 use crate::{Config, Error, Mode, Stats, sampler};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+
 use hooks::ThisProcess;
 use parking_lot::{Mutex, MutexGuard};
 use sprofile_format::{Ending, NoteKind, Process, RunId};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The longest that the host waits for the profiler.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -56,7 +57,7 @@ pub(crate) struct Request {
 
 /// Whom to tell once a command's batch is written.
 pub(crate) enum Reply {
-    Caller(Sender<Result<(), Error>>),
+    Caller(SyncSender<Result<(), Error>>),
     /// A signal handler.
     Waiter,
 }
@@ -98,7 +99,7 @@ pub(crate) struct Session {
     shared: Arc<Shared>,
     requests: Sender<Request>,
     /// Disconnects when the threads have finished.
-    finished: Receiver<()>,
+    finished: Mutex<Receiver<()>>,
     log_panics: bool,
 }
 
@@ -138,14 +139,14 @@ impl Session {
         let (paused, interval, path) = (config.paused, config.interval, Some(files.path.clone()));
         let stats = Stats { running: true, paused, interval, path, ..Stats::default() };
         let shared = Arc::new(Shared { stats: Mutex::new(stats), degraded: Mutex::default() });
-        let ((requests, inbox), (finishing, finished)) = (unbounded(), bounded(0));
+        let ((requests, inbox), (finishing, finished)) = (channel(), channel());
         let door = (config.attachable)
             .then(|| attach::Door::new(files.run, shared.clone(), requests.clone()));
         let session = Self {
             process,
             shared: shared.clone(),
             requests,
-            finished,
+            finished: Mutex::new(finished),
             log_panics: config.log_panics,
         };
         let starter = sys::tid();
@@ -155,9 +156,8 @@ impl Session {
                 shared.stats().running = false;
                 return launch.ended();
             }
-            // Crossbeam's would spin and yield before each wait: a tenth of all our CPU time.
-            let (batches, outbox) = std::sync::mpsc::sync_channel(QUEUE);
-            let (writer_tid, told) = bounded(2);
+            let (batches, outbox) = sync_channel(QUEUE);
+            let (writer_tid, told) = channel();
             let doorman = door.clone().map(|door| {
                 let tid = writer_tid.clone();
                 spawn_worker("attach", move |private| {
@@ -176,16 +176,16 @@ impl Session {
             });
             let sampler = spawn_worker("sample", move |has_private_descriptors| {
                 let (shared, others) = (for_sampler, told.iter().chain([keeper]).collect());
-                sampler::run(sampler::Setup {
+                let setup = sampler::Setup {
                     config,
                     shared,
-                    requests: inbox,
                     writer: batches,
                     lanes,
                     starter,
                     others,
                     has_private_descriptors,
-                });
+                };
+                sampler::run(setup, inbox);
                 to_close.inspect(|door| door.close(has_private_descriptors));
             });
             watch(sampler, &shared);
@@ -219,7 +219,7 @@ impl Session {
     }
 
     pub fn send(&self, command: Command) -> Result<(), Error> {
-        let (reply, answer) = countdown::unsampled(|| bounded(1));
+        let (reply, answer) = countdown::unsampled(|| sync_channel(1));
         self.post(command, Some(Reply::Caller(reply)))?;
         await_reply(&answer)
     }
@@ -232,7 +232,9 @@ impl Session {
         if self.post(Command::Stop(ending), None).is_err() && !self.is_here() {
             return Err(Error::NotRunning);
         }
-        match self.finished.recv_timeout(PATIENCE) {
+        let deadline = Instant::now() + PATIENCE;
+        let finished = self.finished.try_lock_until(deadline).ok_or(Error::TimedOut)?;
+        match finished.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Err(RecvTimeoutError::Timeout) => Err(Error::TimedOut),
             _ => self.shared.stats().error.clone().map_or(Ok(()), Err),
         }

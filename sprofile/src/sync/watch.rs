@@ -123,7 +123,7 @@ fn report_release(lock: u64, all: bool) {
     let (frames, reached_root) = stack.unwrap_or_default();
     let context =
         registry::current().map_or(Some(Box::default()), |own| own.to_words(own.version()));
-    let name = std::thread::current().name().map(Into::into);
+    let name = sys::thread_name_text();
     // So that the releaser's request gets its end too.
     registry::current().into_iter().for_each(follow::mark_own);
     notices::post(Notice::Released(Releaser {

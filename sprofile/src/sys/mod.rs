@@ -43,6 +43,14 @@ pub(crate) fn thread_name() -> [u64; 2] {
     name
 }
 
+/// The same as text. Unlike `std::thread::current`, this works in a thread's last moments.
+pub(crate) fn thread_name_text() -> String {
+    let name = thread_name().map(u64::to_ne_bytes);
+    crate::context::text::escaped(
+        name.as_flattened().split(|&byte| byte == 0).next().unwrap_or(&[]),
+    )
+}
+
 /// The process's minor and major page faults so far.
 pub(crate) fn page_faults() -> [u64; 2] {
     // SAFETY: all zeros is a valid `rusage`, and the call writes only that.

@@ -3,7 +3,8 @@
 //!
 //! On x86_64 an action names the code that its handler returns to, and the kernel writes that
 //! address into each signal frame. libc puts its own code in every action, so ours is a signature.
-//! An action that a host has saved and restored loses it, which costs only the shortcut.
+//! An action that a host has saved and restored loses it, which costs only the shortcut. Only a host
+//! that edited ours with the raw system call could keep it.
 
 pub(crate) use this::*;
 

@@ -121,7 +121,7 @@ impl Unwinder {
             if next.is_none() && !may_recover {
                 // The last frame is left to the general case.
                 frames += walker.run(limit - frames - 1, &mut emit);
-                certain = frames;
+                certain = if walker.recovered { certain } else { frames };
             }
             let address = walker.registers.pc.wrapping_sub(walker.returning.into());
             let (is_certain, sp) = (!walker.recovered, walker.registers.sp);

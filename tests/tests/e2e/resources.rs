@@ -69,6 +69,8 @@ fn not_dumpable() {
 #[ignore = "needs root"]
 fn as_root_no_proc() {
     assert!(!stacks_kept(&host("no_proc").run(), "mount /proc").1);
+    let outcome = host("no_proc_and_a_late_guard").run();
+    sprofile_tests::assert_near("cpu", outcome.log.cpu(|_| true), outcome.number("cpu"), 0.05);
 }
 
 fn in_pid_namespace(scenario: &str) -> Host {

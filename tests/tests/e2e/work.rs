@@ -158,6 +158,12 @@ fn each_kind_of_wait_names_its_releaser() {
 }
 
 #[test]
+fn a_lock_can_be_released_in_a_threads_last_moments() {
+    let rows = &view(&run(&["released_at_exit"]), &["waits"])["locks"]["rows"];
+    assert_eq!(find(rows, "kind", "mutex")["holder"]["thread"], "culprit");
+}
+
+#[test]
 fn a_deadlock_is_named() {
     let outcome = run(&["deadlock"]);
     let scene = &view(&outcome, &["hang"])["processes"][0];

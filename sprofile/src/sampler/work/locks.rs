@@ -69,8 +69,7 @@ impl Locks {
     /// A lock can change hands many times during one wait. The longest holder gets the blame.
     pub fn released(&mut self, releaser: Releaser, threads: &Threads, pass: &Pass<'_>) {
         let Releaser { lock, time, all, tid, name, frames, reached_root, context } = releaser;
-        let gone =
-            || Arc::new(Identity { tid, serial: 0, name: name.unwrap_or("[exited]".into()) });
+        let gone = || Arc::new(Identity { tid, serial: 0, name });
         let thread = threads.all.get(&tid).map_or_else(gone, |thread| thread.identity.clone());
         let stack = match frames.is_empty() {
             true => Stack::Marker("[unsampled]"),

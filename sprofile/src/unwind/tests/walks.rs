@@ -112,6 +112,13 @@ fn a_sound_stack_is_walked_with_or_without_rbp() {
 }
 
 #[test]
+fn frames_past_code_without_tables_count_only_if_they_reach_the_root() {
+    // `rbp` leads to a stale frame, and that to junk.
+    let stack = [IN_PLAIN, 0, NO_TABLES + 5, 0, 0, 0, IN_PLAIN, 0, IN_PLAIN, 0, 7];
+    Process::new(&stack).check(TRUE_FP, &[LEAF, IN_PLAIN, NO_TABLES + 5], false);
+}
+
+#[test]
 fn a_stub_in_the_plt_needs_no_tables() {
     for stub in ["ff25 daaa0300 68 02000000 e9 c0ffffff", "f30f1efa ff25 daaa0300 660f1f440000"] {
         let mut process = Process::new(&WHOLE);

@@ -2,7 +2,7 @@ use sprofile::sync::{Condvar, Mutex, RwLock, RwLockUpgradableReadGuard, RwLockWr
 use sprofile::{Profiler, ctx};
 use sprofile_tests::work::{config, fact, ms, spawn, start};
 use std::hint::black_box;
-use std::sync::Barrier;
+use std::sync::{Barrier, OnceLock};
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -50,6 +50,31 @@ pub fn releasers() {
     suffer("read", || RWLOCK.read());
     suffer("write", || RWLOCK.write());
     suffer("condvar", || CONDVAR.wait_while(&mut MUTEX.lock(), |done| *done == 0));
+    culprit.join().unwrap();
+}
+
+/// The holder unlocks after the standard library has torn down its part of the thread.
+pub fn released_at_exit() {
+    static PROFILER: OnceLock<Profiler> = OnceLock::new();
+    static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+    fn in_round(round: usize) {
+        // SAFETY: the key exists, and the value is only a number.
+        unsafe { libc::pthread_setspecific(*KEY.wait(), round as *const _) };
+    }
+    extern "C" fn destructor(round: *mut libc::c_void) {
+        if round.addr() < 3 {
+            return in_round(round.addr() + 1);
+        }
+        let guard = MUTEX.lock();
+        dawdle(PROFILER.wait(), "mutex", || drop(guard));
+    }
+    PROFILER.get_or_init(|| start(config(10)));
+    let mut key = 0;
+    // SAFETY: writes one key.
+    assert_eq!(unsafe { libc::pthread_key_create(&mut key, Some(destructor)) }, 0);
+    KEY.get_or_init(|| key);
+    let culprit = spawn("culprit", || in_round(1));
+    suffer("mutex", || MUTEX.lock());
     culprit.join().unwrap();
 }
 

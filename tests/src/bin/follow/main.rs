@@ -10,7 +10,7 @@ mod tasks;
 fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
-        locks: releasers deadlock exclusion;
+        locks: releasers released_at_exit deadlock exclusion;
         requests: sampled_requests forked_requests;
         tasks: interleaved inheritance pending spans;
     }

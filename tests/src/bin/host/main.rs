@@ -44,7 +44,7 @@ fn main() {
         jit: registered_code growing_perf_map;
         logical: deep_logical_frames flat_logical_frames attachable embeds_the_recorder;
         resources: thread_churn no_pending_signals small_file_limit folder_is_deleted
-            unwritable_folder plain_work not_dumpable no_proc reused_thread_id awkward_thread_names
+            unwritable_folder plain_work not_dumpable no_proc no_proc_and_a_late_guard reused_thread_id awkward_thread_names
             swapped_plugins files_are_replaced;
         signals: masked_threads huge_fork exec_while_sampled signal_is_owned signal_is_taken_later
             sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself

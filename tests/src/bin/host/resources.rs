@@ -152,6 +152,19 @@ pub fn no_proc() {
     plain_work();
 }
 
+/// Without `/proc`, a thread is found only at its first guard.
+pub fn no_proc_and_a_late_guard() {
+    std::os::unix::fs::chroot(".").unwrap();
+    let (profiler, before) = (start(config(20)), process_cpu());
+    let work = || {
+        burn(ms(1000));
+        work_then_wait();
+    };
+    spawn("late", work).join().unwrap();
+    profiler.stop().unwrap();
+    fact("cpu", (process_cpu() - before - profiler.stats().cpu_time).as_secs_f64());
+}
+
 /// Needs to be root in a pid namespace of its own.
 pub fn reused_thread_id() {
     start(config(20));
