@@ -1,6 +1,6 @@
 //! Turns the chunks of one epoch into batches.
 
-use crate::memory::{CGROUP, CgroupRow, HEAP, HeapRow};
+use crate::memory::{CgroupRow, HeapRow};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SnapshotHead, ThreadUpdateRow, TickRow, Timed,
     US, from_deltas, tag, to_ns,
@@ -208,13 +208,13 @@ impl Decoder {
                 }
                 tag::IDLE => changes.idle.extend(timed_rows(body, budget, time_ms)?),
                 tag::MEMORY => memory_rows = timed_rows(body, budget, time_ms)?,
-                CGROUP => cgroup_rows = timed_rows(body, budget, time_ms)?,
+                tag::CGROUP => cgroup_rows = timed_rows(body, budget, time_ms)?,
                 tag::TICKS => self.add_ticks(
                     timed_rows(body, budget, time_ms)?,
                     &mut memory_rows,
                     &mut cgroup_rows,
                 ),
-                HEAP => {
+                tag::HEAP => {
                     let unit = u64::take(body)?;
                     let rows: Vec<HeapRow> = timed_rows(body, budget, time_ms)?;
                     self.batch

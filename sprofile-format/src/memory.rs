@@ -1,10 +1,7 @@
 //! The sampled heap, and the limits that a process runs under.
 
-use crate::records::{KIB, Timed, to_ms, to_ns};
+use crate::records::{KIB, to_ms, to_ns};
 use crate::{ContextId, RequestId, StackId, Tables, ThreadId};
-
-pub(crate) const HEAP: u32 = 30;
-pub(crate) const CGROUP: u32 = 31;
 
 /// What one thread, stack and context allocated, and the change in what they hold. All are
 /// estimates from sampled blocks.
@@ -49,7 +46,7 @@ pub struct Cgroup {
 
 #[derive(Default)]
 pub(crate) struct HeapRow {
-    time: i64,
+    pub time: i64,
     thread: ThreadId,
     stack: StackId,
     context: ContextId,
@@ -61,36 +58,12 @@ pub(crate) struct HeapRow {
 }
 columns!(HeapRow: time, thread, stack, context, allocated, samples, live, live_samples, request);
 
-impl Timed for HeapRow {
-    fn time(&mut self) -> &mut i64 {
-        &mut self.time
-    }
-}
-
 impl HeapRow {
     pub fn new(change: &HeapChange) -> Self {
-        let &HeapChange {
-            time_ns,
-            thread,
-            stack,
-            context,
-            allocated,
-            samples,
-            live,
-            live_samples,
-            request,
-        } = change;
-        Self {
-            time: to_ms(time_ns),
-            request,
-            thread,
-            stack,
-            context,
-            allocated,
-            samples,
-            live,
-            live_samples,
-        }
+        let &HeapChange { thread, stack, context, request, .. } = change;
+        let &HeapChange { allocated, samples, live, live_samples, .. } = change;
+        let time = to_ms(change.time_ns);
+        Self { time, thread, stack, context, request, allocated, samples, live, live_samples }
     }
 
     /// Divides the weights by the largest power of two that they share, and returns that.
@@ -126,12 +99,6 @@ pub(crate) struct CgroupRow {
     millicores: u32,
 }
 columns!(CgroupRow: time, used_kib, limit_kib, millicores);
-
-impl Timed for CgroupRow {
-    fn time(&mut self) -> &mut i64 {
-        &mut self.time
-    }
-}
 
 impl CgroupRow {
     pub fn new(time_ns: u64, cgroup: Option<Cgroup>) -> Self {

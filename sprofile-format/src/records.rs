@@ -1,8 +1,9 @@
 //! The records of a chunk, field by field, as `SPEC.md` lists them.
 
+use crate::memory::{CgroupRow, HeapRow};
 use crate::{
-    Activity, ActivityId, ContextId, Derivation, Frame, FrameId, Module, Note, Process,
-    SnapshotReason, StringId, Thread, ThreadId,
+    Activity, ActivityId, ContextId, Derivation, Frame, FrameId, Module, Note, Process, RequestId,
+    SnapshotReason, StackId, StringId, Thread, ThreadId,
 };
 
 pub(crate) const MS: u64 = 1_000_000;
@@ -33,6 +34,8 @@ pub(crate) mod tag {
     pub(crate) const REQUEST_ENDS: u32 = 21;
     pub(crate) const TASKS: u32 = 22;
     pub(crate) const LOCK_WAITS: u32 = 23;
+    pub(crate) const HEAP: u32 = 30;
+    pub(crate) const CGROUP: u32 = 31;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -91,7 +94,7 @@ macro_rules! timed {
         }
     )*};
 }
-timed!(SampleRow, IdleRow, MemoryRow, TickRow, ThreadUpdateRow);
+timed!(SampleRow, IdleRow, MemoryRow, TickRow, ThreadUpdateRow, HeapRow, CgroupRow);
 
 pub(crate) fn to_deltas(rows: &mut [impl Timed], chunk_ms: u64) {
     let mut previous = chunk_ms as i64;
@@ -117,11 +120,12 @@ pub(crate) fn to_ns(time_ms: i64) -> u64 {
     (time_ms.max(0) as u64).saturating_mul(MS)
 }
 
+/// Only written: [`take_samples`](crate::samples::take_samples) reads these columns itself.
 pub(crate) struct SampleRow {
     pub time: i64,
     pub thread: ThreadId,
     pub activity: ActivityId,
-    pub stack: crate::StackId,
+    pub stack: StackId,
     pub context: ContextId,
     pub cpu: u64,
     pub ready: u64,
@@ -130,7 +134,7 @@ pub(crate) struct SampleRow {
     /// 0 for the sample's own wall time, else nanoseconds plus 1.
     pub span: u64,
     pub stuck_ms: u64,
-    pub request: crate::RequestId,
+    pub request: RequestId,
 }
 columns!(SampleRow:
     time, thread, activity, stack, context, cpu, ready, wait, count, span, stuck_ms, request);
@@ -162,10 +166,10 @@ pub(crate) struct IdleRow {
     pub time: i64,
     pub thread: ThreadId,
     pub activity: ActivityId,
-    pub stack: crate::StackId,
+    pub stack: StackId,
     pub context: ContextId,
     pub stuck_ms: u64,
-    pub request: crate::RequestId,
+    pub request: RequestId,
 }
 columns!(IdleRow: time, thread, activity, stack, context, stuck_ms, request);
 

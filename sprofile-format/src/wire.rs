@@ -18,8 +18,8 @@ pub(crate) trait Wire: Sized {
 }
 
 // Only fixed-size values go through bincode, so no length from the input reaches an allocator
-// unchecked. The one- and three-byte forms of a number are nearly all that a log holds, and reading
-// them here saves a fifth of a reader's time.
+// unchecked. The one- and three-byte forms of a number are nearly all that a log holds, so they are
+// read here.
 macro_rules! scalars {
     ($($type:ty $(= $from_short:expr)?),*) => {$(
         impl Wire for $type {
@@ -188,11 +188,11 @@ macro_rules! columns {
                 input: &mut &[u8],
                 budget: &mut usize,
             ) -> Result<Vec<Self>, $crate::wire::Malformed> {
-                use $crate::column;
+                use $crate::column::*;
                 let mut rows = Vec::new();
                 rows.resize_with($crate::wire::take_count(input, budget)?, Self::default);
-                column::take_column(input, &mut rows, |row, value| row.$first = value)?;
-                $(column::take_optional_column(input, &mut rows, |row, value| row.$field = value)?;)*
+                take_column(input, &mut rows, |row, value| row.$first = value)?;
+                $(take_optional_column(input, &mut rows, |row, value| row.$field = value)?;)*
                 Ok(rows)
             }
         }

@@ -12,9 +12,9 @@ pub enum Error {
     Usage(String),
     /// The question is sound, but these logs cannot answer it. The text gives the remedy.
     Refused(String),
-    /// This file could not be written.
+    /// The command could not write this file.
     Write(PathBuf, io::Error),
-    /// The output failed.
+    /// The command's output failed.
     Io(io::Error),
 }
 

@@ -3,7 +3,7 @@
 mod definitions;
 
 use crate::chunk::{Marker, fnv1a};
-use crate::memory::{CGROUP, CgroupRow, HEAP, HeapRow};
+use crate::memory::{CgroupRow, HeapRow};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
     TickRow, Timed, US, tag, to_deltas, to_ms,
@@ -112,7 +112,7 @@ fn put_samples(rows: &mut [SampleRow], time_ms: u64, out: &mut Vec<u8>) {
 fn put_heap(rows: &mut [HeapRow], time_ms: u64, out: &mut Vec<u8>) {
     if !rows.is_empty() {
         to_deltas(rows, time_ms);
-        put_record(HEAP, out, |body| {
+        put_record(tag::HEAP, out, |body| {
             HeapRow::scale(rows).put(body);
             HeapRow::put_rows(rows, body);
         });
@@ -366,7 +366,7 @@ impl<W: Write> Writer<W> {
         put_samples(&mut chunk.samples, time_ms, &mut payload);
         put_timed(tag::IDLE, &mut chunk.idle, time_ms, &mut payload);
         put_timed(tag::MEMORY, &mut chunk.memory, time_ms, &mut payload);
-        put_timed(CGROUP, &mut chunk.cgroups, time_ms, &mut payload);
+        put_timed(tag::CGROUP, &mut chunk.cgroups, time_ms, &mut payload);
         put_timed(tag::TICKS, &mut chunk.ticks, time_ms, &mut payload);
         put_timed(tag::THREAD_UPDATES, &mut chunk.updates, time_ms, &mut payload);
         put_heap(&mut chunk.heap, time_ms, &mut payload);

@@ -15,7 +15,7 @@ pub(crate) trait Sink: Send {
     fn begin(&mut self, epoch: &mut Epoch<'_>) {}
 
     /// A sample, cut to the filter's range and states. One with no weight is a mere sighting.
-    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>);
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {}
 
     /// A chunk's samples, for a sink that is faster with many at once.
     fn samples(&mut self, samples: &[Sample], epoch: &mut Epoch<'_>) {

@@ -80,7 +80,7 @@ pub(super) struct Stacks {
     /// By a recorded frame's fingerprint: the calls that it stands for, outermost first.
     calls: HashMap<u64, Box<[FrameRef]>>,
     by_fingerprint: HashMap<u64, StackRef>,
-    /// The same without those that were only ever callers, which is few enough to stay in the cache.
+    /// The same without mere callers, so that more of it stays in the cache.
     asked_for: HashMap<u64, StackRef>,
     /// By the epoch's ids. The absent stack stands for one that has not been asked for.
     by_id: Vec<StackRef>,

@@ -29,9 +29,6 @@ impl Locks {
 }
 
 impl Sink for Locks {
-    #[inline]
-    fn sample(&mut self, _: &Sample, _: &mut Epoch<'_>) {}
-
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
         let &Event::Lock(wait) = event else { return };
         let format::LockWait { lock, kind, start_ns, wait_ns, weight_ns, ongoing, .. } = wait;
@@ -83,9 +80,6 @@ fn pending(task: &format::TaskSample) -> Pending {
 }
 
 impl Sink for Tasks {
-    #[inline]
-    fn sample(&mut self, _: &Sample, _: &mut Epoch<'_>) {}
-
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
         if let Event::Task(task) = event {
             self.add(epoch.context(task.context), pending(task), task.count.into());
@@ -221,7 +215,7 @@ impl Merge for Gather {
                 (step.duration_ns, step.weight, step.ended) = (more.duration_ns, more.weight, true);
             }
         }
-        other.sums.iter().for_each(|(key, more)| *self.sums.entry(*key).or_default() += more);
+        self.sums.merge(other.sums);
         self.locks.merge(other.locks);
     }
 }

@@ -71,8 +71,6 @@ fn site(sample: &Sample, epoch: &mut Epoch<'_>) -> Site {
 }
 
 impl Sink for Sites {
-    fn sample(&mut self, _: &Sample, _: &mut Epoch<'_>) {}
-
     fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
         self.totals.entry(site(&heap.sample, epoch)).or_default().record_heap(heap);
         if heap.live_bytes > 0 {
@@ -126,8 +124,6 @@ impl Sink for History<'_> {
     fn begin(&mut self, _: &mut Epoch<'_>) {
         self.held.clear();
     }
-
-    fn sample(&mut self, _: &Sample, _: &mut Epoch<'_>) {}
 
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
         let (memory, group) = (tick.memory.unwrap_or_default(), tick.cgroup.unwrap_or_default());
