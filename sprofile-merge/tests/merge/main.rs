@@ -6,6 +6,7 @@ mod engines;
 mod exports;
 mod filters;
 mod inputs;
+mod library;
 mod memory;
 mod parquet;
 mod requests;
