@@ -231,8 +231,8 @@ test("the contexts and waits tables agree with the command", async () => {
   assert.deepEqual(
     sorted((await rows(page)).map((cells) => cells.slice(0, 4))),
     sorted(
-      view("contexts").rows.map(({ context, cpu_ns, ready_ns, wait_ns }) => [
-        context.join(" › ").replace("\u202e", "\\u{202e}"),
+      view("contexts").rows.map(({ contexts, cpu_ns, ready_ns, wait_ns }) => [
+        contexts.join(" › ").replace("\u202e", "\\u{202e}"),
         ...[cpu_ns, ready_ns, wait_ns],
       ]),
     ),
@@ -242,7 +242,8 @@ test("the contexts and waits tables agree with the command", async () => {
   await agrees("--context", "file=a.csv");
   await press("Waits", "tab");
   const told = new Map();
-  for (const { kind, function: name, wait_ns } of view("waits", "--context", "file=a.csv").rows) {
+  const waits = view("waits", "--context", "file=a.csv").rows;
+  for (const { wait_kind: kind, function: name, wait_ns } of waits) {
     told.set(`${kind} ${name}`, (told.get(`${kind} ${name}`) ?? 0) + wait_ns);
   }
   assert.ok(told.has("lock viewed::store") && told.has("sleep viewed::store"));
@@ -256,7 +257,7 @@ test("a click on a lane lists all threads at that instant", () =>
     await page.mouse.click(...(await pointIn(poolTrack(), x, 0.2)));
     const at = new Date(Number(stateOf(page).get("at"))).toISOString();
     const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
-    const told = groups.flatMap(({ threads }) => threads.map(({ name, tid }) => `${name} ${tid}`));
+    const told = groups.flatMap(({ threads }) => threads.map((row) => `${row.thread} ${row.tid}`));
     const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
     const shown = await rows(page);
     assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));

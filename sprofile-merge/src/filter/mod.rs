@@ -12,7 +12,7 @@ pub(crate) use time::{Span, parse_duration};
 
 use crate::catalog::context_name;
 use crate::{Error, Logs, Process, Thread};
-use sprofile_format::State;
+use sprofile_format::{Sample, State};
 use std::fmt;
 use std::str::FromStr;
 
@@ -190,6 +190,19 @@ pub enum ThreadState {
 }
 
 impl ThreadState {
+    /// What a thread was doing in a sample that was recorded under `seen`.
+    pub(crate) fn of(sample: &Sample, seen: State) -> Self {
+        match (sample.cpu_ns, sample.ready_ns, sample.wait_ns) {
+            (.., 1..) if seen != State::Running => Self::blocked(seen),
+            (0, 1.., _) => Self::Ready,
+            (0, 0, 0) if seen == State::Ready => Self::Ready,
+            _ if matches!(seen, State::Running | State::Unknown) || sample.cpu_ns > 0 => {
+                Self::Running
+            }
+            _ => Self::blocked(seen),
+        }
+    }
+
     /// The state of wait time that was recorded under `state`.
     pub(crate) fn blocked(state: State) -> Self {
         match state {

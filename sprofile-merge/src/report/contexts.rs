@@ -91,6 +91,7 @@ pub(super) fn is_absent(name: &str) -> bool {
 #[derive(Debug, Serialize)]
 pub(super) struct ContextRow {
     /// Outermost first. A row includes the rows nested in it.
+    #[serde(rename = "contexts")]
     pub context: Vec<String>,
     #[serde(flatten)]
     pub times: Times,

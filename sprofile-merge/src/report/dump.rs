@@ -1,12 +1,12 @@
-//! The records as JSON Lines.
+//! The records as JSON Lines, with the names and meanings of the Parquet tables' columns.
 
 use super::figures::Time;
 use super::info::{Header, NoteRow};
-use crate::{Epoch, Sink, WaitKind};
+use crate::{Epoch, Sink, StackRef, ThreadState, WaitKind};
 use serde::Serialize;
 use serde_json::json;
 use sprofile_format::{
-    ContextId, Ending, Event, Party, RequestId, Sample, SnapshotReason, State, Tables, Tick,
+    ContextId, Ending, Event, Party, RequestId, Sample, SnapshotReason, Tables, ThreadId, Tick,
 };
 use std::io::{self, Write};
 
@@ -20,8 +20,9 @@ pub(crate) struct Dump<W> {
 #[derive(Serialize)]
 struct Line<'a, T> {
     r#type: &'static str,
-    run: String,
+    run_id: String,
     service: &'a str,
+    host: &'a str,
     pid: u32,
     #[serde(flatten)]
     record: T,
@@ -29,39 +30,61 @@ struct Line<'a, T> {
 
 #[derive(Serialize)]
 struct Value<'a> {
-    #[serde(skip_serializing_if = "str::is_empty")]
     key: &'a str,
     value: &'a str,
 }
 
+/// All null outside a request.
+#[derive(Default, Serialize)]
+struct InRequest<'a> {
+    request_id: Option<String>,
+    span_id: Option<String>,
+    parent_span_id: Option<String>,
+    request_name: Option<&'a str>,
+    request_started: Option<Time>,
+}
+
+/// Who did something, and where.
 #[derive(Serialize)]
-struct SampleRecord<'a> {
-    start: Time,
-    time: Time,
-    thread: &'a str,
-    tid: u32,
-    state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    kind: Option<WaitKind>,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    syscall: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    futex: Option<String>,
-    cpu_ns: u64,
-    ready_ns: u64,
-    wait_ns: u64,
-    count: u32,
-    stuck_ns: u64,
-    /// Outermost first.
-    context: Vec<Value<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+struct Place<'a> {
+    thread: Option<&'a str>,
+    tid: Option<u32>,
+    contexts: Vec<Value<'a>>,
+    #[serde(flatten)]
+    request: InRequest<'a>,
     label: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    request: Option<serde_json::Value>,
-    /// Innermost first.
+    leaf: Option<&'a str>,
     stack: Vec<&'a str>,
 }
 
+#[derive(Serialize)]
+struct SampleRecord<'a> {
+    time: Time,
+    end_time: Time,
+    state: &'static str,
+    wait_kind: Option<WaitKind>,
+    syscall: Option<&'a str>,
+    futex: Option<String>,
+    samples: u32,
+    wall_ns: u64,
+    cpu_ns: u64,
+    ready_ns: u64,
+    wait_ns: u64,
+    stuck_ns: u64,
+    #[serde(flatten)]
+    place: Place<'a>,
+}
+
+/// The fields of both, as one object.
+#[derive(Serialize)]
+struct Both<A, B> {
+    #[serde(flatten)]
+    first: A,
+    #[serde(flatten)]
+    second: B,
+}
+
+/// Outermost first.
 fn values(tables: &Tables, context: ContextId) -> Vec<Value<'_>> {
     let mut values: Vec<_> =
         tables.values(context).map(|(key, value)| Value { key, value }).collect();
@@ -69,62 +92,68 @@ fn values(tables: &Tables, context: ContextId) -> Vec<Value<'_>> {
     values
 }
 
-fn request(tables: &Tables, id: RequestId) -> Option<serde_json::Value> {
-    let request = Some(tables.request(id)).filter(|_| id != RequestId::NONE)?;
-    Some(json!({
-        "trace": request.trace.to_string(),
-        "span": request.span.to_string(),
-        "parent": (request.parent.0 != 0).then(|| request.parent.to_string()),
-        "name": tables.string(request.name),
-        "start_ns": request.start_ns,
-    }))
-}
-
-fn party(party: Party, epoch: &mut Epoch<'_>) -> Option<serde_json::Value> {
-    let (tables, catalog) = (&epoch.batch().tables, epoch.catalog());
-    let thread = Some(tables.thread(party.thread)).filter(|_| party != Party::default())?;
-    let stack: Vec<_> = catalog.frames(epoch.stack(party.stack)).map(|f| &*f.function).collect();
-    Some(json!({
-        "thread": tables.string(thread.name),
-        "tid": thread.tid,
-        "context": values(tables, party.context),
-        "request": request(tables, party.request),
-        "stack": stack,
-    }))
+fn request(tables: &Tables, id: RequestId) -> InRequest<'_> {
+    let request = tables.request(id);
+    if request.span.0 == 0 {
+        return InRequest::default();
+    }
+    InRequest {
+        request_id: Some(request.trace.to_string()),
+        span_id: Some(request.span.to_string()),
+        parent_span_id: (request.parent.0 != 0).then(|| request.parent.to_string()),
+        request_name: Some(tables.string(request.name)),
+        request_started: Some(Time(request.start_ns)),
+    }
 }
 
 /// Contexts and threads come from the epoch's own tables, so that following a log for weeks does
 /// not gather them all.
+fn place<'a>(
+    (thread, context, in_request): (ThreadId, ContextId, RequestId),
+    stack: StackRef,
+    epoch: &Epoch<'a>,
+) -> Place<'a> {
+    let (tables, catalog) = (&epoch.batch().tables, epoch.catalog());
+    let thread = (thread != ThreadId::NONE).then(|| tables.thread(thread));
+    let mut names: Vec<_> = catalog.frames(stack).map(|frame| &*frame.function).collect();
+    names.reverse();
+    Place {
+        thread: thread.map(|thread| tables.string(thread.name)),
+        tid: thread.map(|thread| thread.tid),
+        contexts: values(tables, context),
+        request: request(tables, in_request),
+        label: catalog.label(stack),
+        leaf: names.last().copied(),
+        stack: names,
+    }
+}
+
+fn party<'a>(party: Party, epoch: &mut Epoch<'a>) -> Option<Place<'a>> {
+    let who = (party.thread, party.context, party.request);
+    (party != Party::default()).then(|| place(who, epoch.stack(party.stack), epoch))
+}
+
 fn describe<'a>(sample: &Sample, epoch: &mut Epoch<'a>) -> SampleRecord<'a> {
     let (tables, catalog, stack) =
         (&epoch.batch().tables, epoch.catalog(), epoch.stack(sample.stack));
-    let (thread, activity) = (tables.thread(sample.thread), tables.activity(sample.activity));
-    let (state, blocked) = match activity.state {
-        State::Running => ("running", false),
-        State::Ready => ("ready", false),
-        State::Sleeping => ("sleeping", true),
-        State::DiskWait => ("disk", true),
-        State::Stopped => ("stopped", true),
-        _ => ("unknown", false),
-    };
+    let activity = tables.activity(sample.activity);
+    let state = ThreadState::of(sample, activity.state);
+    // A snapshot's threads have a state and no time.
+    let blocked = sample.wait_ns > 0 || !matches!(state, ThreadState::Running | ThreadState::Ready);
     SampleRecord {
-        start: Time(sample.start_ns),
-        time: Time(sample.end_ns),
-        thread: tables.string(thread.name),
-        tid: thread.tid,
-        state,
-        kind: blocked.then(|| catalog.wait_kind(stack, epoch.activity(sample.activity))),
-        syscall: tables.string(activity.syscall),
+        time: Time(sample.start_ns),
+        end_time: Time(sample.end_ns),
+        state: state.name(),
+        wait_kind: blocked.then(|| catalog.wait_kind(stack, epoch.activity(sample.activity))),
+        syscall: Some(tables.string(activity.syscall)).filter(|name| !name.is_empty()),
         futex: (activity.address != 0).then(|| format!("{:#x}", activity.address)),
+        samples: sample.count,
+        wall_ns: sample.wall_ns(),
         cpu_ns: sample.cpu_ns,
         ready_ns: sample.ready_ns,
         wait_ns: sample.wait_ns,
-        count: sample.count,
         stuck_ns: sample.stuck_ns,
-        context: values(tables, sample.context),
-        request: request(tables, sample.request),
-        label: catalog.label(stack),
-        stack: catalog.frames(stack).map(|frame| &*frame.function).collect(),
+        place: place((sample.thread, sample.context, sample.request), stack, epoch),
     }
 }
 
@@ -140,8 +169,9 @@ impl<W: Write> Dump<W> {
 
     fn put(&mut self, r#type: &'static str, epoch: &Epoch<'_>, record: impl Serialize) {
         if self.result.is_ok() {
-            let (run, process) = (epoch.batch().epoch.run.to_string(), &epoch.batch().process);
-            let line = Line { r#type, run, service: &process.service, pid: process.pid, record };
+            let (run_id, process) = (epoch.batch().epoch.run.to_string(), &epoch.batch().process);
+            let (service, host, pid) = (&process.service, &process.host, process.pid);
+            let line = Line { r#type, run_id, service, host, pid, record };
             let text = serde_json::to_string(&line).map_err(io::Error::from);
             self.result =
                 text.and_then(|text| writeln!(self.out, "{}", crate::text::escape_json(&text)));
@@ -153,10 +183,8 @@ impl<W: Write + Send> Sink for Dump<W> {
     fn begin(&mut self, epoch: &mut Epoch<'_>) {
         let batch = epoch.batch();
         let steps = batch.derivation.as_ref().map(|derivation| &derivation.steps);
-        let (number, process) = (batch.epoch.number, Header::new(&batch.process));
-        let record =
-            json!({"epoch": number, "file": epoch.source(), "process": process, "steps": steps});
-        self.put("epoch", epoch, record);
+        let first = json!({"epoch": batch.epoch.number, "file": epoch.source(), "merge_steps": steps.map_or(&[][..], |steps| steps)});
+        self.put("epoch", epoch, Both { first, second: Header::new(&batch.process) });
     }
 
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
@@ -165,6 +193,8 @@ impl<W: Write + Send> Sink for Dump<W> {
     }
 
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
+        // The log has 0 for what is unknown.
+        let known = |bytes: &u64| *bytes > 0;
         let record = json!({
             "time": Time(tick.time_ns),
             "cpu_ns": tick.cpu_ns,
@@ -172,13 +202,13 @@ impl<W: Write + Send> Sink for Dump<W> {
             "resident_bytes": tick.memory.map(|memory| memory.resident),
             "virtual_bytes": tick.memory.map(|memory| memory.virtual_size),
             "peak_resident_bytes": tick.memory.map(|memory| memory.peak_resident),
-            "anonymous_bytes": tick.memory.map(|memory| memory.anonymous),
-            "file_backed_bytes": tick.memory.map(|memory| memory.file_backed),
-            "heap_bytes": tick.memory.map(|memory| memory.heap),
+            "anonymous_bytes": tick.memory.map(|memory| memory.anonymous).filter(known),
+            "file_backed_bytes": tick.memory.map(|memory| memory.file_backed).filter(known),
+            "heap_bytes": tick.memory.map(|memory| memory.heap).filter(known),
             "minor_faults": tick.minor_faults,
             "major_faults": tick.major_faults,
-            "cgroup_used_bytes": tick.cgroup.map(|cgroup| cgroup.used),
-            "cgroup_limit_bytes": tick.cgroup.map(|cgroup| cgroup.limit).filter(|&limit| limit > 0),
+            "cgroup_used_bytes": tick.cgroup.map(|cgroup| cgroup.used).filter(known),
+            "cgroup_limit_bytes": tick.cgroup.map(|cgroup| cgroup.limit).filter(known),
             "throttled_ns": tick.throttled_ns,
         });
         self.put("tick", epoch, record);
@@ -201,18 +231,15 @@ impl<W: Write + Send> Sink for Dump<W> {
                 self.put("snapshot", epoch, record);
             }
             Event::Heap(change) => {
-                let place = describe(&crate::aggregate::place(change), epoch);
-                let record = json!({
-                    "time": place.time,
-                    "thread": place.thread,
-                    "tid": place.tid,
+                let who = (change.thread, change.context, change.request);
+                let second = place(who, epoch.heap_stack(change.stack), epoch);
+                let first = json!({
+                    "time": Time(change.time_ns),
                     "alloc_bytes": change.allocated,
-                    "count": change.samples,
+                    "samples": change.samples,
                     "live_change_bytes": change.live,
-                    "context": place.context,
-                    "stack": place.stack,
                 });
-                self.put("heap", epoch, record);
+                self.put("heap", epoch, Both { first, second });
             }
             Event::Thread(update) => {
                 let tables = &epoch.batch().tables;
@@ -227,31 +254,35 @@ impl<W: Write + Send> Sink for Dump<W> {
                 self.put("thread", epoch, record);
             }
             Event::RequestEnd(end) => {
-                let record = json!({
-                    "request": request(&epoch.batch().tables, end.request),
+                let tables = &epoch.batch().tables;
+                let start_ns = tables.request(end.request).start_ns;
+                let first = json!({
+                    "time": Time(start_ns),
+                    "end_time": Time(start_ns.saturating_add(end.duration_ns)),
                     "duration_ns": end.duration_ns,
                     "weight": end.weight_milli as f64 / 1000.0,
                 });
-                self.put("request", epoch, record);
+                self.put("request", epoch, Both { first, second: request(tables, end.request) });
             }
             Event::Task(task) => {
-                let record = json!({
-                    "start": Time(task.start_ns),
-                    "time": Time(task.end_ns),
+                let tables = &epoch.batch().tables;
+                let first = json!({
+                    "time": Time(task.start_ns),
+                    "end_time": Time(task.end_ns),
                     "awaiting_ns": task.awaiting_ns,
                     "queued_ns": task.queued_ns,
-                    "count": task.count,
-                    "context": values(&epoch.batch().tables, task.context),
-                    "request": request(&epoch.batch().tables, task.request),
+                    "samples": task.count,
+                    "contexts": values(tables, task.context),
                 });
-                self.put("task", epoch, record);
+                self.put("task", epoch, Both { first, second: request(tables, task.request) });
             }
             Event::Lock(wait) => {
                 let record = json!({
-                    "start": Time(wait.start_ns),
+                    "time": Time(wait.start_ns),
+                    "end_time": Time(wait.start_ns.saturating_add(wait.wait_ns)),
                     "serial": wait.serial,
-                    "lock": format!("{:#x}", wait.lock),
-                    "kind": crate::work::kind_name(wait.kind),
+                    "address": format!("{:#x}", wait.lock),
+                    "lock_kind": crate::work::kind_name(wait.kind),
                     "wait_ns": wait.wait_ns,
                     "weight_ns": wait.weight_ns,
                     "ongoing": wait.ongoing,

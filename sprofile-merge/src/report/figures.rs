@@ -27,14 +27,21 @@ impl Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let time = jiff::Timestamp::from_nanosecond(self.0.into()).unwrap_or_default();
-        serializer.collect_str(&format_args!("{time:.3}"))
+        serializer.collect_str(&format_args!("{time:.6}"))
     }
+}
+
+/// Views hold stacks innermost first, as text shows them; machine output has them the other way.
+pub(crate) fn outermost_first<S: Serializer>(stack: &[String], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(stack.iter().rev())
 }
 
 /// What a report is about.
 #[derive(Debug, Serialize)]
 pub(crate) struct Scope {
+    #[serde(rename = "time")]
     pub from: Option<Time>,
+    #[serde(rename = "end_time")]
     pub to: Option<Time>,
     pub processes: u64,
     pub services: BTreeSet<String>,
@@ -106,9 +113,7 @@ pub(crate) struct Times {
     pub wait_ns: u64,
     pub samples: u64,
     /// Absent where no allocation was sampled.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub alloc_bytes: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub live_bytes: Option<u64>,
 }
 

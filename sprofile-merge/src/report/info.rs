@@ -60,12 +60,9 @@ struct ModuleRow {
     stripped: bool,
 }
 
-/// A run's header, as `info` and `dump` give it.
+/// A run's header beyond who it is, as `info` and `dump` give it.
 #[derive(Debug, Serialize)]
 pub(super) struct Header {
-    service: String,
-    host: String,
-    pid: u32,
     tags: BTreeMap<String, String>,
     started: Time,
     interval_ns: u64,
@@ -78,9 +75,6 @@ pub(super) struct Header {
 impl Header {
     pub fn new(header: &sprofile_format::Process) -> Self {
         let sprofile_format::Process {
-            service,
-            host,
-            pid,
             tags,
             started_ns,
             interval_ns,
@@ -91,17 +85,24 @@ impl Header {
             ..
         } = header.clone();
         let (tags, started) = (tags.into_iter().collect(), Time(started_ns));
-        Self { service, host, pid, tags, started, interval_ns, mode, arch, cores, recorder }
+        Self { tags, started, interval_ns, mode, arch, cores, recorder }
     }
 }
 
 #[derive(Debug, Serialize)]
 struct RunInfo {
+    #[serde(rename = "process")]
     name: String,
+    #[serde(rename = "run_id")]
     run: String,
+    service: String,
+    host: String,
+    pid: u32,
     #[serde(flatten)]
     header: Header,
+    #[serde(rename = "time")]
     from: Time,
+    #[serde(rename = "end_time")]
     to: Time,
     ending: &'static str,
     epochs: usize,
@@ -114,6 +115,7 @@ struct RunInfo {
     peak_resident_bytes: Option<u64>,
     files: Vec<String>,
     /// What earlier merges did to it.
+    #[serde(rename = "merge_steps")]
     steps: Vec<String>,
     notes: Vec<NoteRow>,
     panics: Vec<String>,
@@ -133,6 +135,9 @@ impl RunInfo {
         Self {
             name: run.name.clone(),
             run: run.process.run.to_string(),
+            service: run.header.service.clone(),
+            host: run.header.host.clone(),
+            pid: run.header.pid,
             header: Header::new(&run.header),
             from: Time(run.span().from_ns),
             to: Time(run.span().to_ns),
@@ -153,14 +158,14 @@ impl RunInfo {
     }
 
     fn render(&self, page: &mut Page, verbose: bool) {
-        let Header { host, tags, interval_ns, mode, arch, cores, recorder, .. } = &self.header;
+        let Header { tags, interval_ns, mode, arch, cores, recorder, .. } = &self.header;
         page.heading(&format!("{}, run {}", self.name, self.run));
         let mut fact =
             |name: &str, text: &str| page.item(Tone::Plain, &format!("  {name:9}"), text);
         let span = Span::new(self.from.0, self.to.0);
         let (period, length) = (text::period(span), text::duration(span.duration_ns()));
         fact("time", &format!("{period} ({length}), {}", self.ending));
-        let machine = [host.clone(), arch.clone(), text::count((*cores).into(), "core")];
+        let machine = [self.host.clone(), arch.clone(), text::count((*cores).into(), "core")];
         let how = [
             recorder.clone(),
             format!("mode {mode}"),

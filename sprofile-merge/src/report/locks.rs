@@ -15,10 +15,13 @@ pub(crate) struct Side {
     pub thread: String,
     pub tid: u32,
     pub function: String,
+    #[serde(rename = "contexts")]
     pub context: Vec<String>,
     /// The id of its request.
+    #[serde(rename = "request_id")]
     request: Option<String>,
     /// Innermost first.
+    #[serde(serialize_with = "figures::outermost_first")]
     stack: Vec<String>,
 }
 
@@ -49,6 +52,7 @@ impl Side {
 /// The waits of one function that one other function ended.
 #[derive(Debug, Serialize)]
 pub(crate) struct LockRow {
+    #[serde(rename = "lock_kind")]
     pub kind: &'static str,
     /// An estimate of all such waiting, sampled or not.
     wait_ns: u64,

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 #[derive(Debug, Serialize)]
 struct PendingRow {
     /// Outermost first. A row leaves out the contexts nested in it.
+    #[serde(rename = "contexts")]
     context: Vec<String>,
     #[serde(flatten)]
     pending: Pending,

@@ -25,13 +25,20 @@ pub(crate) struct Options {
     top: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Switches {
     voluntary: u64,
     involuntary: u64,
 }
 
 impl Switches {
+    fn fields<S: serde::Serializer>(switches: &Option<Self>, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map([
+            ("voluntary_switches", switches.map(|counts| counts.voluntary)),
+            ("involuntary_switches", switches.map(|counts| counts.involuntary)),
+        ])
+    }
+
     fn add(&mut self, other: Self) {
         self.voluntary = self.voluntary.saturating_add(other.voluntary);
         self.involuntary = self.involuntary.saturating_add(other.involuntary);
@@ -78,6 +85,7 @@ impl Merge for Gather {
 struct ThreadRow {
     /// A pool's is its service.
     process: String,
+    #[serde(rename = "thread")]
     name: String,
     /// Absent for a pool.
     tid: Option<u32>,
@@ -89,6 +97,7 @@ struct ThreadRow {
     /// The most time waiting for a core that one sample stood for.
     worst_ready_ns: Option<u64>,
     /// Absent if the log has no count.
+    #[serde(flatten, serialize_with = "Switches::fields")]
     switches: Option<Switches>,
 }
 

@@ -138,7 +138,9 @@ impl Merge for Gather {
 
 #[derive(Debug, Serialize)]
 struct Slice {
+    #[serde(rename = "time")]
     from: Time,
+    #[serde(rename = "end_time")]
     to: Time,
     /// How many were being recorded. With none, the row is a gap rather than a lull.
     processes: u64,

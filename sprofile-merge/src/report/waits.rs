@@ -35,12 +35,14 @@ pub(super) fn is_idle(catalog: &Catalog, row: &Row) -> bool {
 
 #[derive(Debug, Serialize)]
 pub(super) struct WaitRow {
+    #[serde(rename = "wait_kind")]
     pub kind: WaitKind,
     pub idle: bool,
     /// The innermost of the user's own functions.
     pub function: String,
     /// Innermost first. Empty where the rows are by function.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(serialize_with = "figures::outermost_first")]
     stack: Vec<String>,
     syscall: Option<String>,
     pub wait_ns: u64,
@@ -49,9 +51,9 @@ pub(super) struct WaitRow {
     pub longest_ns: Option<u64>,
     /// Waits shorter than the interval are mostly not seen.
     seen: u64,
-    /// The one that waited longest, of `contexts`.
-    pub context: Option<String>,
-    contexts: u64,
+    /// The nest that waited longest, of `distinct_contexts`; outermost first.
+    contexts: Vec<String>,
+    distinct_contexts: u64,
     /// How much of the wait is that context's.
     pub context_ns: u64,
 }
@@ -59,7 +61,7 @@ pub(super) struct WaitRow {
 /// The waits of a profile that kept stacks, contexts and activities, greatest first.
 pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
     let catalog = &profile.catalog;
-    let mut groups = BTreeMap::<_, (Totals, Tally<&str>, Tally<String>)>::new();
+    let mut groups = BTreeMap::<_, (Totals, Tally<&str>, Tally<Vec<String>>)>::new();
     for row in profile.rows.iter().filter(|row| row.totals.get(Measure::Wait) > 0) {
         let frames = catalog.frames(row.stack).filter(|_| by_stack);
         let stack: Vec<_> = frames.map(|frame| &*frame.function).collect();
@@ -74,7 +76,7 @@ pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
         }
         calls.add(&catalog.activity(row.activity).syscall, wait_ns);
         if row.context != ContextRef::default() {
-            contexts.add(figures::path(&catalog.context_names(row.context)), wait_ns);
+            contexts.add(catalog.context_names(row.context), wait_ns);
         }
     }
     let mut rows = Vec::new();
@@ -90,8 +92,8 @@ pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
             longest_ns: Some(totals.longest_wait_ns).filter(|&ns| ns > 0),
             // A wait that was under way when the range began has no sample of its own.
             seen: totals.samples(Measure::Wait).max(u64::from(totals.longest_wait_ns > 0)),
-            context: contexts.greatest().map(|(name, _)| name.clone()),
-            contexts: contexts.len(),
+            contexts: contexts.greatest().map(|(names, _)| names.clone()).unwrap_or_default(),
+            distinct_contexts: contexts.len(),
             context_ns: contexts.greatest().map_or(0, |(_, ns)| ns),
         });
     }
@@ -100,6 +102,11 @@ pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
 }
 
 impl WaitRow {
+    /// The nest that waited longest, on one line.
+    pub fn context(&self) -> Option<String> {
+        (!self.contexts.is_empty()).then(|| figures::path(&self.contexts))
+    }
+
     /// Such as `pipe (read)`.
     fn what(&self) -> String {
         let kind = self.kind.name();
@@ -121,8 +128,9 @@ impl WaitRow {
 pub(super) fn table(rows: &[WaitRow]) -> Table {
     let mut table = Table::new("WAIT|SHARE|LONGEST|SEEN|<KIND|<FUNCTION|<CONTEXT".split('|'));
     for row in rows {
-        let others = (row.contexts > 1).then(|| format!(" +{}", row.contexts - 1));
-        let context = row.context.clone().unwrap_or_default() + &others.unwrap_or_default();
+        let others =
+            (row.distinct_contexts > 1).then(|| format!(" +{}", row.distinct_contexts - 1));
+        let context = row.context().unwrap_or_default() + &others.unwrap_or_default();
         let longest = row.longest_ns.map_or("-".into(), text::duration);
         let figures = [text::duration(row.wait_ns), percent(row.share.value), longest];
         let rest = [text::number(row.seen), row.what(), row.function.clone(), context];
@@ -138,6 +146,7 @@ pub(super) fn table(rows: &[WaitRow]) -> Table {
 
 #[derive(Debug, Serialize)]
 struct KindRow {
+    #[serde(rename = "wait_kind")]
     kind: WaitKind,
     wait_ns: u64,
 }

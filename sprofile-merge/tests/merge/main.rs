@@ -8,6 +8,7 @@ mod filters;
 mod inputs;
 mod library;
 mod memory;
+mod names;
 mod parquet;
 mod requests;
 mod rollup;

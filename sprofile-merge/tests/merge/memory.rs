@@ -97,7 +97,7 @@ fn every_view_and_export_has_the_bytes() {
         (&report["held"]["bytes"], &report["allocated"]["bytes"]),
         (&105.into(), &1070.into())
     );
-    assert_eq!(report["held_at_peak"]["functions"][0]["context"][0], "file=b");
+    assert_eq!(report["held_at_peak"]["functions"][0]["contexts"][0], "file=b");
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn tree(folder: &Folder, logs: &str) -> Vec<String> {
     let report = folder.json(&format!("requests {logs} --request ABCDEF"));
     let line = |step: &Value| {
         let ms = step["offset_ns"].as_u64().unwrap() / MS;
-        format!("{} {} at {ms}", step["depth"], step["name"].as_str().unwrap())
+        format!("{} {} at {ms}", step["depth"], step["request_name"].as_str().unwrap())
     };
     report["trees"][0]["steps"].as_array().unwrap().iter().map(line).collect()
 }

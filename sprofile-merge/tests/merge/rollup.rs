@@ -58,7 +58,7 @@ fn it_keeps_the_evidence_the_longest_wait_and_the_process() {
             folder.json(&format!("waits {name} --thread main")),
             folder.json(&format!("info {name}")),
         );
-        let run = ["kernel_cpu_ns", "profiler_ns", "peak_resident_bytes", "from", "to"]
+        let run = ["kernel_cpu_ns", "profiler_ns", "peak_resident_bytes", "time", "end_time"]
             .map(|field| info["runs"][0].get(field).unwrap().clone());
         (samples, waits.pointer("/rows/0/longest_ns").unwrap().clone(), run)
     };

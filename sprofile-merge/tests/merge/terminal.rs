@@ -118,13 +118,13 @@ fn dump_follows_a_live_log_across_a_rotation() {
     let records = lines.map(|line| line.unwrap().parse::<serde_json::Value>().unwrap());
     let mut samples = records.filter(|record| record["type"] == "sample");
     let first = samples.next().unwrap();
-    assert_eq!(first["stack"], serde_json::json!(["first", "m"]));
-    assert_eq!(first["context"], serde_json::json!([{"key": "k", "value": "v"}]));
+    assert_eq!(first["stack"], serde_json::json!(["m", "first"]));
+    assert_eq!(first["contexts"], serde_json::json!([{"key": "k", "value": "v"}]));
 
     file.write_all(&log.cpu("second", 1).rotate()).unwrap();
     drop(file);
-    assert_eq!(samples.next().unwrap()["stack"][0], "second");
+    assert_eq!(samples.next().unwrap()["leaf"], "second");
     std::fs::write(folder.path("job-1.sprof"), log.cpu("third", 1).exit()).unwrap();
-    assert_eq!(samples.map(|sample| sample["stack"][0].clone()).collect::<Vec<_>>(), ["third"]);
+    assert_eq!(samples.map(|sample| sample["leaf"].clone()).collect::<Vec<_>>(), ["third"]);
     assert!(child.wait().unwrap().success());
 }

@@ -156,7 +156,7 @@ fn contexts_nest_and_elapsed_time_finds_the_straggler() {
     let folder = Folder::with(&[("a", &log.context("file=late").cpu("m;peek", 1).exit())]);
     let rows = |args: &str, fields| columns(&folder.json(args)["rows"], fields);
     assert_eq!(
-        rows("contexts a", "/context /cpu_ns /hottest_function /process"),
+        rows("contexts a", "/contexts /cpu_ns /hottest_function /process"),
         [
             "[file=big] 250 parse job[1]",
             "[file=big,step=parse] 200 parse job[1]",
@@ -165,9 +165,9 @@ fn contexts_nest_and_elapsed_time_finds_the_straggler() {
             "[[no context]] 10 m job[1]",
         ]
     );
-    assert_eq!(rows("contexts a --sort elapsed", "/context /elapsed_ns")[0], "[file=late] 5280");
+    assert_eq!(rows("contexts a --sort elapsed", "/contexts /elapsed_ns")[0], "[file=late] 5280");
     assert_eq!(
-        rows("contexts a --key step", "/context /cpu_ns"),
+        rows("contexts a --key step", "/contexts /cpu_ns"),
         ["[step=parse] 200", "[step=sum] 50", "[[no step]] 30"]
     );
 }
@@ -183,14 +183,14 @@ fn threads_have_start_functions_starvation_and_switches() {
     log.writer.event(&Event::Thread(update)).unwrap();
     log.thread(3, "worker-2").starved("start_thread;api::work", 1, 20);
     let folder = Folder::with(&[("a", &log.exit())]);
-    let fields = "/name /threads /start_function /cpu_ns /ready_ns /worst_ready_ns";
+    let fields = "/thread /threads /start_function /cpu_ns /ready_ns /worst_ready_ns";
     let rows = |args: &str| columns(&folder.json(args)["rows"], fields);
     assert_eq!(
         rows("threads a"),
         ["worker-1 1 api::work 30 600 300", "worker-2 1 api::work 10 20 20"]
     );
     assert_eq!(rows("threads a --pools"), ["worker-* 2 api::work 40 620 300"]);
-    assert_eq!(folder.json("threads a")["rows"][0]["switches"]["involuntary"], 2);
+    assert_eq!(folder.json("threads a")["rows"][0]["involuntary_switches"], 2);
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn waits_are_named_by_kind_and_by_the_users_function() {
     log.wait("api::stop;std::thread::JoinHandle<T>::join;pthread_join", futex(24), 20);
     let waits = Folder::with(&[("a", &log.exit())]).json("waits a");
     assert_eq!(
-        columns(&waits["rows"], "/kind /function /idle /wait_ns /longest_ns /seen"),
+        columns(&waits["rows"], "/wait_kind /function /idle /wait_ns /longest_ns /seen"),
         [
             "lock api::get false 400 290 2",
             "sleep api::retry false 50 40 1",
@@ -230,7 +230,7 @@ fn hang_groups_threads_at_the_end_at_a_time_or_in_a_snapshot() {
     log.thread(3, "c").block("pay;std::sync::Mutex::lock", futex(0xa0)).pass(3000);
     let folder = Folder::with(&[("a", &log.flushed())]);
     let scene = |args: &str| folder.json(args)["processes"][0].take();
-    let fields = "/state /function /threads/0/name /threads/0/stuck_ns";
+    let fields = "/state /function /threads/0/thread /threads/0/stuck_ns";
 
     let end = scene("hang a");
     assert_eq!(columns(&end["groups"], fields), ["sleeping pay a 4020", "sleeping audit b 3010"]);
@@ -257,7 +257,10 @@ fn timeline_spreads_a_long_wait_over_its_rows() {
 #[test]
 fn info_sets_the_samples_beside_the_kernels_count() {
     assert_eq!(
-        columns(&batch_job().json("info d")["runs"], "/name /ending /cpu_ns /kernel_cpu_ns /files"),
+        columns(
+            &batch_job().json("info d")["runs"],
+            "/process /ending /cpu_ns /kernel_cpu_ns /files"
+        ),
         [
             "job[100] exited 1600 1600 [d/1]",
             "job[200] exited 100 100 [d/2]",

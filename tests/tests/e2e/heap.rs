@@ -194,7 +194,7 @@ fn a_slow_leak_is_diagnosed_after_a_kill() {
     let suspects = report["suspects"].as_array().unwrap();
     assert_eq!(suspects.len(), 1, "{text}");
     assert_eq!(suspects[0]["function"], "leak::remember_rejected", "{text}");
-    assert_eq!(suspects[0]["context"][0], "feed=partner.csv", "{text}");
+    assert_eq!(suspects[0]["contexts"][0], "feed=partner.csv", "{text}");
     let named = |line: &str| {
         line.starts_with('!') && line.contains("remember_rejected") && line.contains("partner.csv")
     };

@@ -102,11 +102,11 @@ fn pending_time_is_split_and_in_no_thread_total() {
     let gaps = outcome.log.ticks.windows(2).map(|pair| pair[1].time_ns - pair[0].time_ns);
     let tolerance = 0.02 + 2.0 * gaps.max().unwrap() as f64 / 1e9;
     let rows = &view(&outcome, &["contexts"])["pending"]["rows"];
-    let victim = find(rows, "context", json!(["outer", "victim"]));
+    let victim = find(rows, "contexts", json!(["outer", "victim"]));
     for kind in ["awaiting", "queued"] {
         assert_near(kind, seconds(&victim[format!("{kind}_ns")]), outcome.number(kind), tolerance);
     }
-    let for_ever = seconds(&find(rows, "context", json!(["for ever"]))["awaiting_ns"]);
+    let for_ever = seconds(&find(rows, "contexts", json!(["for ever"]))["awaiting_ns"]);
     assert_near("for ever", for_ever, outcome.number("life"), tolerance);
     assert_eq!(rows.as_array().unwrap().len(), 2, "{rows:#}");
     assert!(outcome.log.wall(|row| !row.contexts.is_empty()) < tolerance);
@@ -124,15 +124,15 @@ fn requests_are_written_if_sampled_and_counted_by_weight() {
     let kept =
         ticks.len() as f64 * 1e7 / (ticks[ticks.len() - 1].time_ns - ticks[0].time_ns) as f64;
     for (name, truth) in [("short", 600.0), ("long", 30.0)] {
-        let count = find(names, "name", name)["estimated_count"].as_f64().unwrap();
+        let count = find(names, "request_name", name)["estimated_count"].as_f64().unwrap();
         assert_near(name, count, truth, truth * (0.25 + (1.0 - kept).max(0.0)));
     }
 
     let report = view(&outcome, &["requests", "--request", outcome.text("id")]);
     let steps = &report["trees"][0]["steps"];
-    let duration = find(steps, "name", "timed")["duration_ns"].as_f64().unwrap();
+    let duration = find(steps, "request_name", "timed")["duration_ns"].as_f64().unwrap();
     assert!((outcome.number("least")..=outcome.number("most")).contains(&duration));
-    assert_eq!(find(steps, "name", "step")["depth"], 1);
+    assert_eq!(find(steps, "request_name", "step")["depth"], 1);
 }
 
 #[test]
@@ -146,9 +146,9 @@ fn each_kind_of_wait_names_its_releaser() {
     assert!(outcome.log.notes_of(sprofile_format::NoteKind::Loss).is_empty());
     let rows = &view(&outcome, &["waits"])["locks"]["rows"];
     for kind in ["mutex", "read", "write", "condvar"] {
-        let row = find(rows, "kind", kind);
+        let row = find(rows, "lock_kind", kind);
         assert_eq!(row["holder"]["thread"], "culprit", "{row:#}");
-        assert_eq!(row["holder"]["context"], json!([kind]));
+        assert_eq!(row["holder"]["contexts"], json!([kind]));
         assert!(row["holder"]["stack"].to_string().contains("dawdle"), "{row:#}");
         assert!(row["waiter"]["stack"].to_string().contains("suffer"), "{row:#}");
         // The host's stopwatch is around ours.
@@ -160,17 +160,17 @@ fn each_kind_of_wait_names_its_releaser() {
 #[test]
 fn a_lock_can_be_released_in_a_threads_last_moments() {
     let rows = &view(&run(&["released_at_exit"]), &["waits"])["locks"]["rows"];
-    assert_eq!(find(rows, "kind", "mutex")["holder"]["thread"], "culprit");
+    assert_eq!(find(rows, "lock_kind", "mutex")["holder"]["thread"], "culprit");
 }
 
 #[test]
 fn a_deadlock_is_named() {
     let outcome = run(&["deadlock"]);
     let scene = &view(&outcome, &["hang"])["processes"][0];
-    let holder = |waiter| &find(&scene["held_locks"], "waiter_name", waiter)["holder"];
+    let holder = |waiter| &find(&scene["held_locks"], "waiter_thread", waiter)["holder"];
     assert_eq!(holder("left")["thread"], "right");
     assert_eq!(holder("right")["thread"], "left");
-    assert_eq!(holder("bystander")["context"], json!(["account 1"]));
+    assert_eq!(holder("bystander")["contexts"], json!(["account 1"]));
     assert_eq!(scene["deadlocks"].as_array().unwrap().len(), 1);
     assert_eq!(scene["deadlocks"][0].as_array().unwrap().len(), 2);
     assert!(view_text(&outcome, &["hang"]).contains("Deadlock: left"));
@@ -187,7 +187,7 @@ fn the_shop_s_slow_request_is_one_tree() {
     let id = outcome.text("slow request");
     let report = view(&outcome, &["requests", "--request", id]);
     let steps = report["trees"][0]["steps"].as_array().unwrap();
-    let line = |step: &Value| json!([step["depth"], step["service"], step["name"]]);
+    let line = |step: &Value| json!([step["depth"], step["service"], step["request_name"]]);
     let expected = [
         json!([0, "front", "GET /orders/{id}"]),
         json!([1, "front", "call GET /prices/{id}"]),
@@ -197,11 +197,11 @@ fn the_shop_s_slow_request_is_one_tree() {
     assert_eq!(Vec::from_iter(steps.iter().map(line)), expected);
     assert!(seconds(&steps[1]["awaiting_ns"]) > 0.5, "{report:#}");
     find(&steps[3]["functions"], "function", "shop::stock::price_bundle");
-    let holder = &find(&steps[3]["locks"], "kind", "mutex")["holder"];
+    let holder = &find(&steps[3]["locks"], "lock_kind", "mutex")["holder"];
     assert_eq!(holder["function"], "shop::stock::rebuild_index");
-    assert_eq!(holder["context"], json!(["index=by-sku"]));
+    assert_eq!(holder["contexts"], json!(["index=by-sku"]));
     let slow = view(&outcome, &["requests", "--slower-than", "700ms", "--top", "0"]);
-    find(&slow["slowest"], "id", id);
+    find(&slow["slowest"], "request_id", id);
 }
 
 #[test]

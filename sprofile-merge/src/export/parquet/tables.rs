@@ -6,7 +6,7 @@ use crate::export::Table;
 use crate::{Epoch, ThreadState};
 use parquet::errors::Result;
 use parquet::file::metadata::KeyValue;
-use sprofile_format::{Sample, State, ThreadId, Tick};
+use sprofile_format::{Sample, ThreadId, Tick};
 use std::io::Write;
 
 const PROCESS: &str = "
@@ -115,7 +115,7 @@ impl<W: Write + Send> File<W> {
         } else {
             epoch.stack(sample.stack)
         };
-        row.texts([state(sample, activity.state).name()]);
+        row.texts([ThreadState::of(sample, activity.state).name()]);
         row.texts(Some(tables.string(activity.syscall)).filter(|name| !name.is_empty()));
         row.texts(
             (sample.wait_ns > 0)
@@ -166,17 +166,5 @@ impl<W: Write + Send> File<W> {
     pub fn finish(self) -> Result<W> {
         let pairs = [("sprofile.schema", 1), (HELD_KEY, self.held)];
         self.columns.finish(pairs.map(|(key, n)| KeyValue::new(key.into(), n.to_string())).into())
-    }
-}
-
-/// What the thread was doing when it was sampled.
-fn state(sample: &Sample, seen: State) -> ThreadState {
-    match (sample.cpu_ns, sample.ready_ns, sample.wait_ns) {
-        (.., 1..) if seen != State::Running => ThreadState::blocked(seen),
-        (0, 1.., _) => ThreadState::Ready,
-        _ if matches!(seen, State::Running | State::Unknown) || sample.cpu_ns > 0 => {
-            ThreadState::Running
-        }
-        _ => ThreadState::blocked(seen),
     }
 }

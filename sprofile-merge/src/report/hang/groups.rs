@@ -3,15 +3,18 @@
 use super::latest::Sighting;
 use crate::report::figures::{self, Time, blame};
 use crate::{Catalog, ThreadState, WaitKind, text};
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use sprofile_format::State;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Serialize)]
 pub(super) struct ThreadRow {
+    #[serde(rename = "thread")]
     pub name: String,
     pub tid: u32,
+    #[serde(rename = "contexts")]
     pub context: Vec<String>,
     /// How long it has been blocked without running, at least; absent if it is not blocked.
     pub stuck_ns: Option<u64>,
@@ -26,14 +29,25 @@ pub(super) struct Call {
     pub line: Option<u32>,
 }
 
+/// `stack` is names alone, as in all other output, and `frames` adds their lines.
+fn stack_and_frames<S: Serializer>(calls: &[Call], out: S) -> Result<S::Ok, S::Error> {
+    let frames = Vec::from_iter(calls.iter().rev());
+    let mut fields = out.serialize_map(Some(2))?;
+    fields.serialize_entry("stack", &Vec::from_iter(frames.iter().map(|call| &call.function)))?;
+    fields.serialize_entry("frames", &frames)?;
+    fields.end()
+}
+
 /// Threads with the same stack and state.
 #[derive(Debug, Serialize)]
 pub(super) struct Group {
     pub state: &'static str,
+    #[serde(rename = "wait_kind")]
     pub kind: Option<WaitKind>,
     pub syscall: Option<String>,
     pub function: String,
     /// Innermost first.
+    #[serde(flatten, serialize_with = "stack_and_frames")]
     pub stack: Vec<Call>,
     pub threads: Vec<ThreadRow>,
 }
@@ -42,6 +56,7 @@ pub(super) struct Group {
 #[derive(Debug, Serialize)]
 pub(super) struct Lock {
     pub address: String,
+    #[serde(rename = "wait_kind")]
     pub kind: WaitKind,
     pub tids: Vec<u32>,
     #[serde(skip)]

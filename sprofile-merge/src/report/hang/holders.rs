@@ -18,7 +18,9 @@ const SLACK_NS: u64 = 5_000_000;
 struct HeldLock {
     address: String,
     /// What the waiter wants.
+    #[serde(rename = "lock_kind")]
     kind: &'static str,
+    #[serde(rename = "waiter_thread")]
     waiter_name: String,
     waiter_tid: u32,
     wait_ns: u64,

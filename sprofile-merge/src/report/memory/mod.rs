@@ -7,6 +7,7 @@ mod suspects;
 
 use super::caveats::{self, NO_ALLOCATOR};
 use super::figures::{self, Scope, Time, ratio};
+use super::summary::findings::Finding;
 use super::timeline::Grid;
 use crate::{At, Catalog, Error, Logs, Measure, Overview, ProcessRef, Query, Run, Scan, text};
 use foldhash::HashMap;
@@ -35,6 +36,7 @@ pub(crate) struct Options {
 /// A process at its last tick, apart from the peak and the faults.
 #[derive(Debug, Serialize)]
 struct ProcessRow {
+    #[serde(rename = "process")]
     name: String,
     peak_resident_bytes: u64,
     resident_bytes: u64,
@@ -53,7 +55,9 @@ struct ProcessRow {
 /// Memory is the sum of each process's most.
 #[derive(Clone, Debug, Default, Serialize)]
 struct Slice {
+    #[serde(rename = "time")]
     from: Time,
+    #[serde(rename = "end_time")]
     to: Time,
     resident_bytes: u64,
     heap_bytes: u64,
@@ -67,7 +71,7 @@ struct Slice {
 #[derive(Debug, Serialize)]
 pub(crate) struct Memory {
     scope: Scope,
-    findings: Vec<String>,
+    findings: Vec<Finding>,
     processes: Vec<ProcessRow>,
     omitted_processes: usize,
     step_ns: u64,
@@ -134,7 +138,7 @@ fn findings(
     overview: &Overview,
     [end, peak]: [Option<&Holdings<'_>>; 2],
     suspects: &[Suspect],
-) -> Vec<String> {
+) -> Vec<Finding> {
     let brief = |time_ns| Time(time_ns).brief(overview.span());
     let mut runs: Vec<_> = overview.runs.iter().collect();
     runs.sort_by_key(|run| Reverse(run.peak_resident));
@@ -160,7 +164,9 @@ fn findings(
             (bytes >= NOTABLE_BYTES && bytes / 3 * 2 > after).then(|| peak.describe(run))??;
         Some(format!("{} peaked at {} with {words}.", run.name, brief(time_ns)))
     });
-    killed.take(NAMED).chain(leaks.take(NAMED)).chain(peaks.take(NAMED)).collect()
+    let of = |kind| move |text| Finding { kind, text };
+    let (killed, leaks) = (killed.map(of("abrupt_end")), leaks.map(of("leak")));
+    killed.take(NAMED).chain(leaks.take(NAMED)).chain(peaks.map(of("peak")).take(NAMED)).collect()
 }
 
 fn processes(overview: &Overview, history: &History<'_>) -> Vec<ProcessRow> {

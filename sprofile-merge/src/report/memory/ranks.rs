@@ -14,6 +14,7 @@ pub(super) struct FunctionRow {
     bytes: u64,
     pub share: Share,
     /// The values that most of its bytes have in common, outermost first.
+    #[serde(rename = "contexts")]
     pub context: Vec<String>,
 }
 

@@ -123,7 +123,7 @@ impl Report for Memory {
     fn render(&self, page: &mut Page) {
         self.scope.render(page);
         page.gap();
-        self.findings.iter().for_each(|finding| page.item(Tone::Alert, "! ", finding));
+        self.findings.iter().for_each(|finding| page.item(Tone::Alert, "! ", &finding.text));
         self.render_processes(page);
         self.render_curve(page);
         self.render_suspects(page);

@@ -14,10 +14,12 @@ pub(super) struct Suspect {
     pub process: String,
     pub function: String,
     /// The values that most of the growth has in common, outermost first.
+    #[serde(rename = "contexts")]
     pub context: Vec<String>,
     pub growth_bytes: u64,
     pub bytes_per_second: f64,
     /// At evenly spaced times from the process's start in the range to its end.
+    #[serde(rename = "trend")]
     pub live_bytes: Vec<u64>,
 }
 

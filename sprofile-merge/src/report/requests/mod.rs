@@ -20,9 +20,12 @@ pub(crate) struct Options {
 /// A whole call tree, under its outermost step's name and length.
 #[derive(Debug, Serialize)]
 struct TraceRow {
+    #[serde(rename = "request_id")]
     id: String,
+    #[serde(rename = "request_name")]
     name: String,
     process: String,
+    #[serde(rename = "time")]
     start: Time,
     duration_ns: u64,
     ended: bool,
@@ -35,6 +38,7 @@ struct TraceRow {
 #[derive(Debug, Serialize)]
 struct NameRow {
     service: String,
+    #[serde(rename = "request_name")]
     name: String,
     sampled: u64,
     /// This and the percentiles are weighted, and absent if no tick found one that ended.

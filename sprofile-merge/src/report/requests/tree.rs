@@ -24,10 +24,12 @@ struct FunctionRow {
 /// Its times leave out its children's.
 #[derive(Debug, Serialize)]
 struct StepRow {
+    #[serde(rename = "span_id")]
     span: String,
     depth: usize,
     /// False for a step that only its children name. The rest is then empty.
     recorded: bool,
+    #[serde(rename = "request_name")]
     name: String,
     service: String,
     process: String,
@@ -48,7 +50,9 @@ struct StepRow {
 
 #[derive(Debug, Serialize)]
 pub(crate) struct TraceTree {
+    #[serde(rename = "request_id")]
     id: String,
+    #[serde(rename = "time")]
     start: Time,
     /// Each is followed by its children.
     steps: Vec<StepRow>,

@@ -10,8 +10,8 @@ use sprofile_format::Ending;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Finding {
-    kind: &'static str,
+pub(crate) struct Finding {
+    pub kind: &'static str,
     pub text: String,
 }
 
@@ -135,7 +135,7 @@ pub(super) fn long_wait(profile: &Profile, waits: &[WaitRow]) -> Option<Finding>
     if ratio(held_up(row), *lengths.get(lengths.len() / 2)?) < 0.15 {
         return None;
     }
-    let who = row.context.as_deref().filter(|_| row.context_ns == held_up(row));
+    let who = row.context().filter(|_| row.context_ns == held_up(row));
     let what = match row.kind {
         WaitKind::Sleep => "asleep".into(),
         WaitKind::Stopped => "stopped".into(),
@@ -143,7 +143,7 @@ pub(super) fn long_wait(profile: &Profile, waits: &[WaitRow]) -> Option<Finding>
         WaitKind::Poll | WaitKind::Idle => "waiting for events".into(),
         kind => format!("waiting on a {}", kind.name()),
     };
-    let (who, time) = (who.unwrap_or("Threads"), text::duration(held_up(row)));
+    let (who, time) = (who.as_deref().unwrap_or("Threads"), text::duration(held_up(row)));
     Some(Finding {
         kind: "long_wait",
         text: format!("{who} spent {time} {what}, in {}.", row.function),

@@ -1,6 +1,6 @@
 //! One screen on where the time went.
 
-mod findings;
+pub(super) mod findings;
 
 use super::contexts::{self, ContextRow};
 use super::figures::{self, Scope, Time, Times, ratio};
@@ -20,6 +20,7 @@ const ROWS: usize = 5;
 
 #[derive(Debug, Serialize)]
 struct ProcessRow {
+    #[serde(rename = "process")]
     name: String,
     elapsed_ns: u64,
     #[serde(flatten)]
@@ -31,7 +32,9 @@ struct ProcessRow {
 /// Runs that are together in time.
 #[derive(Debug, Serialize)]
 struct Period {
+    #[serde(rename = "time")]
     from: Time,
+    #[serde(rename = "end_time")]
     to: Time,
     processes: u64,
     cpu_ns: u64,
@@ -59,6 +62,7 @@ pub(crate) struct Summary {
     processes: Vec<ProcessRow>,
     /// What `functions` are ranked by, and shares of.
     measure: Measure,
+    unit: &'static str,
     total: u64,
     functions: Vec<TopRow>,
     contexts: Vec<ContextRow>,
@@ -155,6 +159,7 @@ impl Summary {
             periods: periods(profile),
             processes: processes(profile, &by_process),
             measure,
+            unit: figures::unit(measure),
             total: profile.total.get(measure),
             functions: top::highlights(profile, measure, ROWS),
             contexts,
