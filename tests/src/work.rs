@@ -66,6 +66,26 @@ pub fn spawn<T: Send + 'static>(
     Builder::new().name(name.into()).spawn(body).unwrap()
 }
 
+/// The cores that this thread may use.
+pub fn cores() -> Vec<usize> {
+    // SAFETY: all zeros is a valid set, and every number is within it.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        assert_eq!(libc::sched_getaffinity(0, size_of_val(&set), &mut set), 0);
+        (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
+    }
+}
+
+/// Keeps this thread, and those that it starts, on one core.
+pub fn move_to(core: usize) {
+    // SAFETY: all zeros is a valid set, and only this thread is moved.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(core, &mut set);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0);
+    }
+}
+
 /// Blocks this thread for good.
 pub fn hang() -> ! {
     loop {

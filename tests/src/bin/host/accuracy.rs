@@ -64,7 +64,11 @@ fn blocked_in(wait: impl FnOnce()) -> Duration {
 
 /// Waits of 40 µs in `ppoll`, between waits of 300 ms in `nanosleep`.
 pub fn short_waits() {
+    // On the sampler's own core such a wait is over before it is seen, and its time is `[unsampled]`.
+    let cores = cores();
+    move_to(cores[0]);
     start(config(2));
+    move_to(cores[cores.len() - 1]);
     // SAFETY: changes only this thread's timer slack.
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
     let (mut short, mut long) = (Duration::ZERO, Duration::ZERO);

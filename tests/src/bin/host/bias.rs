@@ -49,12 +49,7 @@ pub fn brief_threads_that_wait_and_then_compute() {
 /// A thread of the lowest priority shares one core with a busy one.
 pub fn starved_thread() {
     let profiler = start(config(5));
-    // SAFETY: the set is valid, and only this thread and those that it starts are moved.
-    unsafe {
-        let mut one_core: libc::cpu_set_t = std::mem::zeroed();
-        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one_core);
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&one_core), &one_core), 0);
-    }
+    move_to(cores()[0]);
     spawn("starved", || {
         let _c = ctx!("starved");
         burn(ms(30));
