@@ -11,6 +11,7 @@ use std::process::Command;
 
 struct Outcome {
     cpu_seconds: f64,
+    seconds: f64,
     peak_mib: f64,
     output: String,
 }
@@ -19,13 +20,16 @@ struct Outcome {
 fn run(program: &Path, arguments: &[&str], files: &[PathBuf]) -> Outcome {
     let mut command = Command::new("time");
     command.args(["-f", "%U %S %M"]).arg(program).args(arguments).args(files);
+    let began = std::time::Instant::now();
     let output = command.output().expect("GNU time is not installed");
+    let seconds = began.elapsed().as_secs_f64();
     let report = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{report}");
     let numbers: Vec<f64> =
         report.lines().last().unwrap().split(' ').map(|word| word.parse().unwrap()).collect();
     Outcome {
         cpu_seconds: numbers[0] + numbers[1],
+        seconds,
         peak_mib: numbers[2] / 1024.0,
         output: String::from_utf8(output.stdout).unwrap(),
     }
@@ -94,13 +98,14 @@ pub fn many_logs() {
     let theirs = best_of_three(Path::new("go"), &arguments, &profiles);
     let functions = our_functions(&ours.output);
     assert!(!functions.is_empty() && functions == their_functions(&theirs.output), "totals differ");
-    row(
-        "`top` over 1,000 logs of 3,600 stacks",
-        format!(
-            "{:.2} s, {:.0} MiB; `go tool pprof` {:.1} s, {:.0} MiB",
-            ours.cpu_seconds, ours.peak_mib, theirs.cpu_seconds, theirs.peak_mib
-        ),
-        "20 times faster, in a tenth",
-        theirs.cpu_seconds >= 20.0 * ours.cpu_seconds && theirs.peak_mib >= 10.0 * ours.peak_mib,
-    );
+    for (what, [ours, theirs], unit, times) in [
+        ("`top` over 1,000 logs of 3,600 stacks", [ours.seconds, theirs.seconds], "s", 20.0),
+        ("Its CPU time, on all cores", [ours.cpu_seconds, theirs.cpu_seconds], "s", 20.0),
+        ("Its memory", [ours.peak_mib, theirs.peak_mib], "MiB", 10.0),
+    ] {
+        let ratio = theirs / ours;
+        let result =
+            format!("{ours:.2} {unit}; `go tool pprof` {theirs:.1}, {ratio:.1} times as much");
+        row(what, result, &format!("{times} times"), ratio >= times);
+    }
 }
