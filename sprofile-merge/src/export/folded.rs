@@ -7,6 +7,7 @@ use std::io::Write;
 
 pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let profile = export.query.profile(export.logs, Keep::STACK | Dimension::keep(export.by))?;
+    export.explain_if_empty(&profile);
     for (stack, value) in fold(&profile, export.by, export.measure) {
         match export.measure.folded(value) {
             0 => {}

@@ -10,7 +10,7 @@ mod pprof;
 pub(crate) mod svg;
 
 use crate::aggregate::Resolution;
-use crate::{Dimension, Error, Logs, Measure, Overview, Query, text};
+use crate::{Dimension, Error, Logs, Measure, Overview, Profile, Query, text};
 use interner::Interner;
 use std::io::Write;
 use std::path::Path;
@@ -36,6 +36,13 @@ impl<'a> Export<'a> {
     pub fn new(logs: &'a Logs, query: &'a Query, measure: Measure, by: &'a [Dimension]) -> Self {
         let (max_bytes, resolution, table) = (u64::MAX, None, Table::default());
         Self { logs, query, measure, by, max_bytes, resolution, table }
+    }
+
+    /// For a format that holds one measure, and has no place for a caveat.
+    fn explain_if_empty(&self, profile: &Profile) {
+        if let Some(why) = crate::report::caveats::wrong_measure(profile, self.measure) {
+            self.logs.advise(why);
+        }
     }
 }
 

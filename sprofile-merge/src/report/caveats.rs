@@ -1,6 +1,6 @@
 //! What limits an answer: too few samples, missing names, and whatever was lost.
 
-use super::figures::{percent, ratio};
+use super::figures::{amount, noun, percent, ratio};
 use super::{Page, Tone};
 use crate::{Measure, Overview, Profile, Run, text};
 use sprofile_format::{FrameKind, NoteKind};
@@ -18,10 +18,51 @@ pub(super) fn render(caveats: &[String], page: &mut Page) {
 
 /// The caveats on a measure of a profile that kept stacks.
 pub(super) fn of(profile: &Profile, measure: Measure) -> Vec<String> {
-    let mut caveats = Vec::from_iter(few_samples(profile, measure));
+    let first = wrong_measure(profile, measure).map(|why| why + ".");
+    with_first(first.or_else(|| few_samples(profile, measure)), profile, measure)
+}
+
+/// The same for the view of waits, which has no other measure to suggest.
+pub(super) fn of_waits(profile: &Profile) -> Vec<String> {
+    with_first(few_samples(profile, Measure::Wait), profile, Measure::Wait)
+}
+
+fn with_first(first: Option<String>, profile: &Profile, measure: Measure) -> Vec<String> {
+    let mut caveats = Vec::from_iter(first);
     caveats.extend(of_stacks(profile, measure));
     caveats.extend(of_runs(&profile.overview));
     caveats
+}
+
+/// Why a result is empty, if samples passed the filters and have none of the measure.
+pub(crate) fn wrong_measure(profile: &Profile, measure: Measure) -> Option<String> {
+    if profile.total.get(measure) > 0 {
+        return None;
+    }
+    if !measure.is_time() && lacks_allocator(profile) {
+        // With no run, it is the filters that left nothing.
+        return (!profile.overview.runs.is_empty()).then(|| NO_ALLOCATOR.into());
+    }
+    let others = match measure {
+        Measure::Live => [Measure::Alloc, Measure::Wall],
+        _ => [Measure::Wall, Measure::Alloc],
+    };
+    let other = others.into_iter().find(|&other| profile.total.get(other) > 0)?;
+    let (has, name) = (amount(other, profile.total.get(other)), other.name());
+    let peak = if (measure, other) == (Measure::Live, Measure::Alloc) {
+        ", and --at peak may have some"
+    } else {
+        ""
+    };
+    Some(format!(
+        "these samples have no {}; --measure {name} shows their {has}{peak}",
+        noun(measure)
+    ))
+}
+
+fn lacks_allocator(profile: &Profile) -> bool {
+    let mut notes = profile.overview.runs.iter().flat_map(|run| &run.notes);
+    !profile.total.has_heap() && !notes.any(|note| note.kind == NoteKind::HeapInterval)
 }
 
 fn few_samples(profile: &Profile, measure: Measure) -> Option<String> {
@@ -54,10 +95,6 @@ pub(crate) const NO_ALLOCATOR: &str = "no allocations were sampled; to see which
     add `#[global_allocator] static A: sprofile::Allocator = sprofile::Allocator::system();` to the program";
 
 fn of_bytes(profile: &Profile, measure: Measure) -> Option<String> {
-    let mut notes = profile.overview.runs.iter().flat_map(|run| &run.notes);
-    if !profile.total.has_heap() && !notes.any(|note| note.kind == NoteKind::HeapInterval) {
-        return Some(format!("{NO_ALLOCATOR}."));
-    }
     let samples = profile.total.samples(measure);
     let remedy =
         if measure == Measure::Live { "--at peak may have more" } else { "record for longer" };
@@ -104,7 +141,7 @@ fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
         (unnamed, 0.05, &no_names),
     ];
     let notable = remarks.into_iter().filter(|&(value, least, _)| ratio(value, total) > least);
-    let noun = super::figures::noun(measure);
+    let noun = noun(measure);
     notable
         .map(|(value, _, why)| format!("{} of {noun} {why}.", percent(ratio(value, total))))
         .collect()

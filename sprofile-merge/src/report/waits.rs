@@ -188,7 +188,7 @@ impl Waits {
         rows.extend(idle);
         let scope = Scope::new(&profile.overview);
         let times = Times::new(&profile.total, scope.ready_known);
-        let caveats = caveats::of(&profile, Measure::Wait);
+        let caveats = caveats::of_waits(&profile);
         Ok(Self {
             scope,
             times,

@@ -153,3 +153,23 @@ fn boilerplate_is_hidden_in_views_unless_it_was_running() {
     assert!(!folder.out("tree a").contains("FnOnce"));
     assert!(folder.out("tree a --boilerplate show").contains("FnOnce"));
 }
+
+#[test]
+fn a_result_that_the_measure_empties_says_so() {
+    let mut log = Log::new("job", 1);
+    let folder = Folder::with(&[("a", &log.cpu("work", 5).wait("nap", SLEEP, 300).exit())]);
+    let hint = "have no cpu time; --measure wall shows their 300 ms";
+    for view in ["", "top", "tree", "contexts -m cpu", "diff a"] {
+        assert_has(&folder.out(&format!("{view} a --state waiting")), &[hint]);
+        assert!(!folder.out(&format!("{view} a")).contains("have no"), "{view}");
+    }
+    for format in ["folded", "svg", "firefox"] {
+        assert_has(
+            &folder.run(&format!("a --state waiting --format {format} -o out")).err,
+            &[hint],
+        );
+    }
+    assert_has(&folder.out("top a --include work -m wait"), &["no wait time", "their 50"]);
+    assert_has(&folder.run("a -m alloc --format folded").err, &["sprofile::Allocator"]);
+    assert!(!folder.out("top a --thread nobody").contains("--measure"));
+}

@@ -20,6 +20,9 @@ pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
     let limit = export.max_bytes / BYTES_PER_SAMPLE;
     let mut scan =
         export.query.scan(export.logs, || Gather::new(export.measure, limit as usize))?;
+    if scan.sink.pieces.is_empty() {
+        export.explain_if_empty(&export.query.profile(export.logs, crate::Keep::PROCESS)?);
+    }
     // Where stacks and names take more than their share, fewer samples must do.
     for limit in [limit, limit / 4, limit / 64] {
         if scan.sink.is_over() {

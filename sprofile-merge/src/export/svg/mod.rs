@@ -23,6 +23,7 @@ const NOISE: f64 = 3.0;
 pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let Export { logs, query, measure, by, .. } = *export;
     let profile = query.profile(logs, Keep::STACK | Dimension::keep(by))?;
+    export.explain_if_empty(&profile);
     let mut tree = Tree::new();
     add(&mut tree, &profile, by, measure, |value, _| Amount { value, ..Amount::default() });
     let title = format!("{}: {}", measure.name(), quantity(measure, profile.total.get(measure)));
