@@ -1,6 +1,9 @@
 //! The options that every view and export shares.
 
-use crate::{At, Error, Filter, Label, Moment, Pattern, Query, Shape, Symbols, ThreadState};
+use crate::{
+    At, Dimension, Error, Filter, Label, Measure, Moment, Pattern, Query, Shape, Symbols,
+    ThreadState,
+};
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,10 +50,10 @@ struct FilterArgs {
     /// Stop before this time
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     to: Option<Moment>,
-    /// When to take the live heap, or the threads in `hang`: end, a TIME, or peak (each process's
-    /// largest heap)
-    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, default_value = "end")]
-    at: At,
+    /// When to take the live heap (--measure live), or the threads in `hang`: end, a TIME, or peak
+    /// (each process's largest heap) [default: end]
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true)]
+    at: Option<At>,
     /// Of several runs apart in time, only the newest
     #[arg(long)]
     last: bool,
@@ -136,13 +139,57 @@ fn duration(text: &str) -> Result<std::time::Duration, Error> {
     crate::filter::parse_duration(text).map(std::time::Duration::from_nanos).ok_or_else(advice)
 }
 
+/// In bytes, from the spellings that `SPROFILE_MAX_SIZE` takes.
+pub(super) fn size(text: &str) -> Result<u64, Error> {
+    let text = text.trim().to_lowercase();
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = (&text[..digits], text[digits..].trim_start());
+    let unit = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000f64), |unit| (unit, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == prefix);
+    let bytes = number.parse::<f64>().ok().zip(power).map(|(n, power)| n * base.powi(power as i32));
+    // The floor also catches a bare number that was meant as megabytes.
+    let advice = || Error::Usage("give a size of 1MB or more, such as 50MB or 1.5GiB".into());
+    bytes.map(|bytes| bytes.round() as u64).filter(|&bytes| bytes >= 1_000_000).ok_or_else(advice)
+}
+
 impl SymbolArgs {
     pub fn open(&self) -> Option<Arc<Symbols>> {
         (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)))
     }
 }
 
+/// Which of the shared options that not every output heeds can change this one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Heeds {
+    pub at: bool,
+    pub labels: bool,
+}
+
+impl Heeds {
+    pub const NEITHER: Self = Self { at: false, labels: false };
+    pub const AT: Self = Self { at: true, labels: false };
+
+    /// For an output of one measure.
+    pub fn of(measure: Measure, by: &[Dimension]) -> Self {
+        Self { at: measure == Measure::Live, labels: by.contains(&Dimension::Label) }
+    }
+}
+
 impl Selection {
+    /// Refuses an option that would change nothing, since the result would pass for its answer.
+    pub fn check(&self, heeds: Heeds) -> Result<(), Error> {
+        let remedy = if self.filter.at.is_some() && !heeds.at {
+            "--at has no effect here; use --from and --to for a range of time, `hang --at` for \
+             the threads at a moment, or `top --measure live --at` for the heap"
+        } else if !self.shape.label.is_empty() && !heeds.labels {
+            "--label has no effect without --by label, as in `top --by label`"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(remedy.into()))
+    }
+
     /// For a view that must name the culprit unaided, where `core::ptr::read` would be no answer.
     pub fn brief_query(&self) -> Query {
         let mut query = self.query(Boilerplate::Hide);
@@ -177,8 +224,28 @@ impl Selection {
                 fold_std: shape.std == Some(Std::Fold),
                 labels: shape.label.clone(),
             },
-            at: filter.at.clone(),
+            at: filter.at.clone().unwrap_or_default(),
             symbols: self.symbols.open(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for (text, bytes) in [
+            ("50MB", 50_000_000),
+            (" 4.1 mb", 4_100_000),
+            ("200Mi", 200 << 20),
+            ("1.5GiB", 3 << 29),
+            ("2G", 2_000_000_000),
+            ("3000000", 3_000_000),
+        ] {
+            assert_eq!(super::size(text).unwrap(), bytes, "{text}");
+        }
+        for text in ["200", "1,500MB", "1 500MB", "-5MB", "MB", "5 parsecs", "999kB", ""] {
+            assert!(super::size(text).is_err(), "{text}");
         }
     }
 }

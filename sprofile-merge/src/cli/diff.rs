@@ -1,6 +1,6 @@
 //! `diff`: from its three ways of naming two sides to two profiles.
 
-use super::args::{self, Selection};
+use super::args::{self, Heeds, Selection};
 use super::console::Console;
 use super::style::Style;
 use crate::report::diff as report;
@@ -76,6 +76,7 @@ fn profile(logs: &Logs, query: &Query, side: Option<&Side>, keep: Keep) -> Resul
 impl Diff {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let (selection, grouping) = (&self.selection, Grouping::new(&self.options.rows.by)?);
+        selection.check(Heeds::of(self.options.rows.measure, &grouping.dimensions))?;
         let query = selection.brief_query();
         if self.output.as_ref().is_some_and(|path| path.extension().is_none_or(|e| e != "svg")) {
             return Err(Error::Usage("diff draws only SVG; end the name in .svg".into()));

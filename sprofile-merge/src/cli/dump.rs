@@ -1,6 +1,6 @@
 //! `dump`, once or as the logs grow.
 
-use super::args::{Boilerplate, Selection};
+use super::args::{Boilerplate, Heeds, Selection};
 use super::console::Console;
 use crate::load::Follower;
 use crate::report::dump as report;
@@ -24,6 +24,7 @@ pub(super) struct Dump {
 impl Dump {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let (selection, query) = (&self.selection, self.selection.query(Boilerplate::Show));
+        selection.check(Heeds { at: false, labels: true })?;
         if self.follow {
             return self.follow(&query, console);
         }

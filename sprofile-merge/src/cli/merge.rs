@@ -1,6 +1,6 @@
 //! The command without a view: the summary, or an export.
 
-use super::args::{Boilerplate, Selection};
+use super::args::{self, Boilerplate, Heeds, Selection};
 use super::console::Console;
 use super::style::Style;
 use crate::aggregate::Resolution;
@@ -10,6 +10,8 @@ use crate::{Dimension, Error, Measure};
 use clap::Args;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+
+const USUAL_MAX_BYTES: u64 = 200_000_000;
 
 #[derive(Args, Debug)]
 pub(super) struct Merge {
@@ -26,10 +28,10 @@ pub(super) struct Merge {
     /// label, request, request-name, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
     by: Vec<Dimension>,
-    /// Thin a pprof or Firefox export to this many megabytes before compression, which is about
-    /// what their viewers can load
-    #[arg(long, value_name = "MB", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
-    max_size: u32,
+    /// Thin a pprof, Firefox or HTML export to this size, such as 50MB [default: 200MB before
+    /// compression, about what their viewers can load; HTML is never over 10MB]
+    #[arg(long, value_name = "SIZE", value_parser = args::size)]
+    max_size: Option<u64>,
     /// Add like samples up in buckets of this width, such as 1m, in a merged log or Parquet
     #[arg(long, value_name = "WIDTH")]
     resolution: Option<Resolution>,
@@ -50,17 +52,43 @@ impl Merge {
                 "the summary takes no --by; try `top --by {by}`, or add -o FILE"
             )));
         }
-        if self.resolution.is_some() || self.table.is_some() {
+        if self.resolution.is_some() || self.table.is_some() || self.max_size.is_some() {
             return Err(Error::Usage(
-                "--resolution and --table are for an output; add -o FILE".into(),
+                "--resolution, --table and --max-size are for an output; add -o FILE".into(),
             ));
         }
         let (query, measure) = (selection.brief_query(), self.measure.unwrap_or_default());
+        selection.check(Heeds::of(measure, &[]))?;
         self.style.print(
             &console.with_logs(selection, &selection.logs, |logs| {
                 Summary::new(logs, &query, measure)
             })?,
         )
+    }
+
+    /// Refuses the options that this format has no use for.
+    fn check(&self, format: Format) -> Result<(), Error> {
+        use Format::{Firefox, Html, Parquet, Pprof, Sprof};
+        let remedy = if self.resolution.is_some() && !matches!(format, Sprof | Parquet) {
+            "--resolution is for a .sprof or Parquet output"
+        } else if self.table.is_some() && format != Parquet {
+            "--table is for a Parquet output"
+        } else if self.max_size.is_some() && !matches!(format, Pprof | Firefox | Html) {
+            "--max-size is for a pprof, Firefox or HTML output; filters make any output smaller, \
+             and --resolution a .sprof or Parquet one"
+        } else if !self.by.is_empty() && matches!(format, Sprof | Parquet | Firefox) {
+            "--by is for an SVG, folded, pprof or HTML output; leave it out, and group in the \
+             tool that reads this one"
+        } else {
+            let usual = Heeds::of(self.measure.unwrap_or_default(), &self.by);
+            return self.selection.check(match format {
+                Html => Heeds { at: true, labels: true },
+                Pprof => Heeds { at: true, ..usual },
+                _ if format == Sprof || self.table == Some(Table::Memory) => Heeds::NEITHER,
+                _ => usual,
+            });
+        };
+        Err(Error::Usage(remedy.into()))
     }
 
     /// An input that does not exist and has no look of a path, as a misplaced view would be.
@@ -76,12 +104,7 @@ impl Merge {
             (None, Some(path)) => Format::of(path)?,
             (None, None) => return self.summarize(console),
         };
-        if self.resolution.is_some() && !matches!(format, Format::Sprof | Format::Parquet) {
-            return Err(Error::Usage("--resolution is for a .sprof or Parquet output".into()));
-        }
-        if self.table.is_some() && format != Format::Parquet {
-            return Err(Error::Usage("--table is for a Parquet output".into()));
-        }
+        self.check(format)?;
         if path.is_none() && format.is_binary() && io::stdout().is_terminal() {
             return Err(Error::Usage("that format is binary; add -o FILE, or redirect it".into()));
         }
@@ -95,7 +118,7 @@ impl Merge {
         let paths = viewed.as_ref().map_or(paths, |inputs| &inputs.paths);
         console.with_logs(&self.selection, paths, |logs| {
             let export = Export {
-                max_bytes: u64::from(self.max_size) * 1_000_000,
+                max_bytes: self.max_size.unwrap_or(USUAL_MAX_BYTES),
                 resolution: self.resolution,
                 table: self.table.unwrap_or_default(),
                 ..Export::new(logs, query, measure, &self.by)

@@ -1,6 +1,6 @@
 //! The subcommands. A new view is a variant here and a file in `report/`.
 
-use super::args::{Boilerplate, Selection};
+use super::args::{Boilerplate, Heeds, Selection};
 use super::console::Console;
 use super::style::Style;
 use super::{Cli, diff, dump};
@@ -13,7 +13,7 @@ use std::io::{self, Write};
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Self and inclusive time by function, line, crate or module
+    /// Self and inclusive time by function, line, crate or module (the binary or library)
     #[command(after_help = "Examples:
   sprofile-merge top logs/
   sprofile-merge top logs/ --by crate --from 02:00 --to 02:15
@@ -112,9 +112,11 @@ impl<O: Args> View<O> {
     fn show<R: Report>(
         &self,
         console: &mut Console,
+        heeds: Heeds,
         build: fn(&Logs, &Query, &O) -> Result<R, Error>,
     ) -> Result<(), Error> {
         let Self { options, style, selection } = self;
+        selection.check(heeds)?;
         let query = selection.query(Boilerplate::Hide);
         style.print(
             &console.with_logs(selection, &selection.logs, |logs| build(logs, &query, options))?,
@@ -125,16 +127,27 @@ impl<O: Args> View<O> {
 impl Command {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         match self {
-            Self::Top(view) => view.show(console, top::Top::new),
-            Self::Tree(view) => view.show(console, tree::Tree::new),
-            Self::Contexts(view) => view.show(console, contexts::Contexts::new),
-            Self::Threads(view) => view.show(console, threads::Threads::new),
-            Self::Waits(view) => view.show(console, waits::Waits::new),
-            Self::Requests(view) => view.show(console, requests::RequestList::new),
-            Self::Hang(view) => view.show(console, hang::Hang::new),
-            Self::Timeline(view) => view.show(console, timeline::Timeline::new),
-            Self::Memory(view) => view.show(console, memory::Memory::new),
-            Self::Info(view) => view.show(console, info::Info::new),
+            Self::Top(view) => {
+                let by = top::Grouping::new(&view.options.by)?.dimensions;
+                view.show(console, Heeds::of(view.options.measure, &by), top::Top::new)
+            }
+            Self::Tree(view) => view.show(
+                console,
+                Heeds::of(view.options.measure, &view.options.by),
+                tree::Tree::new,
+            ),
+            Self::Contexts(view) => view.show(
+                console,
+                Heeds::of(view.options.measure, &view.options.by),
+                contexts::Contexts::new,
+            ),
+            Self::Threads(view) => view.show(console, Heeds::AT, threads::Threads::new),
+            Self::Waits(view) => view.show(console, Heeds::NEITHER, waits::Waits::new),
+            Self::Requests(view) => view.show(console, Heeds::NEITHER, requests::RequestList::new),
+            Self::Hang(view) => view.show(console, Heeds::AT, hang::Hang::new),
+            Self::Timeline(view) => view.show(console, Heeds::NEITHER, timeline::Timeline::new),
+            Self::Memory(view) => view.show(console, Heeds::AT, memory::Memory::new),
+            Self::Info(view) => view.show(console, Heeds::NEITHER, info::Info::new),
             Self::Diff(diff) => diff.run(console),
             Self::Dump(dump) => dump.run(console),
             Self::Record(record) => record.run(console),

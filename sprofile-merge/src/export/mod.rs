@@ -158,6 +158,6 @@ fn too_large(what: &str, export: &Export<'_>) -> Error {
     Error::Refused(format!(
         "even thinned, the {what} export would pass {} MB, which its viewer may not load; narrow \
          it with --from, --to, --process or --thread, or raise --max-size",
-        export.max_bytes / 1_000_000
+        export.max_bytes as f64 / 1e6
     ))
 }

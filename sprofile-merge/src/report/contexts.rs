@@ -21,10 +21,10 @@ pub(crate) struct Options {
     /// Group by these instead: service, host, process, thread, pool, state, wait, context, label,
     /// request, request-name, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',', conflicts_with = "key")]
-    by: Vec<Dimension>,
+    pub by: Vec<Dimension>,
     /// What shares and the hottest function are of: cpu, ready, wait, wall, alloc or live
     #[arg(short, long, default_value = "wall")]
-    measure: Measure,
+    pub measure: Measure,
     /// What to rank by
     #[arg(long, default_value = "measure")]
     sort: Sort,

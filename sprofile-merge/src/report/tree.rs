@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) struct Options {
     /// What to count: cpu, ready, wait, wall, alloc or live
     #[arg(short, long, default_value = "cpu")]
-    measure: Measure,
+    pub measure: Measure,
     /// Start at the functions that match, and go up through their callers
     #[arg(long, value_name = "REGEX", group = "start")]
     callers: Option<Pattern>,
@@ -24,9 +24,9 @@ pub(crate) struct Options {
     #[arg(long, group = "start")]
     bottom_up: bool,
     /// Put these in as roots: service, host, process, thread, pool, state, wait, context, label,
-    /// tag:KEY, context:KEY
+    /// request, request-name, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
-    by: Vec<Dimension>,
+    pub by: Vec<Dimension>,
     /// Leave out branches below this percentage of the tree
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = parse_percent)]
     min: f64,

@@ -83,7 +83,7 @@ fn go_tool_pprof() {
 #[ignore = "needs go"]
 fn go_tool_pprof_on_thinned_and_empty_exports() {
     let folder = large(20_000, 2);
-    for (args, total) in [("--max-size 1", "200s total"), ("--from 1h", "0 total")] {
+    for (args, total) in [("--max-size 1MB", "200s total"), ("--from 1h", "0 total")] {
         folder.out(&format!("logs -o p.pb.gz {args}"));
         assert_has(&shell(&folder, "go tool pprof -top p.pb.gz"), &[total]);
     }
@@ -178,7 +178,7 @@ fn firefox(folder: &Folder, threads: usize) -> Functions {
 #[ignore = "needs the Firefox Profiler's profiler-cli"]
 fn firefox_profiler() {
     for (folder, threads) in [(awkward(), 3), (large(3, 2), 1)] {
-        folder.out("logs -o p.json.gz -m wall --max-size 1");
+        folder.out("logs -o p.json.gz -m wall --max-size 1MB");
         assert_eq!(firefox(&folder, threads), expected(&folder, "-m wall", str::to_owned));
     }
 }

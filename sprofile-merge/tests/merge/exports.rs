@@ -199,19 +199,19 @@ fn an_empty_range_gives_an_empty_export_and_says_why() {
 
 #[test]
 fn a_large_export_is_thinned_with_its_totals_whole() {
-    let ran = large(20_000, 2).run("logs -o p.pb.gz --max-size 1");
+    let ran = large(20_000, 2).run("logs -o p.pb.gz --max-size 1MB");
     assert_has(&ran.err, &["has no labels for contexts"]);
     let folder = large(3, 2);
-    assert_has(&folder.run("logs -o p.json.gz --max-size 1").err, &["like samples within"]);
+    assert_has(&folder.run("logs -o p.json.gz --max-size 1MB").err, &["like samples within"]);
     assert!(gunzip(&folder, "p.json.gz").len() <= 1_000_000);
-    assert_eq!(total(&firefox(&folder, "--max-size 1"), "Running"), 200_000.0);
+    assert_eq!(total(&firefox(&folder, "--max-size 1MB"), "Running"), 200_000.0);
 }
 
 #[test]
 fn one_that_cannot_be_thinned_is_refused_with_advice() {
     let folder = large(1, 20_000);
     for name in ["p.pb.gz", "p.json.gz"] {
-        let ran = folder.run(&format!("logs -o {name} --max-size 1"));
+        let ran = folder.run(&format!("logs -o {name} --max-size 1MB"));
         assert!(ran.status == 1 && !folder.path(name).exists(), "{ran:?}");
         assert_has(&ran.err, &["would pass 1 MB", "--from"]);
     }

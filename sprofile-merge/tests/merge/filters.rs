@@ -173,3 +173,32 @@ fn a_result_that_the_measure_empties_says_so() {
     assert_has(&folder.run("a -m alloc --format folded").err, &["sprofile::Allocator"]);
     assert!(!folder.out("top a --thread nobody").contains("--measure"));
 }
+
+#[test]
+fn an_option_that_would_change_nothing_is_refused_with_the_remedy() {
+    let folder = Folder::with(&[("a", &Log::new("job", 1).cpu("work", 5).exit())]);
+    let refused = |args: String, remedy| {
+        let ran = folder.run(&args);
+        assert!(ran.status == 2 && ran.err.contains(remedy), "{args}: {ran:?}");
+    };
+    for how in ["", "top", "tree", "contexts", "diff a", "-o x.svg", "-o x.json.gz"] {
+        refused(format!("{how} a --at 20ms"), "use --from and --to");
+        folder.out(&format!("{how} a --at 20ms -m live"));
+    }
+    for how in ["waits", "timeline", "requests", "info", "dump", "-m live -o x.sprof"] {
+        refused(format!("{how} a --at peak"), "--measure live");
+    }
+    for how in ["hang", "memory", "threads", "-o x.html", "-o x.pb.gz"] {
+        folder.out(&format!("{how} a --at 20ms"));
+    }
+    for how in ["top", "tree", "contexts", "diff a", "-o x.svg"] {
+        refused(format!("{how} a --label busy=work"), "--by label");
+        folder.out(&format!("{how} a --label busy=work --by label"));
+    }
+    for name in ["x.sprof", "x.parquet", "x.json.gz"] {
+        refused(format!("a -o {name} --by thread"), "--by is for");
+    }
+    refused("a --max-size 5MB".into(), "add -o FILE");
+    refused("a --max-size 5MB -o x.svg".into(), "pprof, Firefox or HTML");
+    refused("a --max-size 5 -o x.html".into(), "such as 50MB");
+}

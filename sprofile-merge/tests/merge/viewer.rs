@@ -100,10 +100,10 @@ fn fleet() -> Folder {
 #[test]
 fn a_thinned_report_keeps_its_totals_and_says_so() {
     let folder = fleet();
-    let ran = folder.run(". --format html --max-size 1 -j 1");
+    let ran = folder.run(". --format html --max-size 1MB -j 1");
     assert!(ran.out.len() < 1_000_000, "{}", ran.out.len());
     assert_has(&ran.err, &["Detail is thinned", "share a lane", "weighted sample", "serve"]);
-    assert!(ran.out == folder.out(". --format html --max-size 1 -j 3"), "it depends on threads");
+    assert!(ran.out == folder.out(". --format html --max-size 1MB -j 3"), "it depends on threads");
 
     let (summary, truth) = (Summary::in_report(&ran.out), folder.folded("."));
     assert_eq!(in_ms(summary.stacks("stacks.totals", "node", "running")), truth);
@@ -120,7 +120,7 @@ fn rare_stacks_fold_into_a_named_frame_under_their_callers() {
     let mut text = String::from("main;hot 900000\n");
     (0..20_000).for_each(|n| text += &format!("main;cold;f{n} {}\n", 1 + n % 2));
     let folder = Folder::with(&[("many.folded", text.as_bytes())]);
-    let summary = Summary::in_report(&folder.out("many.folded --format html --max-size 1"));
+    let summary = Summary::in_report(&folder.out("many.folded --format html --max-size 1MB"));
     let stacks = summary.stacks("stacks.totals", "node", "running");
     assert_eq!((stacks["main;hot"], stacks["main;cold;[thinned]"]), (900 * MS, 10 * MS));
     assert_eq!(stacks.values().sum::<u64>(), 930 * MS);

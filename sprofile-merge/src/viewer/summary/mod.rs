@@ -69,7 +69,7 @@ pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
     }
     Err(Error::Refused(format!(
         "even thinned, the report would pass {} MB; narrow it with --from, --to or --service",
-        max_bytes / 1_000_000
+        max_bytes as f64 / 1e6
     )))
 }
 
