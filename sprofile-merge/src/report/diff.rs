@@ -4,7 +4,7 @@ use super::figures::{self, Scope, amount, ratio};
 use super::noise::{Bar, Estimate};
 use super::top::{self, Grouping, Sort};
 use super::{Page, Report, Table, Tone, caveats};
-use crate::{Logs, Measure, Profile, Run, Span, Totals, text};
+use crate::{Logs, Measure, Profile, Run, Totals, text};
 use serde::Serialize;
 use sprofile_format::Ending;
 use std::collections::BTreeMap;
@@ -42,11 +42,9 @@ struct Side {
 
 impl Side {
     fn new(profile: &Profile, measure: Measure) -> Self {
-        let spans = |run: &Run| Span::join(run.epochs.values().copied(), 0);
-        let spans = profile.overview.runs.iter().flat_map(spans);
         Self {
             scope: Scope::new(&profile.overview),
-            recorded_ns: spans.map(Span::duration_ns).fold(0, u64::saturating_add),
+            recorded_ns: figures::recorded_ns(&profile.overview),
             samples: profile.total.samples(measure),
             caveats: caveats::of(profile, measure),
         }

@@ -103,6 +103,34 @@ impl Scope {
     }
 }
 
+/// When any process was being recorded. A rate is over this time, and not the gaps between runs.
+pub(crate) struct Coverage(Vec<Span>);
+
+impl Coverage {
+    pub fn new<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Self {
+        // An epoch's start is only estimated, but it follows the one before without a break.
+        let spans = runs.into_iter().flat_map(|run| {
+            run.epochs.iter().map(|(number, span)| {
+                let before = number.checked_sub(1).and_then(|number| run.epochs.get(&number));
+                Span::new(before.map_or(span.from_ns, |before| before.to_ns), span.to_ns)
+            })
+        });
+        Self(Span::join(spans, 0))
+    }
+
+    pub fn within_ns(&self, range: Span) -> u64 {
+        let spans = &self.0[self.0.partition_point(|span| span.to_ns <= range.from_ns)..];
+        let inside = spans.iter().take_while(|span| span.from_ns < range.to_ns);
+        inside.map(|span| span.within(range).duration_ns()).sum()
+    }
+}
+
+/// The time recorded, summed over processes.
+pub(crate) fn recorded_ns(overview: &Overview) -> u64 {
+    let each = overview.runs.iter().map(|run| Coverage::new([run]).within_ns(Span::ALWAYS));
+    each.fold(0, u64::saturating_add)
+}
+
 /// Wall time and its parts.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Times {

@@ -1,6 +1,6 @@
 //! CPU, memory and thread states over time.
 
-use super::figures::{Scope, Tally, Time, Times, owner, ratio};
+use super::figures::{Coverage, Scope, Tally, Time, Times, owner, ratio};
 use super::{Page, Report, Table, Tone, caveats};
 use crate::filter::{parse_duration, window};
 use crate::{
@@ -144,6 +144,8 @@ struct Slice {
     to: Time,
     /// How many were being recorded. With none, the row is a gap rather than a lull.
     processes: u64,
+    /// How much of the row any was, which is what its means are over.
+    covered_ns: u64,
     #[serde(flatten)]
     times: Times,
     /// The part of the wait that was uninterruptible.
@@ -191,11 +193,12 @@ impl Timeline {
             let rows = std::collections::BTreeSet::from_iter(run.epochs.values().flat_map(rows));
             rows.into_iter().for_each(|row| processes[row] += 1);
         }
-        let scope = Scope::new(&overview);
+        let (scope, coverage) = (Scope::new(&overview), Coverage::new(&overview.runs));
         let rows = sink.rows.iter().enumerate().map(|(row, (totals, disk_ns))| Slice {
             from: Time(grid.span(row).from_ns),
             to: Time(grid.span(row).to_ns),
             processes: processes[row].max(u64::from(totals.get(Measure::Wall) > 0)),
+            covered_ns: coverage.within_ns(grid.span(row)),
             times: Times::new(totals, scope.ready_known),
             disk_ns: *disk_ns,
             throttled_ns: sink.throttled.get(&row).copied().unwrap_or(0),
@@ -210,7 +213,8 @@ impl Timeline {
 impl Slice {
     /// How many threads, on average, some time amounts to.
     fn threads(&self, ns: u64) -> f64 {
-        ratio(ns, self.to.0 - self.from.0)
+        // A sample can reach back to before the first epoch that was read.
+        ratio(ns, if self.covered_ns > 0 { self.covered_ns } else { self.to.0 - self.from.0 })
     }
 
     fn runnable(&self) -> f64 {

@@ -1,6 +1,6 @@
 //! The measures `alloc` and `live`, on a heap whose history is known.
 
-use crate::support::{Folder, Log, MS, RUNNING};
+use crate::support::{Folder, Log, MS, RUNNING, assert_has, columns};
 use sprofile_format::{Event, HeapChange};
 
 fn change(log: &mut Log, (context, stack): (&str, &str), allocated: u64, live: i64) {
@@ -107,4 +107,38 @@ fn without_the_allocator_it_shows_what_it_has_and_how_to_get_more() {
     for args in ["memory a", "top a -m live"] {
         assert!(folder.out(args).contains("sprofile::Allocator::system()"), "{args}");
     }
+}
+
+#[test]
+fn rates_leave_out_the_time_between_runs() {
+    let run = |pid, hours: u64| {
+        let mut log = Log::with("job", pid, |process| process.started_ns += hours * 3_600_000 * MS);
+        change(log.cpu("main", 200), ("", "main"), 200 << 20, 0);
+        log.exit()
+    };
+    let folder = Folder::with(&[("a", &run(1, 0)), ("b", &run(2, 0)), ("c", &run(3, 5))]);
+    let text = folder.out("memory a c");
+    assert_has(&text, &["Allocated, at 100 MiB/s"]);
+    assert_eq!(text.matches("100 MiB/s").count(), 3, "in both rows of the curve too:\n{text}");
+    // Processes side by side add up.
+    assert_has(&folder.out("memory a b c"), &["Allocated, at 150 MiB/s", "200 MiB/s"]);
+    let text = folder.out("timeline a c");
+    assert_eq!(text.matches(" 1.00 ").count(), 2, "one thread ran all through each:\n{text}");
+}
+
+#[test]
+fn the_profilers_share_leaves_out_missing_history() {
+    let mut log = Log::new("job", 1);
+    let [first, _, third] = [100, 1000, 100].map(|ticks| log.cpu("main", ticks).rotate());
+    let summary = Folder::with(&[("a", &first), ("c", &third)]).json("a c");
+    // Each tick of 10 ms costs 10 µs.
+    assert_eq!(summary["profiler_share"], 0.001);
+}
+
+#[test]
+fn a_rotation_is_no_gap() {
+    let mut log = Log::new("job", 1);
+    let [first, second] = [(); 2].map(|()| log.pass(1000).rotate());
+    let timeline = Folder::with(&[("a", &first), ("b", &second)]).json("timeline a b --step 1s");
+    assert_eq!(columns(&timeline["rows"], "/covered_ns"), ["1000", "1000"]);
 }

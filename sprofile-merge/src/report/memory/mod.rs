@@ -6,10 +6,12 @@ mod render;
 mod suspects;
 
 use super::caveats::{self, NO_ALLOCATOR};
-use super::figures::{self, Scope, Time, ratio};
+use super::figures::{self, Coverage, Scope, Time, ratio};
 use super::summary::findings::Finding;
 use super::timeline::Grid;
-use crate::{At, Catalog, Error, Logs, Measure, Overview, ProcessRef, Query, Run, Scan, text};
+use crate::{
+    At, Catalog, Error, Logs, Measure, Overview, ProcessRef, Query, Run, Scan, Span, text,
+};
 use foldhash::HashMap;
 use gather::{History, Sites};
 use ranks::Ranking;
@@ -64,6 +66,7 @@ struct Slice {
     /// Of the process that was nearest its own.
     share_of_limit: f64,
     alloc_bytes: u64,
+    alloc_bytes_per_second: f64,
     minor_faults: u64,
     major_faults: u64,
 }
@@ -84,6 +87,8 @@ pub(crate) struct Memory {
     /// Present when `at` is `end`, and the peak was well above that.
     held_at_peak: Option<Ranking>,
     allocated: Ranking,
+    /// Over the time in which any process was recorded.
+    alloc_bytes_per_second: f64,
     caveats: Vec<String>,
 }
 
@@ -201,7 +206,7 @@ fn processes(overview: &Overview, history: &History<'_>) -> Vec<ProcessRow> {
     rows
 }
 
-fn curve(grid: Grid, history: &History<'_>) -> Vec<Slice> {
+fn curve(grid: Grid, history: &History<'_>, coverage: &Coverage) -> Vec<Slice> {
     let mut rows = vec![Slice::default(); grid.rows()];
     for (&(row, _), cell) in &history.cells {
         let (span, row) = (grid.span(row), &mut rows[row]);
@@ -214,6 +219,13 @@ fn curve(grid: Grid, history: &History<'_>) -> Vec<Slice> {
         row.major_faults = row.major_faults.saturating_add(cell.faults[1]);
     }
     rows.retain(|row| row.resident_bytes > 0 || row.alloc_bytes > 0);
+    // A row's sums go back to the tick before it, which can be several rows earlier.
+    let mut since_ns = 0;
+    for row in &mut rows {
+        let covered_ns = coverage.within_ns(Span::new(since_ns, row.to.0));
+        (row.alloc_bytes_per_second, since_ns) =
+            (1e9 * ratio(row.alloc_bytes, covered_ns), row.to.0);
+    }
     rows
 }
 
@@ -280,7 +292,8 @@ impl Memory {
         let rank = |from: &Holdings<'_>, measure| {
             Ranking::new(from.sites, from.catalog, measure, None, options.top)
         };
-        let held = rank(&asked, Measure::Live);
+        let (held, allocated) = (rank(&asked, Measure::Live), rank(&asked, Measure::Alloc));
+        let coverage = Coverage::new(&overview.runs);
         let (mut suspects, mut processes) =
             (suspects::find(&history, &catalog, &overview), processes(&overview, &history));
         let (findings, caveats) =
@@ -292,7 +305,7 @@ impl Memory {
             omitted_processes: figures::keep_top(&mut processes, options.top),
             processes,
             step_ns: grid.step_ns,
-            curve: curve(grid, &history),
+            curve: curve(grid, &history, &coverage),
             suspects,
             at,
             held_at_peak: second
@@ -300,7 +313,8 @@ impl Memory {
                 .map(|peak| rank(peak, Measure::Live))
                 .filter(|peak| peak.bytes / 5 * 4 > held.bytes),
             held,
-            allocated: rank(&asked, Measure::Alloc),
+            alloc_bytes_per_second: 1e9 * ratio(allocated.bytes, coverage.within_ns(Span::ALWAYS)),
+            allocated,
             caveats,
         })
     }

@@ -1,7 +1,7 @@
 //! The memory view as text.
 
 use super::{Memory, ProcessRow};
-use crate::report::figures::{self, Time, ratio};
+use crate::report::figures::{self, ratio};
 use crate::report::{Page, Report, Table, Tone, caveats};
 use crate::text;
 
@@ -64,13 +64,7 @@ impl Memory {
         page.heading(&format!("The most in each {}{key}", text::duration(self.step_ns)));
         let mut table =
             Table::new("TIME|RESIDENT|HEAP|OF LIMIT|ALLOCATING|FAULTS|ON DISK|<".split('|'));
-        for (at, row) in self.curve.iter().enumerate() {
-            // A row's sums go back to the tick before it, which can be several rows earlier.
-            let before = at
-                .checked_sub(1)
-                .map(|at| self.curve[at].to)
-                .filter(|to| row.from.0 - to.0 <= 2 * self.step_ns);
-            let Time(from_ns) = before.unwrap_or(row.from);
+        for row in &self.curve {
             let [heap, all] = [row.heap_bytes.min(row.resident_bytes), row.resident_bytes]
                 .map(|bytes| (BAR * ratio(bytes, most)).round() as usize);
             let some = |value: u64, show: fn(u64) -> String| (value > 0).then(|| show(value));
@@ -80,9 +74,7 @@ impl Memory {
                 some(row.heap_bytes, text::bytes),
                 (row.share_of_limit > 0.0)
                     .then(|| format!("{:.0}%", (100.0 * row.share_of_limit).floor())),
-                some((1e9 * ratio(row.alloc_bytes, row.to.0 - from_ns)) as u64, |bytes| {
-                    text::bytes(bytes) + "/s"
-                }),
+                some(row.alloc_bytes_per_second as u64, |bytes| text::bytes(bytes) + "/s"),
                 some(row.minor_faults.saturating_add(row.major_faults), text::number),
                 some(row.major_faults, text::number),
                 Some("█".repeat(heap) + &"░".repeat(all - heap)),
@@ -132,8 +124,8 @@ impl Report for Memory {
             page,
         );
         self.held_at_peak.iter().for_each(|peak| peak.render("Held at the peak", page));
-        let per_second = 1e9 * ratio(self.allocated.bytes, self.scope.span().duration_ns());
-        self.allocated.render(&format!("Allocated, at {}", rate(per_second)), page);
+        self.allocated
+            .render(&format!("Allocated, at {}", rate(self.alloc_bytes_per_second)), page);
         caveats::render(&self.caveats, page);
     }
 }

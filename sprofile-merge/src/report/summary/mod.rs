@@ -149,10 +149,7 @@ impl Summary {
             idle_ns: sum(idle.iter().map(|row| row.wait_ns)),
             peak_resident_bytes: runs.iter().map(|run| run.peak_resident).max().filter(|&b| b > 0),
             profiler_ns,
-            profiler_share: ratio(
-                profiler_ns,
-                sum(runs.iter().map(|run| run.span().duration_ns())),
-            ),
+            profiler_share: ratio(profiler_ns, figures::recorded_ns(&profile.overview)),
             lost_samples: sum(losses.map(|note| note.value)),
             damaged: logs.notices().iter().any(crate::Notice::is_damage),
             findings,
