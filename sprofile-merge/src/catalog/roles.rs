@@ -96,13 +96,23 @@ const BOILERPLATE: &str = "std::rt:: std::sys::backtrace:: std::sys_common::back
     __libc_start __clone __GI___clone __rust_try";
 const BOILERPLATE_EXACTLY: &str = "_start start_thread thread_start clone clone3";
 
-/// Crates that block on a caller's behalf. A name also covers `name_*`.
-const LIBRARIES: &str = "std core alloc __rustc hashbrown libc nix rustix socket2 mio polling \
-    tokio futures async_io async_std async_channel async_lock async_task async_executor smol \
-    blocking parking lock_api once_cell crossbeam flume rayon threadpool dashmap sprofile \
-    signal_hook csv serde flate2 zstd tar zip bincode hyper h2 http tower axum actix tonic reqwest \
-    ureq curl rustls openssl native_tls postgres sqlx diesel rusqlite r2d2 redis log env_logger \
-    tracing __gnu_cxx";
+/// Crates that block on a caller's behalf, by whole name: `log_shipper` may well be the user's.
+const LIBRARIES: &str = "std core alloc __rustc std_detect hashbrown libc nix rustix socket2 mio \
+    polling tokio tokio_util tokio_stream tokio_rustls tokio_native_tls tokio_openssl \
+    tokio_postgres tokio_tungstenite tokio_uring futures futures_core futures_util \
+    futures_channel futures_executor futures_task futures_io futures_sink futures_lite \
+    futures_timer futures_intrusive async_io async_std async_channel async_lock async_task \
+    async_executor smol blocking parking parking_lot parking_lot_core lock_api once_cell crossbeam \
+    crossbeam_channel crossbeam_deque crossbeam_epoch crossbeam_queue crossbeam_utils flume rayon \
+    rayon_core threadpool dashmap sprofile sprofile_format sprofile_preload signal_hook \
+    signal_hook_registry csv csv_core serde serde_core serde_json serde_yaml serde_cbor \
+    serde_urlencoded flate2 zstd zstd_safe tar zip bincode hyper hyper_util hyper_rustls hyper_tls \
+    h2 http http_body http_body_util tower tower_http tower_service tower_layer axum axum_core \
+    actix actix_web actix_http actix_rt actix_server actix_service actix_codec actix_utils tonic \
+    reqwest ureq ureq_proto curl curl_sys rustls openssl openssl_sys native_tls postgres \
+    postgres_protocol sqlx sqlx_core sqlx_postgres sqlx_mysql sqlx_sqlite diesel diesel_async \
+    rusqlite r2d2 r2d2_postgres r2d2_sqlite redis log env_logger tracing tracing_core \
+    tracing_subscriber tracing_appender tracing_log tracing_futures tracing_opentelemetry __gnu_cxx";
 const SYSTEM_MODULES: &str = "libc. libc- libpthread ld- libstdc++ libgcc_s librt linux-vdso [vdso";
 /// The C library's functions, where it is linked in statically.
 const SYSTEM_FUNCTIONS: &str = "syscall read readv pread64 write writev pwrite64 open open64 poll \
@@ -163,10 +173,7 @@ pub(super) fn is_library(frame: &Frame) -> bool {
             || among(name, SYSTEM_FUNCTIONS)
             || among(name, BOILERPLATE_EXACTLY);
     };
-    let covers = |library: &str| {
-        owner.strip_prefix(library).is_some_and(|rest| rest.is_empty() || rest.starts_with('_'))
-    };
-    LIBRARIES.split(' ').any(covers)
+    among(owner, LIBRARIES)
 }
 
 /// Whether it is Rust's standard library or the C library.

@@ -268,3 +268,19 @@ fn info_sets_the_samples_beside_the_kernels_count() {
         ]
     );
 }
+
+#[test]
+fn a_crate_that_is_named_after_a_library_is_still_the_users() {
+    for name in ["log_shipper", "http_gateway", "sprofile_demo", "tokio_proxy", "core_billing"] {
+        let stack = format!(
+            "app::main;std::thread::scoped::scope;{name}::flush;\
+             parking_lot::raw_mutex::RawMutex::lock_slow;parking_lot_core::parking_lot::park;syscall"
+        );
+        let log = Log::new("app", 1).wait(&stack, futex(8), 300).exit();
+        let waits = Folder::with(&[("a", &log)]).json("waits a");
+        assert_eq!(
+            columns(&waits["rows"], "/wait_kind /function"),
+            [format!("lock {name}::flush")]
+        );
+    }
+}

@@ -127,7 +127,7 @@ fn an_end_near_the_limit_is_in_the_log_and_the_summary() {
         memory.resident as f64,
         MIB,
     );
-    let summary = merge(&outcome, &[]);
+    let summary = merge(&outcome, &["--hide", "^sprofile_tests::"]);
     for expected in ["at 99% of its", "big.csv", "near_the_limit", "throttled for 2.50 s"] {
         assert!(summary.contains(expected), "{expected}: {summary}");
     }
