@@ -143,7 +143,8 @@ impl Wire for Party {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LockWait {
-    /// Tells the wait from all others of the run. A later record with the same one replaces this.
+    /// Tells the wait from all others of the run. Of the records that share one, the finished one
+    /// counts, or else the longest.
     pub serial: u64,
     /// The lock's address.
     pub lock: u64,

@@ -53,16 +53,27 @@ fn diff_names_a_planted_regression() {
     assert!(text.contains("Changed: regression::validate +"), "{text}");
 }
 
-/// These runs are paced by their CPU clock. Fixed work would not do: on a shared machine it really
-/// does take longer in one run than in another.
+/// These runs are paced by their CPU clock, so their totals are equal however busy the machine is.
+/// A verdict on functions may be wrong one time in twenty by design; `sprofile-merge`'s own tests
+/// measure that rate on seeded data.
 #[test]
 fn diff_finds_no_change_between_two_runs_of_one_program() {
-    let compare = || {
-        let [one, two] = [(); 2].map(|()| host("cpu_split").spawn()).map(|running| running.wait());
-        diff(&one, &two)
+    let [one, two] = [(); 2].map(|()| host("cpu_split").spawn()).map(|running| running.wait());
+    let compare = |how: &[&str]| {
+        ask(&[&["diff", "--no-symbols"], how].concat(), &[one.dir.path(), two.dir.path()])
     };
-    // A 95% test may cry wolf one time in twenty, and so three times running once in 8,000.
-    let alarms: Vec<_> =
-        (0..3).map(|_| compare()).take_while(|text| !text.contains("No significant")).collect();
-    assert!(alarms.len() < 3, "{}", alarms.join("\n"));
+    let text = compare(&["--by", "service"]);
+    assert!(text.contains("No significant change in cpu time"), "{text}");
+
+    let text = compare(&["--json", "--sort", "inclusive", "--top", "0"]);
+    let report: serde_json::Value = serde_json::from_str(&text).unwrap();
+    for name in ["half", "three_tenths", "one_fifth"] {
+        let mut rows = report["rows"].as_array().unwrap().iter();
+        let row = rows.find(|row| row["name"] == format!("host::accuracy::{name}")).expect(&text);
+        let [before, after, noise] =
+            ["before", "after", "noise"].map(|field| row["total"][field].as_f64().unwrap());
+        // The noise is at least 2.39 deviations for three rows, and chance passes twice that less
+        // than twice in a million. A margin as large as the value would hide anything.
+        assert!((after - before).abs() <= 2.0 * noise && noise < before, "{row:#}");
+    }
 }
