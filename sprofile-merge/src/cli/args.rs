@@ -135,7 +135,11 @@ pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
 }
 
 fn duration(text: &str) -> Result<std::time::Duration, Error> {
-    let advice = || Error::Usage("a duration has a unit, such as 200ms or 1.5s".into());
+    let advice = || {
+        Error::Usage(
+            "a duration has a unit and no thousands separator, such as 1500ms or 1.5s".into(),
+        )
+    };
     crate::filter::parse_duration(text).map(std::time::Duration::from_nanos).ok_or_else(advice)
 }
 

@@ -1,7 +1,7 @@
 //! Times as people type them.
 
 use crate::{Error, text};
-use jiff::{SignedDuration, SpanRelativeTo, Timestamp, civil, tz::TimeZone};
+use jiff::{SignedDuration, SpanRelativeTo, Timestamp, Zoned, civil, tz::TimeZone};
 use std::fmt;
 use std::str::FromStr;
 
@@ -84,12 +84,18 @@ fn in_zone(time: civil::DateTime) -> Option<u64> {
 
 /// Parses `90s`, `1.5h` or `1h30m` to nanoseconds.
 pub(crate) fn parse_duration(text: &str) -> Option<u64> {
+    let text = text.trim();
     let with_days = || {
         let span = text.parse::<jiff::Span>().ok()?;
         span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()
     };
     if text == "0" {
         return Some(0);
+    }
+    // jiff takes a comma for a decimal point, which would make `1,500ms` a thousand times less.
+    let grouped = |rest: &str| rest.bytes().take_while(u8::is_ascii_digit).count() == 3;
+    if text.split(',').skip(1).any(grouped) {
+        return None;
     }
     text.parse::<SignedDuration>().ok().or_else(with_days)?.as_nanos().try_into().ok()
 }
@@ -104,6 +110,10 @@ impl Form {
         }
         // As reports print it.
         let text = text.strip_suffix(" UTC").map_or(text.into(), |time| format!("{time}Z"));
+        // Read in any other way, the zone in `02:00[Asia/Tokyo]` would be ignored.
+        if text.contains('[') {
+            return text.parse().ok().map(|time: Zoned| Self::Exact(unix_ns(time.timestamp())));
+        }
         if let Ok(time) = text.parse() {
             return Some(Self::Exact(unix_ns(time)));
         }

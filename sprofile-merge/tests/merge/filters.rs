@@ -46,6 +46,8 @@ fn a_long_wait_is_cut_at_times_as_people_type_them() {
         ("--from 2026-12-25T03:00:00+02:00", 120),
         ("--from 2026-12-24\\_23:30", 210),
         ("--from 2:15", 45),
+        ("--from 2026-12-25T03:00[+02:00]", 120),
+        ("--from 1,5h", 150),
         ("--from 23:30 --to 01:00", 90),
         ("--from 1h30m --to 2h", 30),
         ("--from -10m", 10),
@@ -201,4 +203,17 @@ fn an_option_that_would_change_nothing_is_refused_with_the_remedy() {
     refused("a --max-size 5MB".into(), "add -o FILE");
     refused("a --max-size 5MB -o x.svg".into(), "pprof, Firefox or HTML");
     refused("a --max-size 5 -o x.html".into(), "such as 50MB");
+}
+
+#[test]
+fn a_time_or_duration_that_could_be_misread_is_refused() {
+    let folder = Folder::with(&[("a", &Log::new("job", 1).cpu("work", 5).exit())]);
+    for args in [
+        "--slower-than 1,500ms",
+        "--to 1,500s",
+        "--step 1,000ms",
+        "--to 2027-01-01T00:00[No/Where]",
+    ] {
+        assert_eq!(folder.run(&format!("timeline a {args}")).status, 2, "{args}");
+    }
 }
