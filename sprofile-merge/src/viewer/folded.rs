@@ -68,12 +68,20 @@ impl Log {
                      `main;parse 1500`"
                 ))
             })?;
-            let mut added = self.add(stack.trim_end(), value);
+            let stack = stack.trim_end();
+            let last_word = stack.rsplit_once(char::is_whitespace).map(|(_, word)| word);
+            if last_word.is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_digit())) {
+                return Err(refuse(format!(
+                    "line {number} ends in two numbers; give one value, with no spaces in it, and \
+                     join a number that ends a name to it, as in `main;worker_2 1500`"
+                )));
+            }
+            let mut added = self.add(stack, value);
             if matches!(added, Err(sprofile_format::Error::Limit(_))) {
                 // The tables are full, and another run has empty ones.
                 self.writer.end_epoch(TIME_NS, Ending::Stopped)?;
                 self.start(path)?;
-                added = self.add(stack.trim_end(), value);
+                added = self.add(stack, value);
             }
             added.map_err(|error| refuse(format!("line {number} cannot be kept: {error}")))?;
         }

@@ -255,3 +255,12 @@ mod serve {
         assert_eq!(server.cpu("")["latest"], 30);
     }
 }
+
+#[test]
+fn a_folded_line_with_two_numbers_is_refused() {
+    // Digits in groups, and the two columns of a differential file.
+    for text in ["main;a 7\nmain;b 1 500\n", "main;a 7\nmain;b\t100\t200\n"] {
+        let ran = Folder::with(&[("x.folded", text.as_bytes())]).run("x.folded --format html");
+        assert!(ran.status == 1 && ran.err.contains("line 2 ends in two numbers"), "{ran:?}");
+    }
+}
