@@ -60,6 +60,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let config = sprofile::Config::new().interval(Duration::from_millis(5)).tag("note", MARKUP);
     config.cpu_budget(1.0).log_panics(true).try_start()?;
     if rounds == 0 {
+        // A request that spanned the whole log would be no range to select.
+        thread::sleep(Duration::from_millis(300));
         return Ok(request()?);
     }
     thread::scope(|scope| {
