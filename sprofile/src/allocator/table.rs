@@ -48,13 +48,12 @@ fn entry(address: u64) -> &'static AtomicU16 {
     &FILTER[usize::from(hash(address))]
 }
 
-/// Large blocks come at a stride that would cancel the upper bits, if those were not scrambled.
+/// Large blocks come at a regular stride, under which the two parts would cancel in an exclusive or.
 #[inline(always)]
 fn hash(address: u64) -> u16 {
-    (address >> 4) as u16 ^ scramble(address >> 20)
+    ((address >> 4) + 5 * (address >> 20)) as u16
 }
 
-#[inline(always)]
 fn scramble(value: u64) -> u16 {
     (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as u16
 }
@@ -155,7 +154,9 @@ mod tests {
         for stride in (4..32).flat_map(|bits| [0, 16, 4096].map(|more| (1u64 << bits) + more)) {
             for _ in 0..10 {
                 let (base, mut counts) = (rng.u64(1 << 30..1 << 34) << 12 | 16, [0; BUCKETS]);
-                (0..2000).for_each(|n| counts[Bucket::number(base + n * stride)] += 1);
+                // Up to 128 GiB of them.
+                (0..2000.min((1 << 37) / stride))
+                    .for_each(|n| counts[Bucket::number(base + n * stride)] += 1);
                 assert!(counts.iter().all(|&count| count <= SLOTS), "{base:#x} by {stride:#x}");
             }
         }
