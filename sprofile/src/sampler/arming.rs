@@ -84,7 +84,9 @@ impl Arming {
         };
         if is_due {
             let is_new = self.set.replace((interval, clock)).is_none();
-            let period = pass.rng.u64(interval * 3 / 4..=interval * 5 / 4);
+            // Never near the interval itself, which is the likeliest period for work to have too.
+            let offset = pass.rng.u64(interval / 8..=interval / 4);
+            let period = if pass.rng.bool() { interval + offset } else { interval - offset };
             match timer.arm(pass.rng.u64(1..=period), period, is_new) {
                 Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => return Err(Replaced),
                 Err(cause) => {

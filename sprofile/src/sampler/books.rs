@@ -14,6 +14,8 @@ pub(super) struct Books {
     /// The host's and our threads' clocks at the last reading.
     host: Option<u64>,
     own: u64,
+    read_at: u64,
+    is_stale: bool,
     /// Host time on no thread's ledger: that of threads too brief to be found, and the last moments
     /// of those that exited. Clocks are read one by one, so it can dip below zero.
     unexplained: i64,
@@ -25,11 +27,20 @@ pub(super) struct Books {
 }
 
 impl Books {
-    pub fn read(&mut self, own_threads: &[Tid]) {
+    /// The kernel adds up every thread for the process's clock. So that is read only if the last
+    /// reading is `patience` old, and in between is taken to move with the threads that are visited.
+    pub fn read(&mut self, own_threads: &[Tid], now: u64, patience: u64) {
         let own = own_threads.iter().filter_map(|&tid| time::thread_cpu(tid)).sum::<u64>();
         let own = own.max(self.own);
-        let host = time::process_cpu().saturating_sub(own);
         self.own_due += own - std::mem::replace(&mut self.own, own);
+        self.is_stale = self.host.is_some() && now < self.read_at + patience;
+        if !self.is_stale {
+            self.read_at = now;
+            self.host_has_reached(time::process_cpu().saturating_sub(own));
+        }
+    }
+
+    fn host_has_reached(&mut self, host: u64) {
         let used = host as i64 - self.host.replace(host).unwrap_or(host) as i64;
         self.host_due += used;
         self.unexplained += used;
@@ -37,6 +48,9 @@ impl Books {
 
     /// Moves time to a thread's ledger.
     pub fn explain(&mut self, cpu: u64) {
+        if let Some(host) = self.host.filter(|_| self.is_stale) {
+            self.host_has_reached(host + cpu);
+        }
         self.unexplained -= cpu as i64;
     }
 
@@ -65,13 +79,13 @@ impl Books {
     }
 
     pub fn suggests_a_waking(&self) -> bool {
-        self.unexplained - self.certain > WOKEN
+        !self.is_stale && self.unexplained - self.certain > WOKEN
     }
 
     /// Comes after every thread has been visited. Returns time that no sample will claim.
     pub fn square(&mut self, scale: Scale) -> u64 {
         let surplus = self.unexplained().saturating_sub(RESERVE * scale.interval) / 4;
-        self.explain(surplus);
+        self.unexplained -= surplus as i64;
         self.certain = self.unexplained;
         surplus
     }

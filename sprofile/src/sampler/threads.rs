@@ -58,6 +58,11 @@ impl Threads {
         self.all.len() <= FEW
     }
 
+    /// How many a tick leaves out, unless it is a sweep.
+    pub fn dormant(&self) -> usize {
+        if self.are_few() { 0 } else { self.all.len() - self.lively.len() }
+    }
+
     pub fn add_sample(&mut self, tid: Tid, sample: CpuSample) {
         if let Some(thread) = self.all.get_mut(&tid) {
             thread.samples.push(sample);
@@ -81,13 +86,13 @@ impl Threads {
     /// Visits the lively threads, or with `sweep` all those not yet visited in this tick. Returns
     /// whether none was left out.
     pub fn visit(&mut self, sweep: bool, pass: &mut Pass<'_>) -> bool {
-        let whole = sweep || self.are_few() || self.lively.len() == self.all.len();
+        let whole = sweep || self.dormant() == 0;
         let due: Vec<Tid> = if whole {
             self.all.keys().copied().collect()
         } else {
             self.lively.iter().copied().collect()
         };
-        let dormant_after = RECENT.max(8 * pass.scale.interval);
+        let (dormant_after, are_few) = (RECENT.max(8 * pass.scale.interval), self.are_few());
         for tid in due {
             let Some(thread) = self.all.get_mut(&tid) else { continue };
             if std::mem::replace(&mut thread.visited_in, pass.number) == pass.number {
@@ -104,10 +109,10 @@ impl Threads {
             } else {
                 self.lively.remove(&tid);
             }
-            if thread.files.keep && idle > RECENT {
+            if thread.files.keep && idle > RECENT && !are_few {
                 thread.files = TaskFiles::default();
                 self.spare_files += 1;
-            } else if !thread.files.keep && idle == 0 && self.spare_files > 0 {
+            } else if !thread.files.keep && (idle == 0 || are_few) && self.spare_files > 0 {
                 thread.files.keep = true;
                 self.spare_files -= 1;
             }

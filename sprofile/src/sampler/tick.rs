@@ -17,6 +17,9 @@ use crate::writer::batch::{Doing, Site, Times};
 use sprofile_format::{NoteKind, State, Tick};
 use std::sync::Arc;
 
+/// In nanoseconds. It holds reading the process's clock to about a thousandth of a core.
+const PATIENCE_PER_THREAD: u64 = 400_000;
+
 /// What the threads need, and add to, during a tick.
 pub(super) struct Pass<'a> {
     pub number: u64,
@@ -70,7 +73,8 @@ impl Sampler {
         self.check_signal();
         self.collect();
         self.threads.update_clocks();
-        self.books.read(&self.own_threads);
+        let dormant = if kind.sweep { 0 } else { self.threads.dormant() as u64 };
+        self.books.read(&self.own_threads, now, dormant * PATIENCE_PER_THREAD);
         let mut whole = self.pass(kind, |threads, pass| threads.visit(kind.sweep, pass));
         if !whole && self.books.suggests_a_waking() {
             whole = self.pass(kind, |threads, pass| threads.visit(true, pass));

@@ -19,7 +19,11 @@ fn read(clock: libc::clockid_t) -> Option<u64> {
     let mut time = spec(0);
     // SAFETY: writes one `timespec`.
     let ok = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
-    ok.then(|| (time.tv_sec as u64).wrapping_mul(SECOND).wrapping_add(time.tv_nsec as u64))
+    ok.then(|| total(time))
+}
+
+fn total(time: libc::timespec) -> u64 {
+    (time.tv_sec as u64).wrapping_mul(SECOND).wrapping_add(time.tv_nsec as u64)
 }
 
 pub(crate) fn monotonic() -> u64 {
@@ -44,8 +48,13 @@ pub(crate) fn process_cpu() -> u64 {
     read(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0)
 }
 
+/// The vDSO cannot read this clock, and would only add calls on the way to the kernel.
+#[inline]
 pub(crate) fn own_cpu() -> u64 {
-    read(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
+    let mut time = spec(0);
+    // SAFETY: writes one `timespec`.
+    unsafe { libc::syscall(libc::SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    total(time)
 }
 
 /// The kernel's name for a thread's CPU clock.
