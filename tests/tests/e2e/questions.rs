@@ -50,7 +50,11 @@ fn diff_names_a_planted_regression() {
     // Side by side, so that whatever else the machine is doing slows both alike.
     let [old, new] = ["1.3", "1.4"].map(run).map(|running| running.wait());
     let text = diff(&old, &new);
-    assert!(text.contains("Changed: regression::validate +"), "{text}");
+    // One core can still be slower than the other, so a larger stage may have changed a little too.
+    let verdict = text.lines().find(|line| line.starts_with("Changed: ")).expect(&text);
+    let (_, change) = verdict.split_once("regression::validate +").expect(&text);
+    let percent: f64 = change.split('%').next().unwrap().parse().unwrap();
+    assert!(percent > 300.0, "it does 16 times the work:\n{text}");
 }
 
 /// These runs are paced by their CPU clock, so their totals are equal however busy the machine is.
