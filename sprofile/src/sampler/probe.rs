@@ -136,7 +136,12 @@ impl Probe {
                 }
                 None => Stack::Marker("[blocked]"),
             };
-            let state = if status.state == State::Running { State::Sleeping } else { status.state };
+            let state = match status.state {
+                State::Running => State::Sleeping,
+                // Without `/proc` a still clock is all we know, and an idle wait must have a state.
+                State::Unknown if steady => State::Sleeping,
+                state => state,
+            };
             let call = place.and_then(|place| place.call);
             mask_hidden =
                 call.is_some_and(|(number, arguments)| syscalls::hides_mask(number, &arguments));

@@ -71,6 +71,8 @@ fn as_root_no_proc() {
     assert!(!stacks_kept(&host("no_proc").run(), "mount /proc").1);
     let outcome = host("no_proc_and_a_late_guard").run();
     sprofile_tests::assert_near("cpu", outcome.log.cpu(|_| true), outcome.number("cpu"), 0.05);
+    // The main thread waits for all of the other's life.
+    assert!(outcome.log.wait(|row| row.contexts.is_empty()) > 1.0);
 }
 
 fn in_pid_namespace(scenario: &str) -> Host {
