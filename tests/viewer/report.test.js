@@ -362,12 +362,13 @@ test("the page's policy refuses markup and requests", async () => {
   problems.length = 0;
 });
 
-test("a request opens as one tree across processes", async () => {
+test("a request opens as one tree across processes, and filters the rest", async () => {
   const traced = path.join(dir, "traced");
   await once(help.record(traced, "front", "1", 0, 0), "exit");
   merge(traced, "-o", `${traced}.html`);
   await page.goto(pathToFileURL(`${traced}.html`).href);
   await press("Requests", "tab");
+  const everything = await totals(page);
   const [[took, name, processes]] = await rows(page);
   assert.ok(name === "export" && took > 400e6);
   assert.match(processes, /^front\[\d+\] → helper\[\d+\]$/);
@@ -385,8 +386,25 @@ test("a request opens as one tree across processes", async () => {
   assert.match(steps[1][0], /<img src=x/);
   await key("row 1").click();
   assert.match(await page.locator("aside").innerText(), /parse/);
+
+  const agrees = async (...flags) => {
+    const [{ cpu, wall }, told] = [await totals(page), json("waits", traced, ...flags)];
+    assert.deepEqual([cpu, wall], [told.cpu_ns, told.wall_ns]);
+    assert.ok(wall > 0 && wall < everything.wall);
+  };
+  await agrees("--request", id);
   await press("Select its time");
-  assert.ok(stateOf(page).has("range"));
+  await press("Processes", "tab");
+  await agrees("--request", id, ...rangeFlags(page));
+  await key("chip time").click();
+  await press("Functions", "tab");
+  const [[self]] = await rows(page);
+  assert.equal(self, json("top", traced, "--request", id).rows[0].self.value);
+  await key("chip request").click();
+  assert.deepEqual(await totals(page), everything);
+
+  await page.goto(`${pathToFileURL(`${traced}.html`).href}#request=absent`);
+  await page.getByText("Not filtered by this request").waitFor();
 });
 
 test("folded stacks open as a flame graph", async () => {

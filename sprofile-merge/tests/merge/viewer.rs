@@ -1,8 +1,9 @@
 //! The report's summary, and the server's guards. tests/viewer drives the page in a browser.
 
-use crate::support::{Folder, Log, MS, PIPE, assert_has, batch_job};
+use crate::support::{Folder, Log, MS, PIPE, RUNNING, assert_has, batch_job};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
+use sprofile_format::{Event, Request, RequestEnd, SpanId, TraceId};
 use std::collections::BTreeMap;
 use std::io::Read;
 
@@ -113,6 +114,38 @@ fn a_thinned_report_keeps_its_totals_and_says_so() {
     assert_eq!(summary.stacks("cells", "stack", "pipe")["main;fetch"], waited);
     let error = cells["main;hot"] as f64 / (truth["main;hot"] * MS) as f64 - 1.0;
     assert!(error != 0.0 && error.abs() < 0.03, "{error}");
+}
+
+/// A request of `ms` that has 1 ms of CPU time in each of so many stacks, in each of 20 pools.
+fn serve_request(log: &mut Log, trace: u128, ms: u64, stacks: u32) {
+    let mut request = Request::default();
+    (request.trace, request.span) = (TraceId(trace << 104), SpanId(1));
+    (request.name, request.start_ns) = (log.writer.string("get").unwrap(), log.now_ms * MS);
+    let mut end = RequestEnd::default();
+    (end.request, end.duration_ns) = (log.writer.request(request).unwrap(), ms * MS);
+    for (worker, stack) in (1..=20_u8).flat_map(|w| (0..stacks).map(move |stack| (w, stack))) {
+        log.thread(worker.into(), &"x".repeat(worker.into()));
+        let mut sample = log.sample(&format!("main;cold;f{stack}"), RUNNING);
+        (sample.request, sample.cpu_ns) = (end.request, MS);
+        log.writer.sample(&sample).unwrap();
+    }
+    log.writer.event(&Event::RequestEnd(end)).unwrap();
+}
+
+#[test]
+fn a_thinned_report_has_all_of_a_requests_samples_or_none() {
+    let (folder, mut log) = (fleet(), Log::new("front", 4));
+    serve_request(&mut log, 0xaaaaaa, 900, 700);
+    serve_request(log.pass(900), 0xbbbbbb, 200, 3);
+    std::fs::write(folder.path("d.sprof"), log.pass(200).exit()).unwrap();
+    let summary = Summary::in_report(&folder.out(". --format html --max-size 1MB"));
+    assert_eq!(summary.head["sampled"], true);
+    let [huge, small] = [0, 1].map(|at| &summary.head["requests"]["slowest"][at]);
+    assert_eq!((&huge["duration"], &huge["cells"]), (&(900 * MS).into(), &Value::Null));
+    assert_eq!(small["cells"], serde_json::json!([0, summary.columns["traced.value"].len()]));
+    let stacks = in_ms(summary.stacks("traced", "stack", "running"));
+    assert_eq!(stacks, folder.folded(". --request bbbbbb"));
+    assert_eq!(stacks["main;cold;f2"], 20);
 }
 
 #[test]

@@ -117,6 +117,12 @@ impl Cells {
         (self.lane(cell.thread), cell.bucket >> self.level.shift, cell.state)
     }
 
+    /// A cell as the present level has it.
+    pub fn place(&self, cell: Cell) -> Cell {
+        let (thread, bucket, _) = self.key(cell);
+        Cell { thread, bucket, ..cell }
+    }
+
     /// `chance` is a random number that belongs to this cell.
     pub fn add(&mut self, cell: Cell, value: u64, chance: u64) {
         let uniform = ((chance >> 12) as f64 + 0.5) / (1_u64 << 52) as f64;

@@ -5,18 +5,23 @@ use super::grid::Grid;
 use super::states::State;
 use crate::{ContextRef, Epoch, HeapSample, Merge, Sink, Span, StackRef};
 use foldhash::HashMap;
-use sprofile_format::{ActivityId, ContextId, Ending, Sample, StackId, ThreadId};
+use sprofile_format::{ActivityId, ContextId, Ending, RequestId, Sample};
+use sprofile_format::{StackId, ThreadId, TraceId};
 
 type Key = (u32, ThreadId, StackId, ContextId, ActivityId);
+/// Sums for every request together, under `NONE`; and again for each one by itself.
+type Open<const N: usize> = HashMap<(Key, RequestId), [u64; N]>;
 
 pub(super) struct Gather {
     grid: Grid,
     /// The open epoch's CPU, ready and wait time.
-    open: HashMap<Key, [u64; 3]>,
+    open: Open<3>,
     /// Its allocated and live bytes.
-    open_heap: HashMap<Key, [u64; 2]>,
+    open_heap: Open<2>,
     pub has_requests: bool,
     pub cells: Cells,
+    /// The part of the cells that belongs to each trace. It is never thinned.
+    pub traced: Vec<(TraceId, Cell, u64)>,
     /// Over the whole range. These two stay exact however much the cells are thinned.
     pub stacks: HashMap<(StackRef, State), u64>,
     pub contexts: HashMap<(ContextRef, State), u64>,
@@ -26,18 +31,28 @@ pub(super) fn add(sum: &mut u64, more: u64) {
     *sum = sum.saturating_add(more);
 }
 
+#[inline]
+fn put<const N: usize>(open: &mut Open<N>, bucket: u32, sample: &Sample, amounts: [u64; N]) {
+    let key = (bucket, sample.thread, sample.stack, sample.context, sample.activity);
+    let mut under = |request| {
+        let sums = open.entry((key, request)).or_insert([0; N]);
+        sums.iter_mut().zip(amounts).for_each(|(sum, more)| add(sum, more));
+    };
+    under(RequestId::NONE);
+    if sample.request != RequestId::NONE {
+        under(sample.request);
+    }
+}
+
+fn trace(request: RequestId, epoch: &Epoch<'_>) -> Option<TraceId> {
+    (request != RequestId::NONE).then(|| epoch.batch().tables.request(request).trace)
+}
+
 impl Gather {
     pub fn new(grid: Grid, limit: usize) -> Self {
-        let (open, open_heap, has_requests, stacks, contexts) = Default::default();
-        Self {
-            grid,
-            open,
-            open_heap,
-            has_requests,
-            cells: Cells::new(grid.buckets, limit),
-            stacks,
-            contexts,
-        }
+        let (open, open_heap, has_requests, traced, stacks, contexts) = Default::default();
+        let cells = Cells::new(grid.buckets, limit);
+        Self { grid, open, open_heap, has_requests, cells, traced, stacks, contexts }
     }
 
     /// A key's cell, whose state is yet to be set, and its seed.
@@ -52,9 +67,12 @@ impl Gather {
         (Cell { thread, bucket, state: State::default(), context, stack }, seed)
     }
 
-    fn record(&mut self, cell: Cell, value: u64, seed: u64) {
+    fn record(&mut self, trace: Option<TraceId>, cell: Cell, value: u64, seed: u64) {
         if value == 0 {
             return;
+        }
+        if let Some(trace) = trace {
+            return self.traced.push((trace, cell, value));
         }
         add(self.stacks.entry((cell.stack, cell.state)).or_default(), value);
         add(self.contexts.entry((cell.context, cell.state)).or_default(), value);
@@ -73,11 +91,7 @@ fn mix(seed: u64, more: u64) -> u64 {
 impl Sink for Gather {
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
         let weights = [sample.cpu_ns, sample.ready_ns, sample.wait_ns];
-        let mut put = |bucket, weights: [u64; 3]| {
-            let key = (bucket, sample.thread, sample.stack, sample.context, sample.activity);
-            let sums = self.open.entry(key).or_default();
-            sums.iter_mut().zip(weights).for_each(|(sum, more)| add(sum, more));
-        };
+        let mut put = |bucket, weights| put(&mut self.open, bucket, sample, weights);
         // The filter's own rule, so that a range on the page equals `--from` and `--to`.
         if crate::filter::window::is_long(sample, epoch.batch().process.interval_ns) {
             self.grid.spread(Span::new(sample.start_ns, sample.end_ns), weights, put);
@@ -87,30 +101,28 @@ impl Sink for Gather {
     }
 
     fn heap(&mut self, heap: &HeapSample, _: &mut Epoch<'_>) {
-        let Sample { end_ns, thread, stack, context, activity, .. } = heap.sample;
-        let key = (self.grid.bucket(end_ns), thread, stack, context, activity);
-        let [alloc, live] = self.open_heap.entry(key).or_default();
-        add(alloc, heap.alloc_bytes);
-        add(live, heap.live_bytes);
+        let bucket = self.grid.bucket(heap.sample.end_ns);
+        put(&mut self.open_heap, bucket, &heap.sample, [heap.alloc_bytes, heap.live_bytes]);
     }
 
     fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
         self.has_requests |= epoch.batch().tables.requests().next().is_some();
         let mut open = std::mem::take(&mut self.open);
-        for (key @ (.., activity), [cpu, ready, wait]) in open.drain() {
-            let (cell, seed) = self.resolve(key, epoch);
-            self.record(Cell { state: State::RUNNING, ..cell }, cpu, seed);
-            self.record(Cell { state: State::READY, ..cell }, ready, seed);
+        for ((key @ (.., activity), request), [cpu, ready, wait]) in open.drain() {
+            let ((cell, seed), trace) = (self.resolve(key, epoch), trace(request, epoch));
+            self.record(trace, Cell { state: State::RUNNING, ..cell }, cpu, seed);
+            self.record(trace, Cell { state: State::READY, ..cell }, ready, seed);
             if wait > 0 {
                 let kind = epoch.catalog().wait_kind(cell.stack, epoch.activity(activity));
-                self.record(Cell { state: State::waiting(kind), ..cell }, wait, seed);
+                self.record(trace, Cell { state: State::waiting(kind), ..cell }, wait, seed);
             }
         }
         self.open = open;
-        for (key @ (_, _, stack, ..), [alloc, live]) in std::mem::take(&mut self.open_heap) {
-            let ((cell, seed), stack) = (self.resolve(key, epoch), epoch.heap_stack(stack));
-            self.record(Cell { state: State::ALLOC, stack, ..cell }, alloc, seed);
-            self.record(Cell { state: State::LIVE, stack, ..cell }, live, seed);
+        for ((key, request), [alloc, live]) in std::mem::take(&mut self.open_heap) {
+            let ((cell, seed), trace) = (self.resolve(key, epoch), trace(request, epoch));
+            let stack = epoch.heap_stack(key.2);
+            self.record(trace, Cell { state: State::ALLOC, stack, ..cell }, alloc, seed);
+            self.record(trace, Cell { state: State::LIVE, stack, ..cell }, live, seed);
         }
     }
 }
@@ -119,6 +131,7 @@ impl Merge for Gather {
     fn merge(&mut self, other: Self) {
         self.has_requests |= other.has_requests;
         self.cells.merge(other.cells);
+        self.traced.extend(other.traced);
         for (key, value) in other.stacks {
             add(self.stacks.entry(key).or_default(), value);
         }

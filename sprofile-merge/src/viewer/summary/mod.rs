@@ -55,6 +55,7 @@ pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
     let mut scan =
         export.query.scan(export.logs, || (Gather::new(grid, limit), Series::new(grid)))?;
     let (cells, sampled) = scan.sink.0.cells.finish();
+    scan.sink.0.traced.sort_unstable_by_key(|&(trace, ..)| trace);
     let requests = scan.sink.0.has_requests.then(|| export.query.requests(export.logs));
     let draft = Draft { export, scan, requests: requests.transpose()?, cells, sampled, grid, span };
 
@@ -81,6 +82,20 @@ struct Draft<'a> {
     sampled: bool,
     grid: Grid,
     span: Span,
+}
+
+/// Values by lane, bucket, state, context and stack, as the page numbers them.
+type Table = BTreeMap<[u32; 5], u64>;
+
+/// Writes tables end to end.
+fn put_cells(columns: &mut Columns, name: &str, tables: &[Table]) {
+    let column = |at: usize| tables.iter().flat_map(Table::keys).map(move |key| key[at]);
+    columns.sorted(&format!("{name}.lane"), column(0));
+    columns.sorted(&format!("{name}.bucket"), column(1));
+    columns.ids(&format!("{name}.state"), column(2));
+    columns.ids(&format!("{name}.context"), column(3));
+    columns.ids(&format!("{name}.stack"), column(4));
+    columns.amounts(&format!("{name}.value"), tables.iter().flat_map(Table::values).copied());
 }
 
 fn put_tree<K>(columns: &mut Columns, name: &str, tree: &Tree<K>) {
@@ -117,21 +132,30 @@ impl Draft<'_> {
         let (lanes, numbers) =
             processes::lanes(&gather.cells.lanes(), level.fold, catalog, overview);
 
-        let mut cells = BTreeMap::new();
-        for (cell, value) in self.cells.iter().filter(|cell| cell.1 > 0) {
-            let Some(&lane) = numbers.get(&cell.thread) else { continue };
-            let (context, stack) = (contexts.nodes[&cell.context], stacks.nodes[&cell.stack]);
-            let key = [lane, cell.bucket, cell.state.0.into(), context, stack];
-            gather::add(cells.entry(key).or_default(), *value);
-        }
+        let table = |cells: &mut dyn Iterator<Item = (Cell, u64)>| {
+            let mut table = Table::new();
+            for (cell, value) in cells.filter(|cell| cell.1 > 0) {
+                let Some(&lane) = numbers.get(&cell.thread) else { continue };
+                let (context, stack) = (contexts.nodes[&cell.context], stacks.nodes[&cell.stack]);
+                let key = [lane, cell.bucket, cell.state.0.into(), context, stack];
+                gather::add(table.entry(key).or_default(), value);
+            }
+            table
+        };
+        // A request gets all of its cells or none, so that what it filters is exact.
+        let (mut traced, mut room) = (Vec::new(), nodes);
+        let requests = requests::describe(self.requests.as_ref(), overview, nodes / 50, |id| {
+            let first = gather.traced.partition_point(|&(trace, ..)| trace < id);
+            let own = gather.traced[first..].iter().take_while(|&&(trace, ..)| trace == id);
+            let own = table(&mut own.map(|&(_, cell, value)| (gather.cells.place(cell), value)));
+            let start = nodes - room;
+            room = room.checked_sub(own.len())?;
+            traced.push(own);
+            Some([start, nodes - room])
+        });
         let mut columns = Columns::default();
-        let column = |at: usize| cells.keys().map(move |key| key[at]);
-        columns.sorted("cells.lane", column(0));
-        columns.sorted("cells.bucket", column(1));
-        columns.ids("cells.state", column(2));
-        columns.ids("cells.context", column(3));
-        columns.ids("cells.stack", column(4));
-        columns.amounts("cells.value", cells.values().copied());
+        put_cells(&mut columns, "cells", &[table(&mut self.cells.iter().copied())]);
+        put_cells(&mut columns, "traced", &traced);
         put_tree(&mut columns, "stacks", &stacks);
         put_tree(&mut columns, "contexts", &contexts);
 
@@ -159,7 +183,7 @@ impl Draft<'_> {
             "timeless": timeless,
             "processes": processes::processes(overview, &series.runs, level.shift, &mut columns),
             "lanes": lanes,
-            "requests": requests::describe(self.requests.as_ref(), overview, nodes / 50),
+            "requests": requests,
             "functions": stacks.names,
             "origins": describe_functions(&stacks.names, catalog),
             "contexts": contexts.names,

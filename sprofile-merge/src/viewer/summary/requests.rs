@@ -3,6 +3,7 @@
 use super::processes::ms;
 use crate::{Measure, Overview, Party, Requests, StackRef, Step, Trace, text};
 use serde_json::{Value, json};
+use sprofile_format::TraceId;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -18,15 +19,22 @@ struct Teller<'a> {
     overview: &'a Overview,
 }
 
-/// As many as have about `steps` steps in all, and how many there were.
-pub(super) fn describe(requests: Option<&Requests>, overview: &Overview, steps: usize) -> Value {
+/// As many as have about `steps` steps in all, and how many there were. `cells` stores a trace's
+/// cells and says where, if there is room.
+pub(super) fn describe(
+    requests: Option<&Requests>,
+    overview: &Overview,
+    steps: usize,
+    mut cells: impl FnMut(TraceId) -> Option<[usize; 2]>,
+) -> Value {
     let Some(requests) = requests else { return json!({ "count": 0, "slowest": [] }) };
     let (teller, mut told) = (Teller { requests, overview }, 0);
     let fits = |trace: &&Trace| {
         told += trace.steps.len().min(STEPS);
         told <= steps.max(STEPS)
     };
-    let slowest = requests.traces.iter().take_while(fits).map(|trace| teller.trace(trace));
+    let slowest = requests.traces.iter().take_while(fits);
+    let slowest = slowest.map(|trace| teller.trace(trace, cells(trace.id)));
     json!({ "count": requests.traces.len(), "slowest": Vec::from_iter(slowest) })
 }
 
@@ -42,7 +50,7 @@ fn times<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Value {
 }
 
 impl Teller<'_> {
-    fn trace(&self, trace: &Trace) -> Value {
+    fn trace(&self, trace: &Trace, cells: Option<[usize; 2]>) -> Value {
         let head = trace.head();
         let steps = trace.steps.iter().take(STEPS).map(|step| self.step(step, head.start_ns));
         json!({
@@ -53,6 +61,7 @@ impl Teller<'_> {
             "ended": head.ended,
             "times": times(trace.steps.iter()),
             "steps": Vec::from_iter(steps),
+            "cells": cells,
             "omitted": trace.steps.len().saturating_sub(STEPS),
         })
     }

@@ -12,7 +12,7 @@ import { parseRange } from "./state.js";
 import { blame } from "./summary.js";
 import { ranking, withDetails } from "./table.js";
 import { snap } from "./time-axis.js";
-import { estimateNote } from "./toolbar.js";
+import { estimateNote, requestNote } from "./toolbar.js";
 
 /** @import { App } from "./main.js" */
 /** @typedef {{ selection: Selection, control: HTMLElement }} Side */
@@ -179,6 +179,7 @@ export function compareView(app) {
     choice("As", scales, state.scale, (scale) => app.set({ scale })),
     flameControls(app),
     estimateNote({ ...app, selection: sides[0].selection }, { stack: true }),
+    !!app.summary.request && requestNote(sides[0].selection),
     !values && !state.range && el("span", "hint", "Drag over the overview to choose a side."),
   );
   const selections = sides.map(({ selection }) => selection);

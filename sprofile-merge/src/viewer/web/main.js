@@ -51,8 +51,7 @@ const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 function views(app) {
   const offered = app.whole.timeless ? VIEWS.slice(0, 2) : VIEWS;
   const current = offered.find(([name]) => name === app.state.view) ?? offered[0];
-  const open = (/** @type {string} */ view) =>
-    app.set({ view, sort: "", pick: "", search: "", request: "" });
+  const open = (/** @type {string} */ view) => app.set({ view, sort: "", pick: "", search: "" });
   const tabs = offered.map(([name, title]) => {
     const selected = name === current[0];
     const marks = selected ? { "data-key": "tab" } : { tabindex: -1 };
@@ -70,14 +69,13 @@ function views(app) {
 /** @param {Source} source */
 function render(source) {
   const state = parse(location.hash);
-  const summary = source.summaryFor(state);
-  const selection = new Selection(summary, state);
+  const selection = new Selection(source.summaryFor(state), state);
   const changed = (/** @type {Partial<State>} */ change) =>
     fragment({ ...parse(location.hash), ...change });
   /** @type {App} */
   const app = {
     whole: source.whole,
-    summary,
+    summary: selection.summary,
     state,
     selection,
     totals: selection.totals(),

@@ -20,7 +20,8 @@ const [AXIS, CPU, MEMORY] = [20, 62, 92];
  */
 function matchingCores(selection) {
   const { state, cutsStacks, cutsContexts, summary } = selection;
-  if (!cutsStacks && !cutsContexts && !state.thread.length && !state.state.length) return null;
+  const cuts = cutsStacks || cutsContexts || summary.request;
+  if (!cuts && !state.thread.length && !state.state.length) return null;
   const { cells, grid } = summary;
   const running = summary.states.findIndex(({ measure }) => measure === "cpu");
   const cores = new Float64Array(grid.buckets);

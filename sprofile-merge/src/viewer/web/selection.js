@@ -1,7 +1,7 @@
 // The part of a summary that passes the filters. Every view adds up through this.
 
 import { parseRange } from "./state.js";
-import { labelsOf } from "./summary.js";
+import { labelsOf, narrowed } from "./summary.js";
 
 /** @import { State } from "./state.js" */
 /** @import { Lane, Process, Summary, Tree } from "./summary.js" */
@@ -60,10 +60,11 @@ export const HIDDEN = -1;
 
 export class Selection {
   /**
-   * @param {Summary} summary
+   * @param {Summary} given
    * @param {State} state
    */
-  constructor(summary, state) {
+  constructor(given, state) {
+    const summary = narrowed(given, state.request);
     const { grid, measures } = summary;
     this.summary = summary;
     this.state = state;
@@ -93,7 +94,8 @@ export class Selection {
 
     this.cutsStacks = state.include.length + state.exclude.length + state.focus.length > 0;
     this.cutsContexts = state.context.length > 0;
-    this.isWhole = this.last - this.first === grid.buckets && !this.lanes.includes(false);
+    this.isWhole =
+      !summary.request && this.last - this.first === grid.buckets && !this.lanes.includes(false);
     const labels = (/** @type {string[]} */ names) =>
       names.map((name) => summary.stacks.names.indexOf(name));
     this.hidden = labels(state.hide);

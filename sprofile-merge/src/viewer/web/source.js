@@ -2,7 +2,7 @@
 
 import { admitsProcess } from "./selection.js";
 import { parseRange } from "./state.js";
-import { decode } from "./summary.js";
+import { decode, narrowed } from "./summary.js";
 
 /** @import { State } from "./state.js" */
 /** @import { Summary } from "./summary.js" */
@@ -75,7 +75,9 @@ export class Source {
     const parts = range ? [`from=${range[0]}`, `to=${range[1]}`] : [];
     this.wanted = [...parts, ...named.map(({ id }) => `run=${id}`)].join("&");
     void this.fetchDetail();
-    return this.wanted && this.wanted === this.detail.part ? this.detail.summary : whole;
+    const finest = this.wanted && this.wanted === this.detail.part ? this.detail.summary : whole;
+    const has = (/** @type {Summary} */ summary) => narrowed(summary, state.request).request;
+    return has(whole) && !has(finest) ? whole : finest;
   }
 
   /** One at a time, so that ranges that the user has already left are never read. */

@@ -49,4 +49,8 @@ export const toggle = (state, name, value) => {
 };
 
 /** @type {Partial<State>} */
-export const NO_FILTERS = { range: "", ...Object.fromEntries(FILTERS.map((name) => [name, []])) };
+export const NO_FILTERS = {
+  range: "",
+  request: "",
+  ...Object.fromEntries(FILTERS.map((name) => [name, []])),
+};

@@ -45,8 +45,15 @@ import { visible } from "./format.js";
  */
 
 /**
+ * Its `cells` are a range of the summary's `traced`, unless there was no room for them.
  * @typedef {{ id: string, name: string, start: number, duration: number, ended: boolean,
- *   times: Times, steps: Step[], omitted: number }} Request
+ *   times: Times, steps: Step[], omitted: number, cells: [number, number] | null }} Request
+ */
+
+/**
+ * In order of lane and bucket.
+ * @typedef {Record<"lane" | "bucket" | "state" | "context" | "stack", Int32Array> &
+ *   { value: Float64Array }} Cells
  */
 
 /** @typedef {{ name: string, unit: string, states: number[] }} Measure */
@@ -72,8 +79,9 @@ import { visible } from "./format.js";
  * @property {boolean} timeless Whether it was made from folded stacks, and has nothing else.
  * @property {Tree} stacks
  * @property {Tree} contexts
- * @property {Record<"lane" | "bucket" | "state" | "context" | "stack", Int32Array> &
- *   { value: Float64Array }} cells In order of lane and bucket.
+ * @property {Cells} cells
+ * @property {Cells} traced Each request's own, end to end.
+ * @property {Request} [request] The one that `cells` were narrowed to. The trees' totals were not.
  */
 
 /** @type {(bytes: Uint8Array, at: number, layout: [string, string, number][]) => Record<string, any>} */
@@ -95,6 +103,16 @@ const readColumns = (bytes, at, layout) => {
     return column;
   };
   return Object.fromEntries(layout.map(([name, coding, count]) => [name, read(coding, count)]));
+};
+
+/** @type {(lanes: Lane[], cells: Cells) => Lane[]} */
+const withCells = (lanes, cells) => {
+  let end = 0;
+  return lanes.map((lane, number) => {
+    const start = end;
+    while (cells.lane[end] === number) end++;
+    return { ...lane, start, end };
+  });
 };
 
 /**
@@ -122,20 +140,33 @@ export async function decode(compressed) {
     stacks: tree("stacks", head.functions),
     contexts: tree("contexts", head.contexts),
     cells: table("cells", "lane bucket state context stack value"),
+    traced: table("traced", "lane bucket state context stack value"),
   };
-  let [point, cell] = [0, 0];
+  let point = 0;
   for (const process of summary.processes) {
     process.cpu = columns["points.cpu"].subarray(point, point + process.points);
     process.resident = columns["points.resident"].subarray(point, point + process.points);
     point += process.points;
   }
-  summary.lanes.forEach((lane, number) => {
-    lane.start = cell;
-    while (summary.cells.lane[cell] === number) cell++;
-    lane.end = cell;
-  });
+  summary.lanes = withCells(summary.lanes, summary.cells);
   return summary;
 }
+
+/**
+ * The summary with only one request's cells; or as it is, if it lacks them.
+ * @type {(summary: Summary, id: string) => Summary}
+ */
+export const narrowed = (summary, id) => {
+  const request = summary.requests.slowest.find((request) => request.id === id);
+  if (!request?.cells) return summary;
+  const [start, end] = request.cells;
+  const columns = Object.entries(summary.traced).map(([name, all]) => [
+    name,
+    all.subarray(start, end),
+  ]);
+  const cells = /** @type {Cells} */ (Object.fromEntries(columns));
+  return { ...summary, request, cells, lanes: withCells(summary.lanes, cells), sampled: false };
+};
 
 /**
  * A node's labels, outermost first.

@@ -95,6 +95,7 @@ function rowsOf(app) {
     // A lane with no thread is left out while it would be too faint to see.
     const { from, to } = summary.processes[lane.process];
     const total = () => cells.value.subarray(lane.start, lane.end).reduce((a, b) => a + b, 0);
+    if (lane.start === lane.end) return;
     if (isThreadless(lane) && total() < 0.05 * (to - from) * 1e6) return;
     if (cells.bucket[lane.start] >= selection.last) return;
     if (cells.bucket[lane.end - 1] < selection.first) return;
@@ -109,6 +110,7 @@ function rowsOf(app) {
   summary.processes.forEach((process, at) => {
     const { service, host, from, to } = process;
     if (!selection.processes[at] || to < selection.from || from >= selection.to) return;
+    if (summary.request?.steps.every(({ run }) => run !== process.id) && !pools[at].size) return;
     if (places.size > 1 && place !== `${service}\n${host}`) {
       const make = () => [
         filterButton(app, "service", service, service),

@@ -6,7 +6,7 @@ import { marksOf } from "./series.js";
 import { FILTERS, NO_FILTERS, parseRange, toggle } from "./state.js";
 
 /** @import { App } from "./main.js" */
-/** @import { Needs } from "./selection.js" */
+/** @import { Needs, Selection } from "./selection.js" */
 /** @import { Filter } from "./state.js" */
 /** @import { Summary } from "./summary.js" */
 
@@ -114,6 +114,10 @@ export function filterBar(app) {
       ),
     ),
   );
+  if (state.request) {
+    const text = `${summary.request?.name ?? ""} ${state.request.slice(0, 8)}`.trim();
+    chips.push(chip("request", text, state.request, () => app.set({ request: "" })));
+  }
   if (parseRange(state.range)) {
     const { from, to } = selection;
     const text = `${period(from, to, summary.grid.step)} (${duration((to - from) * 1e6)})`;
@@ -131,10 +135,21 @@ export function filterBar(app) {
     fixed,
     chips.length ? chips : el("span", "hint", hint),
     chips.length > 1 && button({ class: "link" }, () => app.set(NO_FILTERS), "Clear all"),
+    requestNote(selection),
     el("span", "gap-filler"),
     pills(app),
   );
 }
+
+/**
+ * Says so when the chosen request cannot filter a selection.
+ * @type {(selection: Selection) => HTMLElement | false}
+ */
+export const requestNote = ({ state, summary }) => {
+  const title = `The page lacks its samples. Run sprofile-merge with --request ${state.request}.`;
+  const note = el("span", { class: "pill", title }, "Not filtered by this request");
+  return !!state.request && !summary.request && note;
+};
 
 /**
  * Says so when a view's figures rest on thinned detail.
@@ -156,7 +171,7 @@ export const estimateNote = ({ selection }, needs) => {
  */
 export const nothingSelected = (app, measure = app.selection.measure.name) => {
   const { state, summary, totals } = app;
-  const filtered = state.range || FILTERS.some((filter) => state[filter].length);
+  const filtered = state.range || state.request || FILTERS.some((filter) => state[filter].length);
   const others = summary.measures.filter(
     ({ name, states }) => name !== measure && states.some((at) => totals[at] > 0),
   );
