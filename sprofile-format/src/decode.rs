@@ -185,7 +185,7 @@ impl Decoder {
                 tag::STRINGS => tables.add_strings(Wire::take(body)?, body, budget)?,
                 tag::MODULES => tables.add_modules(Wire::take(body)?, rows(body, budget)?)?,
                 tag::FRAMES => tables.add_frames(Wire::take(body)?, rows(body, budget)?)?,
-                tag::STACKS => tables.add_stacks(Wire::take(body)?, rows(body, budget)?)?,
+                tag::STACKS => tables.add_stacks(Wire::take(body)?, body, budget)?,
                 tag::CONTEXTS => tables.add_contexts(Wire::take(body)?, rows(body, budget)?)?,
                 tag::THREADS => tables.add_threads(Wire::take(body)?, rows(body, budget)?)?,
                 tag::ACTIVITIES => tables.add_activities(Wire::take(body)?, rows(body, budget)?)?,

@@ -48,6 +48,7 @@ mod memory;
 mod reader;
 mod records;
 mod samples;
+mod stacks;
 mod tables;
 mod work;
 mod writer;

@@ -2,7 +2,7 @@
 
 use crate::memory::{CgroupRow, HeapRow};
 use crate::{
-    Activity, ActivityId, ContextId, Derivation, Frame, FrameId, Module, Note, Process, RequestId,
+    Activity, ActivityId, ContextId, Derivation, Frame, Module, Note, Process, RequestId,
     SnapshotReason, StackId, StringId, Thread, ThreadId,
 };
 
@@ -63,14 +63,6 @@ columns!(Module: path, build_id, bias, start, end, loaded_ns, stripped);
 columns!(Frame: function, module, address, kind, file, line);
 columns!(Thread: tid, name, serial);
 columns!(Activity: state, syscall, target, address);
-
-/// `up` is the row's own id less its parent's: nearly always 1 along a new stack.
-#[derive(Default)]
-pub(crate) struct StackRow {
-    pub up: u32,
-    pub frame: FrameId,
-}
-columns!(StackRow: up, frame);
 
 #[derive(Default)]
 pub(crate) struct ContextRow {

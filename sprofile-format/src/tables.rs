@@ -1,6 +1,7 @@
 //! The definitions of one epoch.
 
-use crate::records::{ContextRow, StackRow};
+use crate::records::ContextRow;
+use crate::stacks::Stacks;
 use crate::wire::{Malformed, take_bytes, take_count};
 use crate::{
     Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId, Request,
@@ -251,17 +252,23 @@ impl Tables {
         Ok(())
     }
 
-    pub(crate) fn add_stacks(&mut self, id: u32, rows: Vec<StackRow>) -> Result<(), Malformed> {
-        self.filler += self.stacks.skip_to(id, rows.len(), limits::STACKS)?;
-        let rows = (id..id + rows.len() as u32).zip(&rows);
-        if !rows.clone().fold(true, |sound, (id, row)| sound & (row.up.wrapping_sub(1) < id)) {
-            return Err(Malformed);
-        }
-        let known = self.frames.checker();
-        self.stacks.0.extend(rows.map(|(id, row)| Stack {
-            parent: StackId(id - row.up),
-            frame: FrameId(known(row.frame.0)),
+    pub(crate) fn add_stacks(
+        &mut self,
+        id: u32,
+        body: &mut &[u8],
+        budget: &mut usize,
+    ) -> Result<(), Malformed> {
+        let new = Stacks::take(id, body, budget)?;
+        let (frames, known) = (new.frames(), self.frames.checker());
+        self.filler += self.stacks.skip_to(id, frames.len(), limits::STACKS)?;
+        self.stacks.0.extend(frames.enumerate().map(|(at, frame)| Stack {
+            parent: StackId(id + at as u32 - 1),
+            frame: FrameId(known(frame)),
         }));
+        for (at, up) in new.branches() {
+            let own = id + at as u32;
+            self.stacks.0[own as usize].parent = StackId(own - up);
+        }
         self.check_depths().inspect_err(|_| self.stacks.0.truncate(self.stack_depths.len()))
     }
 

@@ -1,7 +1,8 @@
 //! Interning: each distinct value is defined once per epoch, in the chunk that first needs it.
 
 use super::{Writer, put_record};
-use crate::records::{ContextRow, StackRow, StringRow, tag};
+use crate::records::{ContextRow, StringRow, tag};
+use crate::stacks::{StackRow, put_stacks};
 use crate::tables::{BUILT_IN, built_in_frame};
 use crate::wire::{Columns, Wire, clip};
 use crate::{
@@ -21,7 +22,7 @@ struct Interner<K, R> {
     name: &'static str,
 }
 
-impl<K: Hash + Eq, R: Columns> Interner<K, R> {
+impl<K: Hash + Eq, R> Interner<K, R> {
     fn new(name: &'static str, limit: usize, built_in: impl IntoIterator<Item = K>) -> Self {
         let ids: HashMap<K, u32> = built_in.into_iter().zip(0..).collect();
         Self { next: ids.len().max(2) as u32, ids, rows: Vec::new(), limit, name }
@@ -37,11 +38,18 @@ impl<K: Hash + Eq, R: Columns> Interner<K, R> {
         Ok(self.next - 1)
     }
 
-    fn put(&mut self, tag: u32, out: &mut Vec<u8>) {
+    fn put(&mut self, tag: u32, out: &mut Vec<u8>)
+    where
+        R: Columns,
+    {
+        self.put_with(tag, out, R::put_rows);
+    }
+
+    fn put_with(&mut self, tag: u32, out: &mut Vec<u8>, put_rows: fn(&[R], &mut Vec<u8>)) {
         if !self.rows.is_empty() {
             put_record(tag, out, |body| {
                 (self.next - self.rows.len() as u32).put(body);
-                R::put_rows(&self.rows, body);
+                put_rows(&self.rows, body);
             });
             self.rows = Vec::new();
         }
@@ -96,7 +104,7 @@ impl Definitions {
         self.strings.put(tag::STRINGS, out);
         self.modules.put(tag::MODULES, out);
         self.frames.put(tag::FRAMES, out);
-        self.stacks.put(tag::STACKS, out);
+        self.stacks.put_with(tag::STACKS, out, put_stacks);
         self.contexts.put(tag::CONTEXTS, out);
         self.threads.put(tag::THREADS, out);
         self.activities.put(tag::ACTIVITIES, out);

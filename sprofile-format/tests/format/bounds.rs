@@ -67,7 +67,8 @@ fn bombs_and_absurd_lengths_are_skipped() {
         bad(record(11, &numbers(&[1, huge]))),
         bad(record(4, &numbers(&[4, 1, huge]))),
         bad(record(2, &numbers(&[0, 0, 0, huge]))),
-        bad(record(7, &numbers(&[u32::MAX.into(), 1, 1]))),
+        bad(raw::stacks(u32::MAX.into(), &[1], &[])),
+        bad(raw::stacks(4, &[1, 1], &[[u32::MAX.into(), 1]; 2])),
         bad(record(14, &column(limits::CHUNK_ROWS, &[0]))),
         bad([99, 0].repeat(limits::CHUNK_ROWS + 1)),
     ] {
@@ -79,7 +80,7 @@ fn bombs_and_absurd_lengths_are_skipped() {
 /// Unchecked, each of these would ask for about 100 GB of work.
 #[test]
 fn work_that_yields_nothing_is_rationed() {
-    let far_ids = chunk(0, &[record(7, &numbers(&[limits::STACKS as u64 - 1, 1, 1]))]);
+    let far_ids = chunk(0, &[raw::stacks(limits::STACKS as u64 - 1, &[1], &[])]);
     let headless = raw::compress(&vec![0; limits::CHUNK_BYTES]);
     for (input, copies) in [(bomb(4 << 20, 32), 25_000), (headless, 25_000), (far_ids, 4000)] {
         let (samples, corrupt) =
@@ -116,11 +117,12 @@ fn every_limit_at_once_fits() {
     fill(4, 4 + long, limits::ENTRIES, ROWS, &[0]);
     fill(5, 2, limits::MODULES, ROWS, &text(b"abc"));
     fill(6, 4, limits::ENTRIES, ROWS, &[0]);
-    for first in (4..limits::STACKS).step_by(ROWS - 1) {
-        fill(7, first, limits::STACKS.min(first + ROWS - 1), ROWS, &number(first as u64));
-    }
     (8..=10).for_each(|tag| fill(tag, 2, limits::ENTRIES, ROWS, &[0]));
     fill(20, 2, limits::REQUESTS, ROWS, &[0; 16]);
+    for first in (4..limits::STACKS).step_by(ROWS - 1) {
+        let count = (limits::STACKS - first).min(ROWS - 1);
+        records.push(raw::stacks(first as u64, &vec![0; count], &vec![[0, first as u64]; count]));
+    }
     let half = limits::CHUNK_ROWS / 2;
     records.extend((0..limits::OPEN_WAITS).step_by(half).map(|first| waits(first, half)));
     records.push(record(16, &[numbers(&[0, 0, 0]), text(&[b'n'; 56])].concat()).repeat(ROWS));

@@ -139,12 +139,14 @@ fn a_malformed_chunk_adds_nothing() {
     let rename = raw::record(2, &raw::text(b"other"));
     let long_ago = raw::record(12, &raw::numbers(&[1, 3999, 1, 0, 1, 1]));
     for fault in [
-        raw::record(7, &raw::numbers(&[4, 1, 0])), // A stack that is its own parent.
-        raw::record(7, &raw::numbers(&[4, 1, 5])), // A parent before the first stack.
-        raw::record(4, &[1, 1, 1, b'x']),          // Redefines a string.
-        raw::record(4, &[4, 1, 1, 0xFF]),          // Not UTF-8.
-        raw::record(11, &[1, 2, 0, 0, 1, 0]),      // Columns of two lengths.
-        vec![99, 5, 0],                            // Longer than the chunk.
+        raw::stacks(4, &[2], &[[0, 0]]), // A stack that is its own parent.
+        raw::stacks(4, &[2], &[[0, 5]]), // A parent before the first stack.
+        raw::stacks(4, &[2, 2], &[[1, 2], [0, 2]]), // A parent for a stack past the last.
+        raw::record(7, &[4, 2, 2, 2, 1, 0, 0, 0]), // A frame without its middle byte.
+        raw::record(4, &[1, 1, 1, b'x']), // Redefines a string.
+        raw::record(4, &[4, 1, 1, 0xFF]), // Not UTF-8.
+        raw::record(11, &[1, 2, 0, 0, 1, 0]), // Columns of two lengths.
+        vec![99, 5, 0],                  // Longer than the chunk.
     ] {
         let bad = raw::chunk(1, &[rename.clone(), long_ago.clone(), raw::sample(2, 10), fault]);
         let good = |sequence| raw::chunk(sequence, &[raw::sample(2, 1)]);

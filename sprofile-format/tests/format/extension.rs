@@ -13,7 +13,7 @@ fn unknown_records_columns_fields_and_codes_are_passed_over() {
         record(100_000, &later),
         record(4, &[&[4, 1][..], &text(b"main"), &later].concat()),
         record(6, &[&numbers(&[4, 1, 4, 0, 0, 1, 99, 0, 0])[..], &[0; 40], &later].concat()),
-        record(7, &[&numbers(&[4, 1, 4, 1, 4])[..], &later].concat()),
+        record(7, &[&numbers(&[4, 1, 4, 0, 0, 1, 0, 1, 4])[..], &later].concat()),
         raw::sample(4, 7),
         record(19, &[&[2][..], &later].concat()),
     ];

@@ -57,6 +57,15 @@ pub fn chunk(sequence: u64, records: &[Vec<u8>]) -> Vec<u8> {
     compress(&[record(1, &header), records.concat()].concat())
 }
 
+/// Stacks from id `first`, one for each frame, with these rows of `skip` and `up`.
+pub fn stacks(first: u64, frames: &[u8], branches: &[[u64; 2]]) -> Vec<u8> {
+    let column = |at: usize| {
+        let values = branches.iter().flat_map(|branch| number(branch[at]));
+        Vec::from_iter(number(branches.len() as u64).into_iter().chain(values))
+    };
+    record(7, &[number(first), text(frames), vec![0, 0], column(0), column(1)].concat())
+}
+
 /// One sample of `cpu_ns` in `stack`.
 pub fn sample(stack: u64, cpu_ns: u64) -> Vec<u8> {
     record(11, &numbers(&[1, 1, 0, 0, 0, 1, stack, 0, 1, cpu_ns]))

@@ -1,4 +1,4 @@
-//! The calls that wrote `tests/frozen/v1.sprof`: every record, field and code of version 1.
+//! The calls that wrote the logs in `tests/frozen`: every record, field and code of version 1.
 //!
 //! Neighbouring fields differ, so that a reader which swaps two of them reads something else.
 
@@ -37,6 +37,23 @@ pub fn log() -> Vec<u8> {
             None => log.finish_chunk(end).unwrap(),
         }
     }
+    std::mem::take(log.get_mut())
+}
+
+/// A stack whose frames' ids need one byte, two and three. It is slow to read, so it stands apart.
+pub fn wide_log() -> Vec<u8> {
+    let log = &mut Writer::new(Vec::new()).unwrap();
+    log.start_epoch(EpochId::new(RunId(6), 0), &model::process(6), None, START).unwrap();
+    let mut stack = StackId::NONE;
+    for n in 0..70_000 {
+        let frame = new!(Frame { address: (n / 250).into(), line: 1 + n % 250 });
+        let frame = log.frame(frame).unwrap();
+        if [3, 1000, 69_999].contains(&n) {
+            stack = log.stack(stack, frame).unwrap();
+        }
+    }
+    log.sample(&new!(Sample { end_ns: START + SECOND, stack: stack, cpu_ns: MS })).unwrap();
+    log.end_epoch(START + SECOND, Ending::Exited).unwrap();
     std::mem::take(log.get_mut())
 }
 

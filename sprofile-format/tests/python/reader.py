@@ -7,6 +7,7 @@ handles gaps, but enforces no limits and does not expect malformed chunks.
 import struct
 import sys
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import zstandard
@@ -101,6 +102,15 @@ class Body:
                 row[0] = max(time_ms, 0) * MS
         return rows
 
+    def stacks(self) -> list[Row]:
+        """Each stack's `up` and frame."""
+        frames = zip_longest(*self.fields("bbb"), fillvalue=0)
+        stacks, at = [[1, int.from_bytes(bytes(frame), "little")] for frame in frames], -1
+        for skip, up in self.rows(DEFINITIONS[STACKS]):
+            at += skip + 1
+            stacks[at][0] = up
+        return stacks
+
 
 def escape(path: bytes) -> str:
     return repr(path)[2:-1]
@@ -137,7 +147,7 @@ class Epoch:
     def define(self, tag: int, body: Body) -> None:
         table = self.tables[tag]
         table += [table[1]] * (body.number() - len(table))
-        for row in body.rows(DEFINITIONS[tag]):
+        for row in body.stacks() if tag == STACKS else body.rows(DEFINITIONS[tag]):
             table.append(self.entry(tag, row))
 
     def entry(self, tag: int, row: Row) -> Any:
