@@ -160,6 +160,7 @@ impl Sink for Sums {
         const NOWHERE: u32 = u32::MAX;
         let (keep, (mut stacks, mut places)) = (self.keep, std::mem::take(&mut self.found));
         let weighs = |sample: &Sample| sample.cpu_ns | sample.ready_ns | sample.wait_ns != 0;
+        keep.pick(Keep::STACK, || epoch.stacks.prepare(samples, &epoch.batch.tables));
         stacks.clear();
         stacks.extend(samples.iter().map(|sample| match weighs(sample) {
             true => keep.pick(Keep::STACK, || epoch.stack(sample.stack)),

@@ -12,7 +12,7 @@ use super::epoch::Memo;
 use super::frames::Frames;
 use crate::{Catalog, FrameRef, Module, StackRef, Symbols};
 use foldhash::{HashMap, quality::RandomState};
-use sprofile_format::{FrameId, StackId, Tables};
+use sprofile_format::{FrameId, Sample, StackId, Tables};
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
 use std::num::NonZeroU64;
@@ -97,11 +97,30 @@ impl Stacks {
         self.by_id.clear();
     }
 
+    fn catch_up(&mut self, tables: &Tables) {
+        self.fingerprints.catch_up(tables);
+        self.by_id.resize(self.fingerprints.stacks.len(), StackRef::default());
+    }
+
+    /// Makes [`get`](Self::get) quick for those of the samples' stacks that are new to the epoch.
+    /// In a loop this short, the lookups' cache misses overlap.
+    #[inline(never)]
+    pub fn prepare(&mut self, samples: &[Sample], tables: &Tables) {
+        let old = self.by_id.len();
+        if old == tables.stacks().len() {
+            return;
+        }
+        self.catch_up(tables);
+        let (by_id, fingerprints) = (&mut self.by_id[..], &self.fingerprints.stacks[..]);
+        for id in samples.iter().map(|sample| sample.stack.index()).filter(|&id| id >= old) {
+            by_id[id] = self.asked_for.get(&fingerprints[id]).copied().unwrap_or_default();
+        }
+    }
+
     #[inline(always)]
     pub fn get(&mut self, id: StackId, tables: &Tables, catalog: &Catalog) -> StackRef {
         if id.index() >= self.by_id.len() {
-            self.fingerprints.catch_up(tables);
-            self.by_id.resize(self.fingerprints.stacks.len(), StackRef::default());
+            self.catch_up(tables);
         }
         if self.by_id[id.index()] == StackRef::default() {
             let known = self.asked_for.get(&self.fingerprints.stacks[id.index()]).copied();
