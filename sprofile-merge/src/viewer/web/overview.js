@@ -71,7 +71,10 @@ export function overview(app) {
       Math.min(1, mean / (most || 1)) * (CPU - AXIS - 3);
     drawArea(pen, cpu, cpu.map(tall), CPU, ink(matching ? "faint" : "cpu"), 0.22);
     if (matching) {
-      const part = columnsOf(matching, grid, whole, width, 5);
+      // Columns of less than a few samples would look like a comb.
+      const interval = processes.reduce((most, { interval }) => Math.max(most, interval), 0);
+      const pixels = Math.max(5, (4 * interval * width) / (whole.to - whole.from));
+      const part = columnsOf(matching, grid, whole, width, pixels);
       drawArea(pen, part, part.map(tall), CPU, ink("cpu"), 0.4);
     }
     const [memory, limit] = [
