@@ -3,13 +3,14 @@
 use super::cells::{Cell, Cells};
 use super::grid::Grid;
 use super::states::State;
+use super::traced::Traced;
 use crate::{ContextRef, Epoch, HeapSample, Merge, Sink, Span, StackRef};
 use foldhash::HashMap;
 use sprofile_format::{ActivityId, ContextId, Ending, RequestId, Sample};
 use sprofile_format::{StackId, ThreadId, TraceId};
 
 type Key = (u32, ThreadId, StackId, ContextId, ActivityId);
-/// Sums for every request together, under `NONE`; and again for each one by itself.
+/// Sums for every request together, under `NONE`; and again for each listed one by itself.
 type Open<const N: usize> = HashMap<(Key, RequestId), [u64; N]>;
 
 pub(super) struct Gather {
@@ -18,10 +19,8 @@ pub(super) struct Gather {
     open: Open<3>,
     /// Its allocated and live bytes.
     open_heap: Open<2>,
-    pub has_requests: bool,
     pub cells: Cells,
-    /// The part of the cells that belongs to each trace. It is never thinned.
-    pub traced: Vec<(TraceId, Cell, u64)>,
+    pub traced: Traced,
     /// Over the whole range. These two stay exact however much the cells are thinned.
     pub stacks: HashMap<(StackRef, State), u64>,
     pub contexts: HashMap<(ContextRef, State), u64>,
@@ -32,14 +31,20 @@ pub(super) fn add(sum: &mut u64, more: u64) {
 }
 
 #[inline]
-fn put<const N: usize>(open: &mut Open<N>, bucket: u32, sample: &Sample, amounts: [u64; N]) {
+fn add_up<const N: usize>(
+    open: &mut Open<N>,
+    bucket: u32,
+    sample: &Sample,
+    is_listed: bool,
+    amounts: [u64; N],
+) {
     let key = (bucket, sample.thread, sample.stack, sample.context, sample.activity);
     let mut under = |request| {
         let sums = open.entry((key, request)).or_insert([0; N]);
         sums.iter_mut().zip(amounts).for_each(|(sum, more)| add(sum, more));
     };
     under(RequestId::NONE);
-    if sample.request != RequestId::NONE {
+    if is_listed {
         under(sample.request);
     }
 }
@@ -49,10 +54,14 @@ fn trace(request: RequestId, epoch: &Epoch<'_>) -> Option<TraceId> {
 }
 
 impl Gather {
-    pub fn new(grid: Grid, limit: usize) -> Self {
-        let (open, open_heap, has_requests, traced, stacks, contexts) = Default::default();
+    pub fn new(grid: Grid, limit: usize, traced: Traced) -> Self {
+        let (open, open_heap, stacks, contexts) = Default::default();
         let cells = Cells::new(grid.buckets, limit);
-        Self { grid, open, open_heap, has_requests, cells, traced, stacks, contexts }
+        Self { grid, open, open_heap, cells, traced, stacks, contexts }
+    }
+
+    fn is_listed(&self, sample: &Sample, epoch: &Epoch<'_>) -> bool {
+        trace(sample.request, epoch).is_some_and(|trace| self.traced.lists(trace))
     }
 
     /// A key's cell, whose state is yet to be set, and its seed.
@@ -72,7 +81,7 @@ impl Gather {
             return;
         }
         if let Some(trace) = trace {
-            return self.traced.push((trace, cell, value));
+            return self.traced.add(trace, [(cell, value)]);
         }
         add(self.stacks.entry((cell.stack, cell.state)).or_default(), value);
         add(self.contexts.entry((cell.context, cell.state)).or_default(), value);
@@ -91,7 +100,8 @@ fn mix(seed: u64, more: u64) -> u64 {
 impl Sink for Gather {
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
         let weights = [sample.cpu_ns, sample.ready_ns, sample.wait_ns];
-        let mut put = |bucket, weights| put(&mut self.open, bucket, sample, weights);
+        let is_listed = self.is_listed(sample, epoch);
+        let mut put = |bucket, weights| add_up(&mut self.open, bucket, sample, is_listed, weights);
         // The filter's own rule, so that a range on the page equals `--from` and `--to`.
         if crate::filter::window::is_long(sample, epoch.batch().process.interval_ns) {
             self.grid.spread(Span::new(sample.start_ns, sample.end_ns), weights, put);
@@ -100,13 +110,13 @@ impl Sink for Gather {
         }
     }
 
-    fn heap(&mut self, heap: &HeapSample, _: &mut Epoch<'_>) {
-        let bucket = self.grid.bucket(heap.sample.end_ns);
-        put(&mut self.open_heap, bucket, &heap.sample, [heap.alloc_bytes, heap.live_bytes]);
+    fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
+        let (sample, bytes) = (&heap.sample, [heap.alloc_bytes, heap.live_bytes]);
+        let is_listed = self.is_listed(sample, epoch);
+        add_up(&mut self.open_heap, self.grid.bucket(sample.end_ns), sample, is_listed, bytes);
     }
 
     fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
-        self.has_requests |= epoch.batch().tables.requests().next().is_some();
         let mut open = std::mem::take(&mut self.open);
         for ((key @ (.., activity), request), [cpu, ready, wait]) in open.drain() {
             let ((cell, seed), trace) = (self.resolve(key, epoch), trace(request, epoch));
@@ -129,9 +139,8 @@ impl Sink for Gather {
 
 impl Merge for Gather {
     fn merge(&mut self, other: Self) {
-        self.has_requests |= other.has_requests;
         self.cells.merge(other.cells);
-        self.traced.extend(other.traced);
+        self.traced.merge(other.traced);
         for (key, value) in other.stacks {
             add(self.stacks.entry(key).or_default(), value);
         }

@@ -8,6 +8,7 @@ mod processes;
 mod requests;
 mod series;
 mod states;
+mod traced;
 mod tree;
 
 use crate::export::Export;
@@ -21,6 +22,7 @@ use processes::ms;
 use series::Series;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use traced::Traced;
 use tree::Tree;
 
 /// The most that a report takes, whatever `--max-size` allows.
@@ -30,6 +32,8 @@ const PAGE_BYTES: u64 = 150_000;
 /// A report of a given size has a cell of each kind, and a node of each tree, for so many bytes.
 const BYTES_PER_CELL: u64 = 28;
 const BYTES_PER_NODE: u64 = 80;
+/// And a step of a request for so many nodes.
+const NODES_PER_STEP: usize = 50;
 
 pub(super) struct Summary {
     pub bytes: Vec<u8>,
@@ -52,15 +56,17 @@ pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
     let max_bytes = export.max_bytes.min(MAX_BYTES);
     let (grid, span) = grid(export)?;
     let limit = (max_bytes / BYTES_PER_CELL) as usize;
-    let mut scan =
-        export.query.scan(export.logs, || (Gather::new(grid, limit), Series::new(grid)))?;
+    let mut nodes = (max_bytes / BYTES_PER_NODE) as usize;
+    // These come first, so that only the slowest have their cells kept apart.
+    let requests = export.query.requests(export.logs)?;
+    let slowest = requests::slowest(&requests, nodes / NODES_PER_STEP);
+    let traced = Traced::new(slowest.map(|trace| trace.id), limit);
+    let sinks = || (Gather::new(grid, limit, traced.clone()), Series::new(grid));
+    let mut scan = export.query.scan(export.logs, sinks)?;
     let (cells, sampled) = scan.sink.0.cells.finish();
-    scan.sink.0.traced.sort_unstable_by_key(|&(trace, ..)| trace);
-    let requests = scan.sink.0.has_requests.then(|| export.query.requests(export.logs));
-    let draft = Draft { export, scan, requests: requests.transpose()?, cells, sampled, grid, span };
+    let draft = Draft { export, scan, requests, cells, sampled, grid, span };
 
     // Names can be of any length, so only trying tells whether they fit.
-    let mut nodes = (max_bytes / BYTES_PER_NODE) as usize;
     while nodes >= 100 {
         let summary = draft.encode(nodes)?;
         if summary.bytes.len() as u64 * 4 / 3 + PAGE_BYTES < max_bytes {
@@ -77,7 +83,7 @@ pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
 struct Draft<'a> {
     export: &'a Export<'a>,
     scan: Scan<(Gather, Series)>,
-    requests: Option<Requests>,
+    requests: Requests,
     cells: Vec<(Cell, u64)>,
     sampled: bool,
     grid: Grid,
@@ -142,16 +148,16 @@ impl Draft<'_> {
             }
             table
         };
-        // A request gets all of its cells or none, so that what it filters is exact.
-        let (mut traced, mut room) = (Vec::new(), nodes);
-        let requests = requests::describe(self.requests.as_ref(), overview, nodes / 50, |id| {
-            let first = gather.traced.partition_point(|&(trace, ..)| trace < id);
-            let own = gather.traced[first..].iter().take_while(|&&(trace, ..)| trace == id);
-            let own = table(&mut own.map(|&(_, cell, value)| (gather.cells.place(cell), value)));
-            let start = nodes - room;
-            room = room.checked_sub(own.len())?;
-            traced.push(own);
-            Some([start, nodes - room])
+        let (mut traced, mut used) = (Vec::new(), 0);
+        let requests = requests::describe(&self.requests, overview, nodes / NODES_PER_STEP, |id| {
+            let own = gather.traced.of(id)?.iter();
+            let own = table(&mut own.map(|&(cell, value)| (gather.cells.place(cell), value)));
+            let range = [used, used + own.len()];
+            (range[1] <= nodes).then(|| {
+                used = range[1];
+                traced.push(own);
+                range
+            })
         });
         let mut columns = Columns::default();
         put_cells(&mut columns, "cells", &[table(&mut self.cells.iter().copied())]);

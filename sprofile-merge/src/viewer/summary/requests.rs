@@ -19,22 +19,25 @@ struct Teller<'a> {
     overview: &'a Overview,
 }
 
-/// As many as have about `steps` steps in all, and how many there were. `cells` stores a trace's
-/// cells and says where, if there is room.
+/// As many as have about `steps` steps in all.
+pub(super) fn slowest(requests: &Requests, steps: usize) -> impl Iterator<Item = &Trace> {
+    let mut told = 0;
+    requests.traces.iter().take_while(move |trace| {
+        told += trace.steps.len().min(STEPS);
+        told <= steps.max(STEPS)
+    })
+}
+
+/// The [`slowest`], and how many there were. `cells` stores a trace's cells and says where, if
+/// there is room.
 pub(super) fn describe(
-    requests: Option<&Requests>,
+    requests: &Requests,
     overview: &Overview,
     steps: usize,
     mut cells: impl FnMut(TraceId) -> Option<[usize; 2]>,
 ) -> Value {
-    let Some(requests) = requests else { return json!({ "count": 0, "slowest": [] }) };
-    let (teller, mut told) = (Teller { requests, overview }, 0);
-    let fits = |trace: &&Trace| {
-        told += trace.steps.len().min(STEPS);
-        told <= steps.max(STEPS)
-    };
-    let slowest = requests.traces.iter().take_while(fits);
-    let slowest = slowest.map(|trace| teller.trace(trace, cells(trace.id)));
+    let teller = Teller { requests, overview };
+    let slowest = slowest(requests, steps).map(|trace| teller.trace(trace, cells(trace.id)));
     json!({ "count": requests.traces.len(), "slowest": Vec::from_iter(slowest) })
 }
 
