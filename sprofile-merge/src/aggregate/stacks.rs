@@ -107,7 +107,7 @@ impl Stacks {
     #[inline(never)]
     pub fn prepare(&mut self, samples: &[Sample], tables: &Tables) {
         let old = self.by_id.len();
-        if old == tables.stacks().len() {
+        if samples.is_empty() || old == tables.stacks().len() {
             return;
         }
         self.catch_up(tables);
