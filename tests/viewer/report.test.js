@@ -393,6 +393,10 @@ test("a request opens as one tree across processes, and filters the rest", async
     assert.ok(wall > 0 && wall < everything.wall);
   };
   await agrees("--request", id);
+  await press("Threads", "tab");
+  const seenIn = (await rows(page)).map((cells) => cells[1].split("[")[0]);
+  assert.deepEqual(seenIn.sort(), ["front", "helper"]);
+  await press("Requests", "tab");
   await press("Select its time");
   await press("Processes", "tab");
   await agrees("--request", id, ...rangeFlags(page));

@@ -62,7 +62,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if rounds == 0 {
         // A request that spanned the whole log would be no range to select.
         thread::sleep(Duration::from_millis(300));
-        return Ok(request()?);
+        request()?;
+        thread::sleep(Duration::from_millis(300));
+        return Ok(());
     }
     thread::scope(|scope| {
         for (at, file) in ["a.csv", "b.csv", MARKUP].into_iter().enumerate() {

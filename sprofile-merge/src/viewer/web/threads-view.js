@@ -45,13 +45,17 @@ const sighting = ({ cells, grid, processes }, lane, bucket, wall) => {
 
 /** @type {(app: App, instant: number | null) => ReturnType<typeof describe>[]} */
 const threadRows = ({ summary, selection }, instant) => {
+  const { cells, grid, request } = summary;
   const wall = wallStates(summary);
   return summary.lanes.flatMap((lane, at) => {
+    if (lane.start === lane.end) return [];
     const { from, to } = summary.processes[lane.process];
-    const time = instant ?? Math.min(to, selection.to) - 1;
+    // A request leaves a thread long before its process ends.
+    const left = request ? grid.start + (cells.bucket[lane.end - 1] + 1) * grid.step : to;
+    const time = instant ?? Math.min(left, to, selection.to) - 1;
     const present = from <= time && time <= to && (instant !== null || time >= selection.from);
     if (!selection.lanes[at] || isThreadless(lane) || !present) return [];
-    const seen = sighting(summary, lane, bucketAt(summary.grid, time), wall);
+    const seen = sighting(summary, lane, bucketAt(grid, time), wall);
     return seen && selection.admits(seen[0]) ? [describe(summary, lane, seen[0], seen[1])] : [];
   });
 };
@@ -88,7 +92,8 @@ export function threadsView(app) {
   const names = { "aria-label": "Instant", "data-key": "instant" };
   const slider = el("input", { type: "range", ...steps, value: instant ?? steps.max, ...names });
   slider.addEventListener("change", () => app.set({ at: slider.value }));
-  const when = instant === null ? "as each process was last seen" : `at ${clock(instant, step)}`;
+  const last = summary.request ? "as last seen in this request" : "as each process was last seen";
+  const when = instant === null ? last : `at ${clock(instant, step)}`;
   const tools = el(
     "div",
     "tools",
