@@ -8,11 +8,17 @@ use crate::sys::arch::{FP, SP};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const INDEX_BITS: u32 = 13;
-/// What an entry has left after the rest of a 48-bit key.
-const RULE_BITS: u32 = 64 - (48 - INDEX_BITS);
+/// An address, and [`INTERRUPTED`].
+const KEY_BITS: u32 = 49;
+/// What an entry has left after the rest of its key.
+const RULE_BITS: u32 = 64 - (KEY_BITS - INDEX_BITS);
+
+/// Marks the key of an instruction that was about to run. Any other rule was learnt at a return
+/// address that follows a call, so finding it again vouches for that.
+pub(super) const INTERRUPTED: u64 = 1 << (KEY_BITS - 1);
 
 /// From the lowest bit: the kind (2), then in words the return address's distance below the frame
-/// address (7), the frame pointer's (7), and the frame address's offset (13). A distance of 0 means
+/// address (7), the frame pointer's (7), and the frame address's offset (12). A distance of 0 means
 /// that the register still holds the value.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Rule(u64);
@@ -44,7 +50,7 @@ impl Rule {
             _ => None,
         };
         let (ra, fp) = (distance(row.rules.ra)?, distance(row.rules.fp)?);
-        Some(Self(kind | ra << 2 | fp << 9 | in_words(offset, 13)? << 16))
+        Some(Self(kind | ra << 2 | fp << 9 | in_words(offset, RULE_BITS - 16)? << 16))
     }
 
     #[inline(always)]
@@ -81,7 +87,7 @@ impl Cache {
     }
 
     pub fn put(&self, key: u64, rule: Rule) {
-        if let (0, Some(entry)) = (key >> 48, self.entry(key)) {
+        if let (0, Some(entry)) = (key >> KEY_BITS, self.entry(key)) {
             entry.store(key >> INDEX_BITS << RULE_BITS | rule.0, Relaxed);
         }
     }

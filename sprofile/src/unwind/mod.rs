@@ -14,7 +14,7 @@ pub(crate) mod prologue;
 mod tests;
 
 use crate::sys::arch::{FP, IS_X86, RA, SP};
-use cache::Rule;
+use cache::{INTERRUPTED, Rule};
 use cfi::{Cfa, Row, Saved};
 use cursor::Cursor;
 pub(crate) use modules::{Module, Modules, Unwinder};
@@ -118,7 +118,7 @@ impl Unwinder {
         };
         let (mut frames, mut certain, mut next) = (0, 0, logical.next());
         while frames < limit {
-            if next.is_none() && !may_recover {
+            if walker.returning && next.is_none() && !may_recover {
                 // The last frame is left to the general case.
                 frames += walker.run(limit - frames - 1, &mut emit);
                 certain = if walker.recovered { certain } else { frames };
@@ -159,11 +159,16 @@ impl<M: Memory> Walker<'_, M> {
     }
 
     #[inline(always)]
+    fn key(&self, address: u64) -> u64 {
+        if self.returning { address } else { address ^ INTERRUPTED }
+    }
+
+    #[inline(always)]
     fn step(&mut self, address: u64) -> Result<(), Stop> {
-        let cache = &self.unwinder.cache;
-        let mut rule = cache.get(address);
+        let (cache, key) = (&self.unwinder.cache, self.key(address));
+        let mut rule = cache.get(key);
         if self.may_recover && self.registers.fp.is_none() && rule.is_some_and(Rule::uses_fp) {
-            rule = cache.get(address ^ FROM_PROLOGUE);
+            rule = cache.get(key ^ FROM_PROLOGUE);
             self.recovered |= rule.is_some();
         }
         match rule {
@@ -173,13 +178,13 @@ impl<M: Memory> Walker<'_, M> {
         }
     }
 
-    /// Passes up to `most` frames whose rules are known, and says how many. This is the usual case,
+    /// Passes up to `most` callers whose rules are known, and says how many. This is the usual case,
     /// apart from the rest so that all of its state stays in registers.
     #[inline(always)]
     fn run(&mut self, most: usize, mut emit: impl FnMut(u64)) -> usize {
         let (cache, memory) = (&self.unwinder.cache, &mut *self.memory);
         let (mut now, mut longest_step, mut frames) = (self.registers, self.longest_step, 0);
-        let mut address = now.pc.wrapping_sub(self.returning.into());
+        let mut address = now.pc.wrapping_sub(1);
         while frames < most
             && let Some(rule) = cache.get(address).filter(|&rule| rule != Rule::ROOT)
             && let Some(caller) = caller(rule, now, memory).filter(|caller| caller.sp > now.sp)
@@ -188,10 +193,7 @@ impl<M: Memory> Walker<'_, M> {
             (longest_step, frames) = (longest_step.max(caller.sp - now.sp), frames + 1);
             (now, address) = (caller, caller.pc.wrapping_sub(1));
         }
-        if frames > 0 {
-            (self.registers, self.longest_step) = (now, longest_step);
-            (self.all, self.returning) = (None, true);
-        }
+        (self.registers, self.longest_step) = (now, longest_step);
         frames
     }
 
@@ -224,7 +226,8 @@ impl<M: Memory> Walker<'_, M> {
         let Some(mut row) = row else { return self.without_tables().ok_or(Stop::Cut) };
         let remember =
             |key, row: &Row| Rule::new(row).map(|rule| self.unwinder.cache.put(key, rule));
-        remember(address, &row);
+        let key = self.key(address);
+        remember(key, &row);
         if row.rules.ra == Saved::Undefined {
             return Err(Stop::Root);
         }
@@ -234,7 +237,7 @@ impl<M: Memory> Walker<'_, M> {
             let below = prologue::in_memory(self.memory, &row, self.registers.pc, self.returning);
             row.rules.cfa =
                 Cfa::Offset { register: SP, offset: 16 + i64::from(below.ok_or(Stop::Cut)?) };
-            remember(address ^ FROM_PROLOGUE, &row);
+            remember(key ^ FROM_PROLOGUE, &row);
             self.recovered = true;
         }
         self.by_row(&row).ok_or(Stop::Cut)

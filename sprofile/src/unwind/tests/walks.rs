@@ -148,6 +148,13 @@ fn what_follows_no_call_is_no_frame() {
 }
 
 #[test]
+fn a_rule_learnt_at_an_interruption_vouches_for_no_return_address() {
+    for (pc, fp) in [(LEAF, TRUE_FP), (FRAMED + 4, Some(STACK)), (FRAMED + 4, None)] {
+        Process::new(&[pc + 1; 8]).check(fp, &[pc], false);
+    }
+}
+
+#[test]
 fn code_without_tables_is_the_last_frame_unless_it_keeps_a_frame_pointer() {
     let frames = [LEAF, IN_PLAIN, NO_TABLES + 5, IN_ROOT];
     whole_but(2, NO_TABLES + 5).check(TRUE_FP, &frames, true);
