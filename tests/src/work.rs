@@ -27,7 +27,8 @@ pub fn thread_cpu() -> Duration {
     clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
-/// The process's CPU time.
+/// The process's CPU time. To set it against the profiler's own, read it before `start`: that
+/// includes loading symbols.
 pub fn process_cpu() -> Duration {
     clock(libc::CLOCK_PROCESS_CPUTIME_ID)
 }

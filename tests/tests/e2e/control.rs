@@ -128,7 +128,7 @@ fn over_budget() {
         "total",
         outcome.log.cpu(|_| true) + own,
         outcome.number("process"),
-        0.03 * outcome.number("process") + 0.05,
+        0.03 * outcome.number("process"),
     );
 }
 

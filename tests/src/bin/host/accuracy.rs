@@ -30,8 +30,7 @@ pub fn cpu_split() {
 
 /// More busy threads than cores, each also sleeping, and each reading the kernel's counts for itself.
 pub fn totals() {
-    let profiler = start(config(5));
-    let (before, own_before) = (process_cpu(), profiler.stats().cpu_time);
+    let (before, profiler) = (process_cpu(), start(config(5)));
     let (done, finished) = std::sync::mpsc::channel();
     for seed in 0..6 {
         let done = done.clone();
@@ -53,13 +52,24 @@ pub fn totals() {
     }
     assert_eq!(finished.iter().take(6).count(), 6);
     profiler.stop().unwrap();
-    fact("process", (process_cpu() - before + own_before).as_secs_f64());
+    fact("process", (process_cpu() - before).as_secs_f64());
+}
+
+/// The time, and this thread's CPU and ready time together, with no preemption between them.
+fn clocks() -> (Instant, Duration) {
+    loop {
+        let (ready, cpu, now) = (thread_ready(), thread_cpu(), Instant::now());
+        if thread_ready() == ready {
+            return (now, cpu + ready);
+        }
+    }
 }
 
 fn blocked_in(wait: impl FnOnce()) -> Duration {
-    let (began, busy) = (Instant::now(), thread_cpu() + thread_ready());
+    let (began, busy_before) = clocks();
     wait();
-    began.elapsed().saturating_sub(thread_cpu() + thread_ready() - busy)
+    let (ended, busy) = clocks();
+    (ended - began).saturating_sub(busy - busy_before)
 }
 
 /// Waits of 40 µs in `ppoll`, between waits of 300 ms in `nanosleep`.

@@ -6,9 +6,9 @@ use std::thread::sleep;
 use std::time::Instant;
 
 fn successive_threads(life_ms: u64, interval_ms: u64) {
-    let profiler = start(config(interval_ms));
-    let before = process_cpu();
-    while process_cpu() - before < ms(2000) {
+    let (before, profiler) = (process_cpu(), start(config(interval_ms)));
+    let began = process_cpu();
+    while process_cpu() - began < ms(2000) {
         let work = move || {
             let _c = ctx!("brief");
             burn(ms(life_ms));
@@ -29,8 +29,7 @@ pub fn threads_of_30_ms() {
 
 /// Like a thread for each connection. None uses an interval of CPU time.
 pub fn brief_threads_that_wait_and_then_compute() {
-    let profiler = start(config(40));
-    let before = process_cpu();
+    let (before, profiler) = (process_cpu(), start(config(40)));
     let serve = |(job, time): (&str, u64)| {
         sleep(ms(60));
         let _c = ctx!(job);

@@ -68,8 +68,7 @@ pub fn fixed_duration() {
 
 /// Any tick is over this budget.
 pub fn over_budget() {
-    let profiler = start(config(1).cpu_budget(0.0001));
-    let before = process_cpu();
+    let (before, profiler) = (process_cpu(), start(config(1).cpu_budget(0.0001)));
     while profiler.stats().interval < ms(16) {
         burn(ms(20));
         sleep(ms(20));

@@ -155,7 +155,7 @@ pub fn no_proc() {
 /// Without `/proc`, a thread is found only at its first guard.
 pub fn no_proc_and_a_late_guard() {
     std::os::unix::fs::chroot(".").unwrap();
-    let (profiler, before) = (start(config(20)), process_cpu());
+    let (before, profiler) = (process_cpu(), start(config(20)));
     let work = || {
         burn(ms(1000));
         work_then_wait();
