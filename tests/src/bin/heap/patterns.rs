@@ -118,9 +118,15 @@ pub fn near_the_limit() {
     let _profiler = work::start(work::config(3_600_000));
     set("cpu.stat", "throttled_usec 3500000".into());
     let _c = ctx!(file = "big.csv");
-    for mib in 1..200 {
+    let grow = move |mib: u64| {
         set("memory.current", (cache + (mib << 20) + (1 << 18)).to_string());
         std::mem::forget(black_box(vec![1u8; 1 << 20]));
-    }
+    };
+    (1..198).for_each(grow);
+    // At this interval a running thread has no stack, so the last step waits until this one hangs.
+    work::spawn("last", move || {
+        std::thread::sleep(work::ms(300));
+        grow(199);
+    });
     work::hang();
 }
