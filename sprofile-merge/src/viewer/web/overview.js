@@ -15,21 +15,25 @@ import { drawAxis, onDrag, rangeForKey, scale, timeAt } from "./time-axis.js";
 const [AXIS, CPU, MEMORY] = [20, 62, 92];
 
 /**
- * The cores used by what passes the filters within processes, if there are any such filters.
+ * The cores used by what passes the filters within processes, if there are any such filters; and
+ * the longest interval at which it was sampled.
  * @param {Selection} selection
  */
 function matchingCores(selection) {
   const { state, cutsStacks, cutsContexts, summary } = selection;
   const cuts = cutsStacks || cutsContexts || summary.request;
   if (!cuts && !state.thread.length && !state.state.length) return null;
-  const { cells, grid } = summary;
+  const { cells, grid, lanes, processes } = summary;
   const running = summary.states.findIndex(({ measure }) => measure === "cpu");
   const cores = new Float64Array(grid.buckets);
+  let interval = 0;
   for (let at = 0; at < cells.value.length; at++) {
     if (cells.state[at] !== running || !selection.lanes[cells.lane[at]]) continue;
-    if (selection.admits(at)) cores[cells.bucket[at]] += cells.value[at] / (grid.step * 1e6);
+    if (!selection.admits(at)) continue;
+    cores[cells.bucket[at]] += cells.value[at] / (grid.step * 1e6);
+    interval = Math.max(interval, processes[lanes[cells.lane[at]].process].interval);
   }
-  return cores;
+  return { cores, grid, interval };
 }
 
 /** @type {(app: App, range: Range) => void} */
@@ -57,7 +61,9 @@ export function overview(app) {
   const selection = app.summary === whole ? app.selection : new Selection(whole, state);
   const processes = whole.processes.filter((_, at) => selection.processes[at]);
   const [usage, marks] = [usageOf(grid, processes), processes.flatMap(marksOf)];
-  const matching = matchingCores(selection);
+  // The finer summary of a range lists requests that the whole has no room for.
+  const isFinerOnly = app.summary.request && !selection.summary.request;
+  const matching = matchingCores(isFinerOnly ? app.selection : selection);
   const cpuPeak = el("span", "hint");
 
   const help = "Overview. Plus and minus zoom, arrow keys move the range, Escape clears it.";
@@ -72,9 +78,8 @@ export function overview(app) {
     drawArea(pen, cpu, cpu.map(tall), CPU, ink(matching ? "faint" : "cpu"), 0.22);
     if (matching) {
       // Columns of less than a few samples would look like a comb.
-      const interval = processes.reduce((most, { interval }) => Math.max(most, interval), 0);
-      const pixels = Math.max(5, (4 * interval * width) / (whole.to - whole.from));
-      const part = columnsOf(matching, grid, whole, width, pixels);
+      const pixels = Math.max(5, (4 * matching.interval * width) / (whole.to - whole.from));
+      const part = columnsOf(matching.cores, matching.grid, whole, width, pixels);
       drawArea(pen, part, part.map(tall), CPU, ink("cpu"), 0.4);
     }
     const [memory, limit] = [
