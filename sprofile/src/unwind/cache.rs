@@ -4,18 +4,25 @@
 //! handlers can read and write at once.
 
 use super::cfi::{Cfa, Row, Saved};
-use crate::sys::arch::{FP, SP};
+use crate::sys::arch::{FP, IS_X86, SP};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const INDEX_BITS: u32 = 13;
-/// An address, and [`INTERRUPTED`].
+/// aarch64 has one more bit of address than x86_64, and no use for [`FROM_PROLOGUE`].
+const MARK_BITS: u32 = if IS_X86 { 2 } else { 1 };
+/// A user address and its marks.
 const KEY_BITS: u32 = 49;
 /// What an entry has left after the rest of its key.
 const RULE_BITS: u32 = 64 - (KEY_BITS - INDEX_BITS);
 
-/// Marks the key of an instruction that was about to run. Any other rule was learnt at a return
-/// address that follows a call, so finding it again vouches for that.
-pub(super) const INTERRUPTED: u64 = 1 << (KEY_BITS - 1);
+/// How a rule came to be known. These stay apart from its address, which may be junk from a stack.
+pub(super) type Marks = u64;
+/// At a return address that follows a call, so finding the rule again vouches for that.
+pub(super) const RETURNING: Marks = 0;
+/// At an instruction that was about to run.
+pub(super) const INTERRUPTED: Marks = 1;
+/// With either of those: worked out from the function's prologue.
+pub(super) const FROM_PROLOGUE: Marks = 2;
 
 /// From the lowest bit: the kind (2), then in words the return address's distance below the frame
 /// address (7), the frame pointer's (7), and the frame address's offset (12). A distance of 0 means
@@ -74,21 +81,27 @@ impl Default for Cache {
 }
 
 impl Cache {
+    /// A key's entry, and the part of the key that its place does not give. Marks choose the place
+    /// too, or the rules of one address would push each other out.
     #[inline(always)]
-    fn entry(&self, key: u64) -> Option<&AtomicU64> {
-        self.0.get((key ^ key >> INDEX_BITS) as usize & ((1 << INDEX_BITS) - 1))
+    fn entry(&self, address: u64, marks: Marks) -> Option<(&AtomicU64, u64)> {
+        let index = address ^ address >> INDEX_BITS ^ marks << (INDEX_BITS - MARK_BITS);
+        let entry = self.0.get(index as usize & ((1 << INDEX_BITS) - 1))?;
+        Some((entry, address >> INDEX_BITS << MARK_BITS | marks))
     }
 
     #[inline(always)]
-    pub fn get(&self, key: u64) -> Option<Rule> {
-        let entry = self.entry(key)?.load(Relaxed);
-        (entry != 0 && entry >> RULE_BITS == key >> INDEX_BITS)
-            .then_some(Rule(entry & ((1 << RULE_BITS) - 1)))
+    pub fn get(&self, address: u64, marks: Marks) -> Option<Rule> {
+        let (entry, tag) = self.entry(address, marks)?;
+        let entry = entry.load(Relaxed);
+        (entry != 0 && entry >> RULE_BITS == tag).then_some(Rule(entry & ((1 << RULE_BITS) - 1)))
     }
 
-    pub fn put(&self, key: u64, rule: Rule) {
-        if let (0, Some(entry)) = (key >> KEY_BITS, self.entry(key)) {
-            entry.store(key >> INDEX_BITS << RULE_BITS | rule.0, Relaxed);
+    pub fn put(&self, address: u64, marks: Marks, rule: Rule) {
+        if let Some((entry, tag)) = self.entry(address, marks)
+            && address >> (KEY_BITS - MARK_BITS) == 0
+        {
+            entry.store(tag << RULE_BITS | rule.0, Relaxed);
         }
     }
 }

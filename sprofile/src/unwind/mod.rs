@@ -14,7 +14,7 @@ pub(crate) mod prologue;
 mod tests;
 
 use crate::sys::arch::{FP, IS_X86, RA, SP};
-use cache::{INTERRUPTED, Rule};
+use cache::{FROM_PROLOGUE, INTERRUPTED, Marks, RETURNING, Rule};
 use cfi::{Cfa, Row, Saved};
 use cursor::Cursor;
 pub(crate) use modules::{Module, Modules, Unwinder};
@@ -50,9 +50,6 @@ pub(crate) struct Walk {
     pub longest_step: u64,
 }
 
-/// Marks the cache key of a rule that was worked out from a prologue. No user address has this bit
-/// on x86_64, unless the program asks for one.
-const FROM_PROLOGUE: u64 = 1 << 47;
 /// Leaves out the signature that aarch64 may put in a return address.
 const ADDRESS_BITS: u64 = if IS_X86 { u64::MAX } else { (1 << 48) - 1 };
 
@@ -159,16 +156,16 @@ impl<M: Memory> Walker<'_, M> {
     }
 
     #[inline(always)]
-    fn key(&self, address: u64) -> u64 {
-        if self.returning { address } else { address ^ INTERRUPTED }
+    fn marks(&self) -> Marks {
+        if self.returning { RETURNING } else { INTERRUPTED }
     }
 
     #[inline(always)]
     fn step(&mut self, address: u64) -> Result<(), Stop> {
-        let (cache, key) = (&self.unwinder.cache, self.key(address));
-        let mut rule = cache.get(key);
+        let (cache, marks) = (&self.unwinder.cache, self.marks());
+        let mut rule = cache.get(address, marks);
         if self.may_recover && self.registers.fp.is_none() && rule.is_some_and(Rule::uses_fp) {
-            rule = cache.get(key ^ FROM_PROLOGUE);
+            rule = cache.get(address, marks | FROM_PROLOGUE);
             self.recovered |= rule.is_some();
         }
         match rule {
@@ -186,7 +183,7 @@ impl<M: Memory> Walker<'_, M> {
         let (mut now, mut longest_step, mut frames) = (self.registers, self.longest_step, 0);
         let mut address = now.pc.wrapping_sub(1);
         while frames < most
-            && let Some(rule) = cache.get(address).filter(|&rule| rule != Rule::ROOT)
+            && let Some(rule) = cache.get(address, RETURNING).filter(|&rule| rule != Rule::ROOT)
             && let Some(caller) = caller(rule, now, memory).filter(|caller| caller.sp > now.sp)
         {
             emit(address);
@@ -224,10 +221,10 @@ impl<M: Memory> Walker<'_, M> {
             return Err(Stop::Bogus);
         }
         let Some(mut row) = row else { return self.without_tables().ok_or(Stop::Cut) };
+        let (cache, marks) = (&self.unwinder.cache, self.marks());
         let remember =
-            |key, row: &Row| Rule::new(row).map(|rule| self.unwinder.cache.put(key, rule));
-        let key = self.key(address);
-        remember(key, &row);
+            |marks, row: &Row| Rule::new(row).map(|rule| cache.put(address, marks, rule));
+        remember(marks, &row);
         if row.rules.ra == Saved::Undefined {
             return Err(Stop::Root);
         }
@@ -237,7 +234,7 @@ impl<M: Memory> Walker<'_, M> {
             let below = prologue::in_memory(self.memory, &row, self.registers.pc, self.returning);
             row.rules.cfa =
                 Cfa::Offset { register: SP, offset: 16 + i64::from(below.ok_or(Stop::Cut)?) };
-            remember(key ^ FROM_PROLOGUE, &row);
+            remember(marks | FROM_PROLOGUE, &row);
             self.recovered = true;
         }
         self.by_row(&row).ok_or(Stop::Cut)

@@ -73,18 +73,19 @@ impl Process {
 
     /// The trusted frames as `pc`s, and how it ended. Learnt rules must give the same.
     fn walk(&mut self, pc: u64, fp: Option<u64>) -> (Vec<u64>, Walk) {
-        let module = Module { range: INDEX..STACK, unwind_index: INDEX, ..Module::default() };
-        let unwinder = Unwinder::new(Modules::new(vec![Arc::new(module)]));
-        let [first, again] = [(); 2].map(|()| {
-            let (registers, mut frames) = (Registers { pc, sp: STACK, fp, lr: None }, Vec::new());
-            let walk = unwinder.walk(self, registers, None, 16, |address| frames.push(address));
-            assert!(walk.frames <= frames.len() && frames.len() <= 16);
-            frames.truncate(walk.frames);
-            frames.iter_mut().skip(1).for_each(|address| *address += 1);
-            (frames, walk)
-        });
+        let unwinder = unwinder();
+        let [first, again] = [(); 2].map(|()| self.walk_by(&unwinder, pc, fp));
         assert_eq!((&first.0, first.1.reached_root), (&again.0, again.1.reached_root));
         first
+    }
+
+    fn walk_by(&mut self, unwinder: &Unwinder, pc: u64, fp: Option<u64>) -> (Vec<u64>, Walk) {
+        let (registers, mut frames) = (Registers { pc, sp: STACK, fp, lr: None }, Vec::new());
+        let walk = unwinder.walk(self, registers, None, 16, |address| frames.push(address));
+        assert!(walk.frames <= frames.len() && frames.len() <= 16);
+        frames.truncate(walk.frames);
+        frames.iter_mut().skip(1).for_each(|address| *address += 1);
+        (frames, walk)
     }
 
     #[track_caller]
@@ -92,6 +93,11 @@ impl Process {
         let (frames, walk) = self.walk(expected[0], fp);
         assert_eq!((&frames[..], walk.reached_root), (expected, reached_root));
     }
+}
+
+fn unwinder() -> Unwinder {
+    let module = Module { range: INDEX..STACK, unwind_index: INDEX, ..Module::default() };
+    Unwinder::new(Modules::new(vec![Arc::new(module)]))
 }
 
 /// Root, framed, plain, leaf. Each frame's padding holds a stale return address.
@@ -151,6 +157,29 @@ fn what_follows_no_call_is_no_frame() {
 fn a_rule_learnt_at_an_interruption_vouches_for_no_return_address() {
     for (pc, fp) in [(LEAF, TRUE_FP), (FRAMED + 4, Some(STACK)), (FRAMED + 4, None)] {
         Process::new(&[pc + 1; 8]).check(fp, &[pc], false);
+    }
+}
+
+#[test]
+fn a_known_address_with_a_stray_bit_is_no_frame() {
+    for bit in 12..64 {
+        for (known, fp) in [(LEAF + 1, TRUE_FP), (IN_PLAIN, TRUE_FP), (IN_FRAMED, None)] {
+            let unwinder = unwinder();
+            Process::new(&WHOLE).walk_by(&unwinder, LEAF, fp);
+            let (frames, _) = whole_but(2, known | 1 << bit).walk_by(&unwinder, LEAF, fp);
+            assert_eq!(frames, [LEAF, IN_PLAIN], "bit {bit}");
+        }
+    }
+}
+
+#[test]
+fn a_stack_seen_before_needs_neither_tables_nor_code() {
+    let (mut process, unwinder) = (Process::new(&WHOLE), unwinder());
+    process.walk_by(&unwinder, FRAMES[0], None);
+    process.put(0, &[0; STACK as usize]);
+    for fp in [None, TRUE_FP] {
+        let (frames, walk) = process.walk_by(&unwinder, FRAMES[0], fp);
+        assert_eq!((&frames[..], walk.reached_root), (&FRAMES[..], true));
     }
 }
 
