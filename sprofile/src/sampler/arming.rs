@@ -1,6 +1,7 @@
 //! Whether a thread has a CPU timer, and when that next fires.
 
 use super::Pass;
+use super::mask::{Evidence, MaskWatch};
 use super::probe::Sighting;
 use crate::signal::Timer;
 use crate::sys::time::MS;
@@ -12,8 +13,7 @@ pub(super) struct Arming {
     timer: Option<Timer>,
     /// The mean period, and the thread's clock when the timer was last set.
     set: Option<(u64, u64)>,
-    /// It has been seen masking our signal, or in a call that hides its mask.
-    suspect: bool,
+    mask: MaskWatch,
 }
 
 /// The timer belongs to a thread that has exited, and another now has its id.
@@ -37,23 +37,21 @@ impl Arming {
         (self.timer, self.set) = (None, None);
     }
 
-    /// A signal left pending in a thread that masks it would break its next `ppoll`, or be taken by
-    /// its `sigwait`. `mask_is_real` says that the thread cannot have been on its way out of such a call.
+    /// Gives the thread a timer, sets it anew or takes it away. `evidence` is for the mask in `seen`.
     pub fn update(
         &mut self,
         tid: Tid,
         seen: &Sighting,
-        mask_is_real: bool,
+        evidence: Evidence,
         has_run: bool,
         pass: &mut Pass<'_>,
     ) -> Result<(), Replaced> {
         let Some(timers) = pass.timers else { return Ok(()) };
         let masked = signals::blocks(seen.status.blocked_signals, timers.signal());
-        self.suspect |= seen.mask_hidden || masked == Some(true);
         if masked == Some(true) {
             self.disarm();
         }
-        let is_safe = masked == Some(false) && !seen.mask_hidden && (mask_is_real || !self.suspect);
+        let is_safe = self.mask.allows(masked, seen.mask_hidden, evidence);
         if self.timer.is_none() && is_safe && (has_run || timers.are_plenty()) {
             match timers.create(tid) {
                 Ok(timer) => {

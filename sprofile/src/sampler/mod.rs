@@ -7,6 +7,7 @@ mod gauges;
 mod growth;
 mod heap;
 mod ledger;
+mod mask;
 mod modules;
 mod outbox;
 mod pace;

@@ -3,6 +3,7 @@
 use super::Pass;
 use super::arming::Arming;
 use super::ledger::{Ledger, Reading};
+use super::mask::Evidence;
 use super::outbox::{Outbox, whole_ms};
 use super::probe::{self, Sighting};
 use super::switches::Switches;
@@ -80,7 +81,7 @@ impl Thread {
             youth: None,
             switches: Switches::new(&seen, born_after.is_some()),
         };
-        thread.arming.update(tid, &seen, false, now.runnable, pass).ok()?;
+        thread.arming.update(tid, &seen, Evidence::None, now.runnable, pass).ok()?;
         if let Some(born_after) = born_after {
             thread.account_for_youth(born_after, pass);
         }
@@ -136,10 +137,14 @@ impl Thread {
         }
         let Some(seen) = pass.probe.look(tid, &mut self.files, pass.out) else { return false };
         let now = seen.reading;
-        let mask_is_real = seen.steady && now.cpu == clock
-            || now.cpu > before.cpu && self.ledger.stayed_runnable(&now);
-        if now.cpu < before.cpu || self.arming.update(tid, &seen, mask_is_real, true, pass).is_err()
-        {
+        let evidence = if seen.steady && now.cpu == clock {
+            Evidence::Sure
+        } else if now.cpu > before.cpu && self.ledger.stayed_runnable(&now) {
+            Evidence::Likely
+        } else {
+            Evidence::None
+        };
+        if now.cpu < before.cpu || self.arming.update(tid, &seen, evidence, true, pass).is_err() {
             return false;
         }
         self.take_in(now, pass.kind.frozen, pass);
