@@ -59,6 +59,13 @@ pub fn burn(time: Duration) -> Duration {
     used
 }
 
+/// Burns, and adds what that took to the fact `cpu`. It can be much more than was asked, since a
+/// virtual machine's stall counts as CPU time.
+#[inline(always)]
+pub fn burn_and_tell(time: Duration) {
+    fact("cpu", burn(time).as_secs_f64());
+}
+
 /// Starts a named thread.
 pub fn spawn<T: Send + 'static>(
     name: &str,

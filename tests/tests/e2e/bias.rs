@@ -93,7 +93,8 @@ fn many_idle_threads() {
         300.0 * slack,
     );
     assert_near("late", log.wall(|row| row.thread == "late"), span, slack);
-    assert_near("its work", log.cpu(|row| row.within("late") && row.is_whole()), 0.2, 0.03);
+    let work = log.cpu(|row| row.within("late") && row.is_whole());
+    assert_near("its work", work, outcome.number("cpu"), 0.03);
     // 90,000 sightings, at a byte each, would be several times this.
     assert!(std::fs::metadata(&log.files[0]).unwrap().len() < 25_000);
 }

@@ -86,9 +86,10 @@ fn modes() {
 
 #[test]
 fn pauses() {
-    let log = host("pauses").run().log;
+    let outcome = host("pauses").run();
+    let log = &outcome.log;
     assert_eq!(log.wall(|row| row.within("paused")), 0.0);
-    assert_near("cpu", log.cpu(|_| true), 0.2, 0.02);
+    assert_near("cpu", log.cpu(|_| true), outcome.number("running"), 0.02);
     let kinds: Vec<_> = log.notes.iter().map(|note| note.kind).collect();
     assert_eq!(
         kinds,

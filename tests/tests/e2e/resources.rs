@@ -15,7 +15,7 @@ fn stacks_kept(outcome: &Outcome, reason: &str) -> (bool, bool) {
     assert!(degraded.contains(reason) && degraded.is_empty() == reason.is_empty(), "{degraded}");
     assert!(log.notes_of(NoteKind::Degraded).iter().all(|note| degraded.contains(note)));
     assert_eq!(log.notes_of(NoteKind::Degraded).is_empty(), reason.is_empty());
-    assert_near("cpu", log.cpu(|_| true), 0.15, 0.02);
+    assert_near("cpu", log.cpu(|_| true), outcome.number("cpu"), 0.02);
     assert!(log.wait(|row| row.within("job")) > 0.1);
     let has_stack = |row: &Row| row.is_whole() && row.functions.len() > 4;
     (log.cpu(has_stack) > 0.1, log.wait(has_stack) > 0.1)
@@ -92,7 +92,7 @@ fn as_root_reused_thread_id() {
             "{round}: {rows:#?}"
         );
     }
-    assert_near("cpu", outcome.log.cpu(|_| true), 12.0 * 0.15, 0.06);
+    assert_near("cpu", outcome.log.cpu(|_| true), outcome.number("cpu"), 0.06);
 }
 
 #[test]

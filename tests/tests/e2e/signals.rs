@@ -10,7 +10,7 @@ fn masked_threads() {
     assert_near(
         "cpu",
         outcome.log.cpu(|row| row.thread == "masked" && row.calls("[unsampled]")),
-        0.6,
+        outcome.number("cpu"),
         0.06,
     );
 }
@@ -43,7 +43,7 @@ fn signal_is_taken_later() {
     let outcome = host("signal_is_taken_later").run();
     assert!(outcome.text("degraded").contains("took signal 23"));
     assert_eq!(outcome.log.notes_of(NoteKind::Degraded), [outcome.text("degraded")]);
-    assert_near("cpu", outcome.log.cpu(|_| true), 0.25, 0.02);
+    assert_near("cpu", outcome.log.cpu(|_| true), outcome.number("cpu"), 0.02);
 }
 
 #[test]
@@ -82,9 +82,9 @@ fn control_signals() {
 
 #[test]
 fn handles_sigterm_itself() {
-    let log = host("handles_sigterm_itself").run().log;
-    assert_near("cpu", log.cpu(|_| true), 0.1, 0.02);
-    assert_eq!(log.ending(), Ending::Abrupt);
+    let outcome = host("handles_sigterm_itself").run();
+    assert_near("cpu", outcome.log.cpu(|_| true), outcome.number("cpu"), 0.02);
+    assert_eq!(outcome.log.ending(), Ending::Abrupt);
 }
 
 #[test]

@@ -98,7 +98,7 @@ pub fn many_idle_threads() {
     let late = spawn("late", move || {
         std::thread::park();
         let _c = ctx!("late");
-        burn(ms(200));
+        burn_and_tell(ms(200));
         done.send(()).unwrap();
         hang();
     });

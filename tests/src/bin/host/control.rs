@@ -40,7 +40,7 @@ pub fn pauses() {
     let profiler = start(config(2).paused(true));
     let work = |name| {
         let _c = ctx!(name);
-        burn(ms(100));
+        fact(name, burn(ms(100)).as_secs_f64());
     };
     work("paused");
     profiler.resume().unwrap();

@@ -29,8 +29,10 @@ pub fn work_then_wait() {
 
 fn work_and_report(config: sprofile::Config) {
     let profiler = start(config);
+    let before = thread_cpu();
     work_then_wait();
     profiler.stop().unwrap();
+    fact("cpu", (thread_cpu() - before).as_secs_f64());
     fact("degraded", profiler.stats().degraded.join(" | "));
 }
 
@@ -172,7 +174,7 @@ pub fn reused_thread_id() {
         std::fs::write("/proc/sys/kernel/ns_last_pid", "99").unwrap();
         let work = move || {
             let _c = ctx!(round = round);
-            burn(ms(150));
+            burn_and_tell(ms(150));
             // SAFETY: takes no arguments.
             fact("tid", unsafe { libc::gettid() });
         };

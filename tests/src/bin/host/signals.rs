@@ -56,6 +56,7 @@ pub fn masked_threads() {
                 });
             }
             fact("disturbed", disturbed);
+            fact("cpu", thread_cpu().as_secs_f64());
         })
     });
     start(config(1));
@@ -103,11 +104,11 @@ pub fn signal_is_owned() {
 
 pub fn signal_is_taken_later() {
     let profiler = start(config(1));
-    burn(ms(50));
+    burn_and_tell(ms(50));
     catch(libc::SIGURG);
     profiler.flush().unwrap();
     let before = CAUGHT.load(Relaxed);
-    burn(ms(200));
+    burn_and_tell(ms(200));
     assert_eq!(CAUGHT.load(Relaxed), before);
     fact("degraded", profiler.stats().degraded.concat());
 }
@@ -154,7 +155,7 @@ pub fn control_signals() {
 pub fn handles_sigterm_itself() {
     catch(libc::SIGTERM);
     start(config(3_600_000).flush_on_sigterm(true));
-    burn(ms(100));
+    burn_and_tell(ms(100));
     // SAFETY: the signal has a handler, and nothing needs to run at exit.
     unsafe {
         libc::raise(libc::SIGTERM);
