@@ -39,7 +39,7 @@ pub(super) struct Sighting {
     pub status: Status,
     /// Where it is blocked, unless it is runnable.
     pub wait: Option<Arc<Site>>,
-    /// It did not run while we looked, so `wait` holds until its clock moves.
+    /// It did not run while we looked, so `status` and `wait` hold until its clock moves.
     pub steady: bool,
     /// `status` may not have its real signal mask.
     pub mask_hidden: bool,
@@ -98,8 +98,14 @@ impl Probe {
         }
     }
 
-    /// `None` if the thread has exited.
-    pub fn look(&mut self, tid: Tid, files: &mut TaskFiles, out: &Outbox) -> Option<Sighting> {
+    /// `clock` is the thread's, read just before. `None` if the thread has exited.
+    pub fn look(
+        &mut self,
+        tid: Tid,
+        clock: u64,
+        files: &mut TaskFiles,
+        out: &Outbox,
+    ) -> Option<Sighting> {
         let status =
             self.read(tid, files, Leaf::Status).map(proc::parse_status).unwrap_or_default();
         if status.exited {
@@ -107,7 +113,7 @@ impl Probe {
         }
         let buffer = registry::find(tid).map(|buffer| (buffer, buffer.version()));
         let mut cpu = time::thread_cpu(tid)?;
-        let (mut steady, mut mask_hidden) = (false, false);
+        let (mut still, mut mask_hidden) = (false, false);
         // This one read decides between running and blocked. Needing two to agree, or retrying,
         // would count short waits too seldom.
         let blocked = self.read(tid, files, Leaf::Syscall).map(proc::parse_syscall);
@@ -129,17 +135,17 @@ impl Probe {
             };
             let before = std::mem::replace(&mut cpu, time::thread_cpu(tid)?);
             // Without the system call, only a second look shows that it is still blocked.
-            steady = before == cpu && (place.is_some() || self.is_blocked(tid, files));
+            still = before == cpu && (place.is_some() || self.is_blocked(tid, files));
             let stack = match place.zip(copied) {
                 Some((place, copied)) => {
-                    self.blocked_stack(tid, place, steady.then_some(cpu), copied)
+                    self.blocked_stack(tid, place, still.then_some(cpu), copied)
                 }
                 None => Stack::Marker("[blocked]"),
             };
             let state = match status.state {
                 State::Running => State::Sleeping,
                 // Without `/proc` a still clock is all we know, and an idle wait must have a state.
-                State::Unknown if steady => State::Sleeping,
+                State::Unknown if still => State::Sleeping,
                 state => state,
             };
             let call = place.and_then(|place| place.call);
@@ -161,6 +167,8 @@ impl Probe {
             voluntary_switches: status.voluntary_switches,
             runnable: !is_blocked,
         };
+        // The name, state and context's version were read first, and are stale if it has run since.
+        let steady = still && cpu == clock;
         Some(Sighting { reading, status, wait, steady, mask_hidden })
     }
 

@@ -63,7 +63,7 @@ impl Thread {
         pass: &mut Pass<'_>,
     ) -> Option<Self> {
         let mut files = TaskFiles::default();
-        let seen = pass.probe.look(tid, &mut files, pass.out)?;
+        let seen = pass.probe.look(tid, time::thread_cpu(tid)?, &mut files, pass.out)?;
         let now = seen.reading;
         // One that could not be listed may be far older, and its past is already accounted for.
         let born_after = born_after.filter(|&time| now.cpu <= now.wall.saturating_sub(time));
@@ -135,9 +135,11 @@ impl Thread {
         if self.kept_running(clock, pass) {
             return true;
         }
-        let Some(seen) = pass.probe.look(tid, &mut self.files, pass.out) else { return false };
+        let Some(seen) = pass.probe.look(tid, clock, &mut self.files, pass.out) else {
+            return false;
+        };
         let now = seen.reading;
-        let evidence = if seen.steady && now.cpu == clock {
+        let evidence = if seen.steady {
             Evidence::Sure
         } else if now.cpu > before.cpu && self.ledger.stayed_runnable(&now) {
             Evidence::Likely

@@ -65,3 +65,10 @@ fn every_wait_in_a_stripped_binary() {
     assert!(Command::new("strip").arg(HOST).arg("-o").arg(&stripped).status().unwrap().success());
     assert!(!check_every_wait(Host::new(stripped, &["every_wait"])));
 }
+
+#[test]
+fn renamed_and_blocked() {
+    let log = host("renamed_and_blocked").run().log;
+    let (.., threads) = log.snapshots.last().unwrap();
+    assert_eq!(threads.iter().filter(|row| row.thread == "late").count(), 1000);
+}

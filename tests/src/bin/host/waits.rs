@@ -5,7 +5,9 @@ use std::hint::black_box;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
+use std::thread::sleep;
 use std::time::Duration;
 
 /// Prints the addresses of its caller's callers, relative to their modules, as the log has them.
@@ -44,6 +46,8 @@ fn waiter<T>(name: &'static str, wait: impl FnOnce() -> T + Send + 'static) {
 pub fn every_wait() {
     static LOCK: Mutex<()> = Mutex::new(());
     static SHARED: RwLock<()> = RwLock::new(());
+    // First, as its SIGCHLD could wake a sleeper, which would go on in `restart_syscall`.
+    assert!(Command::new("mkfifo").arg("fifo").status().unwrap().success());
     let profiler = start(config(10));
     let _held = (LOCK.lock(), SHARED.write());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -56,7 +60,7 @@ pub fn every_wait() {
     let _input = child.stdin.take();
     let (endless, udp) = (spawn("endless", || hang()), UdpSocket::bind("127.0.0.1:0").unwrap());
 
-    waiter("sleep", || std::thread::sleep(Duration::from_secs(3600)));
+    waiter("sleep", || sleep(Duration::from_secs(3600)));
     waiter("mutex", || drop(LOCK.lock()));
     waiter("rwlock", || drop(SHARED.read()));
     waiter("condvar", || drop(Condvar::new().wait(Mutex::new(()).lock().unwrap())));
@@ -73,7 +77,6 @@ pub fn every_wait() {
     waiter("pipe-write", move || full.write_all(&vec![0; 1 << 21]));
     // SAFETY: there are no descriptors.
     waiter("poll", || unsafe { libc::poll(std::ptr::null_mut(), 0, -1) });
-    assert!(Command::new("mkfifo").arg("fifo").status().unwrap().success());
     let mut fifo = std::fs::File::options().read(true).write(true).open("fifo").unwrap();
     waiter("fifo", move || fifo.read(&mut [0]));
     // Its buffer is on the stack, so its prologue probes pages in a loop.
@@ -82,4 +85,25 @@ pub fn every_wait() {
     });
     black_box(profiler);
     hang();
+}
+
+/// Each takes its last name just before it blocks, so some do both while they are being looked at.
+pub fn renamed_and_blocked() {
+    static NAMED: AtomicUsize = AtomicUsize::new(0);
+    let profiler = start(config(1));
+    let mut rng = fastrand::Rng::with_seed(1);
+    for count in 1..=1000 {
+        let naps = rng.u32(20..100);
+        spawn("early", move || {
+            (0..naps).for_each(|_| sleep(Duration::from_micros(10)));
+            // SAFETY: the name is a C string of under 16 bytes.
+            unsafe { libc::prctl(libc::PR_SET_NAME, c"late".as_ptr()) };
+            NAMED.fetch_add(1, Ordering::Release);
+            hang();
+        });
+        while count % 10 == 0 && NAMED.load(Ordering::Acquire) < count {
+            sleep(Duration::from_millis(1));
+        }
+    }
+    profiler.stop().unwrap();
 }
