@@ -3,6 +3,7 @@
 mod arming;
 mod attach;
 mod books;
+mod freezes;
 mod gauges;
 mod growth;
 mod heap;
@@ -28,7 +29,7 @@ use crate::unwind::Registers;
 use crate::writer::batch::{Batch, Doing, Entry, Seen, Site, Times};
 use crate::{Clock, Config, Mode};
 use books::Books;
-
+use freezes::Freezes;
 use outbox::{Outbox, whole_ms};
 use pace::Pace;
 use probe::Probe;
@@ -46,10 +47,11 @@ const LONGEST_SLEEP: u64 = 2 * SECOND;
 pub(crate) struct Setup {
     pub config: Config,
     pub shared: Arc<Shared>,
-
     pub writer: SyncSender<Batch>,
     pub lanes: &'static Lanes,
     pub starter: Tid,
+    /// The thread that waits for this one to end.
+    pub keeper: Tid,
     /// The profiler's other threads.
     pub others: Vec<Tid>,
     pub has_private_descriptors: bool,
@@ -110,7 +112,7 @@ pub(crate) fn run(setup: Setup, requests: Receiver<Request>) {
         } else if !sampler.tick_if_due(now) && !sampler.attend_to_memory(now) {
             let next_tick = if sampler.paused { u64::MAX } else { sampler.pace.next_tick };
             let next_tick = next_tick.min(sampler.next_look());
-            bell::wait(rung, next_tick.min(deadline).min(now + LONGEST_SLEEP) - now);
+            sampler.probe.sleep(rung, next_tick.min(deadline).min(now + LONGEST_SLEEP));
         }
     };
     sampler.flush(Some(ending));
@@ -118,9 +120,9 @@ pub(crate) fn run(setup: Setup, requests: Receiver<Request>) {
 
 impl Sampler {
     fn new(setup: Setup) -> Self {
-        let Setup { config, shared, writer, lanes, starter, others, has_private_descriptors: keep } =
-            setup;
-        let (now, own_threads) = (time::monotonic(), [vec![sys::tid()], others].concat());
+        let Setup { config, shared, writer, lanes, starter, keeper, others, .. } = setup;
+        let keep = setup.has_private_descriptors;
+        let (now, own_threads) = (time::monotonic(), [vec![sys::tid(), keeper], others].concat());
         let (cpu_frames, wait_frames) = match config.mode {
             Mode::Lean => (1, 0),
             Mode::Lite => (config.max_frames, 0),
@@ -148,7 +150,7 @@ impl Sampler {
             own_files,
             own_ready: 0,
             awake_until: now,
-            probe: Probe::new(wait_frames),
+            probe: Probe::new(wait_frames, Freezes::new(keeper)),
             timers: (config.mode != Mode::Passive)
                 .then(|| Timers::new(config.signal.unwrap_or(signal::DEFAULT), use_task_clocks)),
             collector: Collector::new(lanes, cpu_frames),
@@ -206,18 +208,15 @@ impl Sampler {
         true
     }
 
-    /// Learns what it can from how late this thread woke. Oversleeping that was not for want of a
-    /// core means that the whole process was stopped.
+    /// Learns whether cores are scarce from how late this thread woke.
     fn tick_kind(&mut self, now: u64, due: u64, is_sweep: bool) -> TickKind {
         let late = now.saturating_sub(due.max(self.awake_until));
         if late < MS && !is_sweep {
             return TickKind::default();
         }
-        let ready = self.probe.ready(self.own_threads[0], &mut self.own_files).unwrap_or(0);
+        let ready = self.probe.own_ready(&mut self.own_files);
         let starved = ready.saturating_sub(std::mem::replace(&mut self.own_ready, ready));
-        let frozen =
-            Some(late.saturating_sub(starved)).filter(|&frozen| frozen > 100 * MS).unwrap_or(0);
-        TickKind { sweep: is_sweep, frozen, is_contended: starved > MS, caller: None }
+        TickKind { sweep: is_sweep, is_contended: starved > MS, caller: None }
     }
 
     /// Carries out a command, leaving every thread just visited. Returns how the run ends, if it does.

@@ -1,5 +1,6 @@
 //! Looks at a thread from outside, without waking or signalling it.
 
+use super::freezes::Freezes;
 use super::ledger::Reading;
 use super::modules::ModuleWatch;
 use super::outbox::Outbox;
@@ -20,11 +21,13 @@ use std::sync::Arc;
 const COPY_WORDS: usize = 2048;
 
 pub(super) struct Probe {
-    tid: Tid,
+    /// The sampler's.
+    pub tid: Tid,
     pub has_proc: bool,
     /// Whether the kernel counts the time that threads wait for a core.
     pub knows_ready: bool,
     pub modules: ModuleWatch,
+    pub freezes: Freezes,
     /// 0 to leave blocked threads' stacks alone.
     pub wait_frames: usize,
     text: Vec<u8>,
@@ -56,12 +59,13 @@ pub(super) fn context(tid: Tid) -> Option<Box<[u64]>> {
 }
 
 impl Probe {
-    pub fn new(wait_frames: usize) -> Self {
+    pub fn new(wait_frames: usize, freezes: Freezes) -> Self {
         let mut probe = Self {
             tid: sys::tid(),
             has_proc: proc::is_ours(),
             knows_ready: false,
             modules: ModuleWatch::default(),
+            freezes,
             wait_frames,
             text: Vec::new(),
             copy: vec![0; COPY_WORDS],
@@ -153,7 +157,7 @@ impl Probe {
                 call.is_some_and(|(number, arguments)| syscalls::hides_mask(number, &arguments));
             wait = Some(Arc::new(Site { stack, context, doing: doing(tid, state, call) }));
         }
-        let wall = time::monotonic();
+        let wall = self.now();
         let ready = self.ready(tid, files);
         if let Err(cause) = blocked {
             // The file also fails for a thread that has just exited, which is no fault.

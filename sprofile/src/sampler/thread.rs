@@ -48,6 +48,8 @@ pub(super) struct Thread {
     wait: Option<Wait>,
     /// Its latest CPU sample, and when.
     ran: Option<(Arc<Site>, u64)>,
+    /// Time for which it was stopped, off its ledger and not yet logged.
+    stopped: Option<(Arc<Site>, u64)>,
     /// Ticks for which it has been runnable with no sample.
     unseen_ticks: u32,
     youth: Option<Youth>,
@@ -77,6 +79,7 @@ impl Thread {
             ledger: Ledger::new(now),
             wait: None,
             ran: None,
+            stopped: None,
             unseen_ticks: 0,
             youth: None,
             switches: Switches::new(&seen, born_after.is_some()),
@@ -97,6 +100,27 @@ impl Thread {
         let (youth, ledger) = Youth::new(now, started, born_after, is_asked, pass);
         (self.youth, self.ledger) = (Some(youth), ledger);
         pass.books.explain(now.cpu);
+        let Times { cpu, ready, wait } = self.ledger.owed();
+        let born = now.wall.saturating_sub(cpu + ready + wait);
+        self.account_for_stop(pass.probe.freezes.since(born), pass);
+    }
+
+    /// Takes `frozen` nanoseconds of its wait as stopped.
+    fn account_for_stop(&mut self, frozen: u64, pass: &mut Pass<'_>) {
+        let wait = self.ledger.pay_wait(pass.scale.round(self.ledger.owed().wait.min(frozen)));
+        if wait > 0 {
+            self.stopped = Some((self.site_without_stack("[stopped]", State::Stopped), wait));
+            // A sample ends at its tick, so a stop that came during this one belongs to the next.
+            if pass.probe.freezes.since(pass.out.now) <= MS {
+                self.log_stop(pass.out);
+            }
+        }
+    }
+
+    fn log_stop(&mut self, out: &mut Outbox) {
+        if let Some((site, wait)) = self.stopped.take() {
+            out.sample(Some(&self.identity), &site, Times::wait(wait), 0);
+        }
     }
 
     /// Moves the time since the last reading to its ledger.
@@ -115,6 +139,7 @@ impl Thread {
 
     /// Brings the thread's accounts up to date. Returns false if it has exited.
     pub fn visit(&mut self, pass: &mut Pass<'_>) -> bool {
+        self.log_stop(pass.out);
         let (tid, before) = (self.identity.tid, self.ledger.last);
         // A clock that has gone back belongs to a new thread with the same id.
         let Some(clock) = time::thread_cpu(tid).filter(|&clock| clock >= before.cpu) else {
@@ -149,7 +174,8 @@ impl Thread {
         if now.cpu < before.cpu || self.arming.update(tid, &seen, evidence, true, pass).is_err() {
             return false;
         }
-        self.take_in(now, pass.kind.frozen, pass);
+        let frozen = pass.probe.freezes.since(self.seen);
+        self.take_in(now, frozen, pass);
 
         // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
         let skipped = whole_ms(pass.last_tick).saturating_sub(self.seen);
@@ -157,13 +183,7 @@ impl Thread {
             self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
             pass.out,
         );
-        if pass.kind.frozen > 0 {
-            let wait = self
-                .ledger
-                .pay_wait(pass.scale.round(self.ledger.owed().wait.min(pass.kind.frozen)));
-            let site = self.site_without_stack("[stopped]", State::Stopped);
-            pass.out.sample(Some(&self.identity), &site, Times::wait(wait), 0);
-        }
+        self.account_for_stop(frozen, pass);
         self.seen = now.wall;
         if seen.status.state != State::Unknown {
             let name = escaped(&seen.status.name);
@@ -195,7 +215,7 @@ impl Thread {
             return false;
         }
         let (wall, ready) =
-            (time::monotonic(), pass.probe.ready(self.identity.tid, &mut self.files));
+            (pass.probe.now(), pass.probe.ready(self.identity.tid, &mut self.files));
         let now = Reading { wall, cpu: clock, ready, ..before };
         if self.ledger.ready_and_gap(&now).1.unsigned_abs() > (pass.scale.step / 200).min(MS / 2) {
             return false;
@@ -322,7 +342,9 @@ impl Thread {
         if let Some(from) = self.wait.as_ref().and_then(|wait| wait.idle_from) {
             out.count_idle(from, out.now);
         }
-        self.ledger.owed()
+        let mut owed = self.ledger.owed();
+        owed.wait += self.stopped.as_ref().map_or(0, |(_, wait)| *wait);
+        owed
     }
 
     /// States its idle wait again, after the batch that had it was dropped.
@@ -353,6 +375,7 @@ impl Thread {
 
     /// Closes its accounts, and returns the remainders that are too small for a sample.
     pub fn finish(mut self, exited: bool, pass: &mut Pass<'_>) -> Times {
+        self.log_stop(pass.out);
         self.weigh_samples(pass);
         let scale = pass.scale;
         // When it exited is unknown. On average it went on as it was for half the time since. One

@@ -67,7 +67,7 @@ impl Sampler {
     }
 
     pub(super) fn tick(&mut self, kind: TickKind) {
-        let now = time::monotonic();
+        let now = self.probe.now();
         self.out.now = whole_ms(now);
         self.ticks += 1;
         self.check_signal();
@@ -172,8 +172,6 @@ impl Sampler {
 pub(super) struct TickKind {
     /// Visit every thread, as must happen before a batch is sent.
     pub sweep: bool,
-    /// How long the whole process stood still just before.
-    pub frozen: u64,
     /// Threads are waiting for cores, so one that seems idle may be among them.
     pub is_contended: bool,
     /// The host thread that asked for this tick.

@@ -175,13 +175,14 @@ impl Session {
                 writer::run(outbox, for_writer, files, symbols, private);
             });
             let sampler = spawn_worker("sample", move |has_private_descriptors| {
-                let (shared, others) = (for_sampler, told.iter().chain([keeper]).collect());
+                let (shared, others) = (for_sampler, told.iter().collect());
                 let setup = sampler::Setup {
                     config,
                     shared,
                     writer: batches,
                     lanes,
                     starter,
+                    keeper,
                     others,
                     has_private_descriptors,
                 };

@@ -1,7 +1,5 @@
 use crate::host;
-use sprofile_format::State;
 use sprofile_tests::{Row, assert_near, assert_share};
-use std::time::{Duration, Instant};
 
 #[test]
 fn threads_of_2_ms() {
@@ -53,29 +51,6 @@ fn in_step() {
     assert_share("cpu", cpu("cpu a") / (cpu("cpu a") + cpu("cpu b")), 3.0 / 13.0, 120);
     let wait = |name| log.wait(|row| row.within(name));
     assert_share("wait", wait("wait a") / (wait("wait a") + wait("wait b")), a / (a + b), 120);
-}
-
-#[test]
-fn stopped_and_continued() {
-    let mut running = host("works_forever").spawn();
-    running.until_printed("ready");
-    let began = Instant::now();
-    running.signal(libc::SIGSTOP);
-    std::thread::sleep(Duration::from_millis(1500));
-    running.signal(libc::SIGCONT);
-    let stopped = began.elapsed().as_secs_f64();
-    running.until_logged(|log| log.wall(|_| true) > stopped + 0.5);
-    running.signal(libc::SIGKILL);
-    let log = running.wait().log;
-    assert_near("stopped", log.wait(|row| row.activity.state == State::Stopped), stopped, 0.25);
-    // The gap is not made up with a burst of ticks.
-    let after = log
-        .ticks
-        .windows(2)
-        .position(|pair| pair[1].time_ns - pair[0].time_ns > 1_000_000_000)
-        .unwrap()
-        + 1;
-    assert!(log.ticks[after + 3].time_ns - log.ticks[after].time_ns >= 20_000_000);
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod resources;
 mod retention;
 mod runtimes;
 mod signals;
+mod stops;
 mod waits;
 mod work;
 

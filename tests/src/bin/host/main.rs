@@ -21,6 +21,8 @@ mod resources;
 #[cfg(target_os = "linux")]
 mod signals;
 #[cfg(target_os = "linux")]
+mod stops;
+#[cfg(target_os = "linux")]
 mod waits;
 
 #[cfg(not(target_os = "linux"))]
@@ -49,6 +51,7 @@ fn main() {
         signals: masked_threads huge_fork exec_while_sampled signal_is_owned signal_is_taken_later
             sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself
             sigterm_in_ppoll alternate_stack_below_a_heap;
+        stops: pollers stalled_sampler;
         waits: every_wait renamed_and_blocked;
     }
 }

@@ -1,0 +1,91 @@
+//! Notices when the whole process stood still: stopped by a signal or a debugger, or frozen.
+//!
+//! Only the sampler's own lost time shows that, and it can be lost anywhere, asleep or halfway
+//! through a tick. So every reading of a thread takes its time from [`Probe::now`].
+
+use super::probe::Probe;
+use crate::session::bell;
+use crate::sys::Tid;
+use crate::sys::proc::TaskFiles;
+use crate::sys::time::{self, MS};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// Anything shorter could be the machine's noise.
+const SHORTEST: u64 = 100 * MS;
+/// More than fit between two visits to a thread.
+const REMEMBERED: usize = 16;
+
+pub(super) struct Freezes {
+    /// A thread of ours that only waits, and so runs only to be stopped.
+    witness: Tid,
+    /// The witness's clock and the sampler's ready time, from no later than `moving_at`.
+    baseline: (Option<u64>, u64),
+    /// When the sampler was last known to be moving.
+    moving_at: u64,
+    latest: VecDeque<Range<u64>>,
+}
+
+impl Freezes {
+    pub fn new(witness: Tid) -> Self {
+        let baseline = (time::thread_cpu(witness), 0);
+        Self { witness, baseline, moving_at: time::monotonic(), latest: VecDeque::new() }
+    }
+
+    /// How long the process has stood still since `time`.
+    pub fn since(&self, time: u64) -> u64 {
+        let recent = self.latest.iter().rev().take_while(|freeze| freeze.end > time);
+        recent.map(|freeze| freeze.end - freeze.start.max(time)).sum()
+    }
+
+    /// Counts the time from `moving_at` to `now`, less what the sampler spent waiting for a core.
+    fn judge(&mut self, now: u64, (clock, ready): (Option<u64>, u64), overslept: bool) {
+        let starved = ready.saturating_sub(self.baseline.1);
+        let lost = now.saturating_sub(self.moving_at + starved);
+        // When awake, the sampler can also be held up alone, as by the loader's lock.
+        if lost > SHORTEST && (overslept || clock != self.baseline.0) {
+            if self.latest.len() == REMEMBERED {
+                self.latest.pop_front();
+            }
+            self.latest.push_back(now - lost..now);
+        }
+    }
+}
+
+impl Probe {
+    /// The time, with every freeze before it noted.
+    pub fn now(&mut self) -> u64 {
+        self.check_for_freeze(false)
+    }
+
+    /// Sleeps until `until`, or until the bell has rung more than `rung` times.
+    pub fn sleep(&mut self, rung: u32, until: u64) {
+        bell::wait(rung, until.saturating_sub(self.now()));
+        self.freezes.moving_at = self.freezes.moving_at.max(until);
+        self.check_for_freeze(true);
+    }
+
+    /// The sampler's ready time. What it and the witness did so far will explain no later freeze.
+    pub fn own_ready(&mut self, files: &mut TaskFiles) -> u64 {
+        let reading = self.read_baseline(files);
+        self.now();
+        let baseline = &mut self.freezes.baseline;
+        *baseline = (reading.0.max(baseline.0), reading.1.max(baseline.1));
+        reading.1
+    }
+
+    fn read_baseline(&mut self, files: &mut TaskFiles) -> (Option<u64>, u64) {
+        (time::thread_cpu(self.freezes.witness), self.ready(self.tid, files).unwrap_or(0))
+    }
+
+    fn check_for_freeze(&mut self, overslept: bool) -> u64 {
+        let mut now = time::monotonic();
+        if now > self.freezes.moving_at + SHORTEST {
+            let reading = self.read_baseline(&mut TaskFiles::default());
+            self.freezes.judge(now, reading, overslept);
+            (self.freezes.baseline, now) = (reading, time::monotonic());
+        }
+        self.freezes.moving_at = now;
+        now
+    }
+}
