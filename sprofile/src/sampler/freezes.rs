@@ -38,6 +38,11 @@ impl Freezes {
         recent.map(|freeze| freeze.end - freeze.start.max(time)).sum()
     }
 
+    /// How long it stood still from `from` to `to`.
+    pub fn between(&self, from: u64, to: u64) -> u64 {
+        self.since(from).saturating_sub(self.since(to))
+    }
+
     /// Counts the time from `moving_at` to `now`, less what the sampler spent waiting for a core.
     fn judge(&mut self, now: u64, (clock, ready): (Option<u64>, u64), overslept: bool) {
         let starved = ready.saturating_sub(self.baseline.1);
@@ -47,7 +52,8 @@ impl Freezes {
             if self.latest.len() == REMEMBERED {
                 self.latest.pop_front();
             }
-            self.latest.push_back(now - lost..now);
+            // Cores are scarcest afterwards, when every thread wakes at once.
+            self.latest.push_back(self.moving_at..self.moving_at + lost);
         }
     }
 }
@@ -58,6 +64,14 @@ impl Probe {
         self.check_for_freeze(false)
     }
 
+    /// The time at the start of a tick. What the witness did so far will explain no later freeze.
+    pub fn begin_tick(&mut self) -> u64 {
+        let clock = time::thread_cpu(self.freezes.witness);
+        let now = self.now();
+        self.freezes.baseline.0 = self.freezes.baseline.0.max(clock);
+        now
+    }
+
     /// Sleeps until `until`, or until the bell has rung more than `rung` times.
     pub fn sleep(&mut self, rung: u32, until: u64) {
         bell::wait(rung, until.saturating_sub(self.now()));
@@ -65,23 +79,19 @@ impl Probe {
         self.check_for_freeze(true);
     }
 
-    /// The sampler's ready time. What it and the witness did so far will explain no later freeze.
+    /// The sampler's ready time. So much of it will shorten no later freeze.
     pub fn own_ready(&mut self, files: &mut TaskFiles) -> u64 {
-        let reading = self.read_baseline(files);
+        let ready = self.ready(self.tid, files).unwrap_or(0);
         self.now();
-        let baseline = &mut self.freezes.baseline;
-        *baseline = (reading.0.max(baseline.0), reading.1.max(baseline.1));
-        reading.1
-    }
-
-    fn read_baseline(&mut self, files: &mut TaskFiles) -> (Option<u64>, u64) {
-        (time::thread_cpu(self.freezes.witness), self.ready(self.tid, files).unwrap_or(0))
+        self.freezes.baseline.1 = self.freezes.baseline.1.max(ready);
+        ready
     }
 
     fn check_for_freeze(&mut self, overslept: bool) -> u64 {
         let mut now = time::monotonic();
         if now > self.freezes.moving_at + SHORTEST {
-            let reading = self.read_baseline(&mut TaskFiles::default());
+            let ready = self.ready(self.tid, &mut TaskFiles::default()).unwrap_or(0);
+            let reading = (time::thread_cpu(self.freezes.witness), ready);
             self.freezes.judge(now, reading, overslept);
             (self.freezes.baseline, now) = (reading, time::monotonic());
         }

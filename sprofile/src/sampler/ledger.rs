@@ -20,13 +20,20 @@ pub(super) struct Scale {
     pub interval: u64,
     /// The time since the last tick.
     pub step: u64,
+    /// How much of the step the whole process stood still.
+    pub frozen: u64,
     /// Weights are multiples of this, which keeps the log small. Remainders carry over.
     pub unit: u64,
 }
 
 impl Scale {
     pub fn new(interval: u64, step: u64) -> Self {
-        Self { interval, step, unit: (interval / 20).next_multiple_of(50_000).min(MS) }
+        Self { interval, step, frozen: 0, unit: (interval / 20).next_multiple_of(50_000).min(MS) }
+    }
+
+    /// The part of the step that a sighting stands for. A stop has a sample of its own.
+    pub fn moving(&self) -> u64 {
+        self.step.saturating_sub(self.frozen)
     }
 
     pub fn round(&self, ns: u64) -> u64 {
@@ -138,7 +145,7 @@ impl Ledger {
     /// taking the whole balance is exact, but cheats a short wait that follows CPU work. So the
     /// weight leans towards the balance, and the total stays within 1% of the kernel's.
     pub fn wait_sample(&mut self, scale: Scale) -> u64 {
-        let step = scale.step as i64;
+        let step = scale.moving() as i64;
         let slack = (2 * step).min(self.wait_paid as i64 / 100);
         let weight = (step + (self.wait - step) / 8).clamp(self.wait - slack, self.wait + slack);
         self.pay_wait(scale.round((weight.max(0) as u64).min(scale.most_wait())))
@@ -188,6 +195,17 @@ mod tests {
         let mut ledger = Ledger::new(reading(0, 0, 0, 0, true));
         ledger.advance(reading(1000, 10, 0, 0, true), 980 * MS);
         assert_eq!(ledger.owed(), Times { cpu: 10 * MS, ready: 10 * MS, wait: 980 * MS });
+    }
+
+    #[test]
+    fn a_stop_is_not_paid_again_as_wait_after_a_long_history() {
+        let mut ledger = Ledger::new(reading(0, 0, 0, 0, false));
+        ledger.advance(reading(600_000, 0, 0, 1, false), 0);
+        ledger.pay_wait(600_000 * MS);
+        ledger.advance(reading(601_600, 0, 0, 2, false), 1500 * MS);
+        ledger.pay_wait(1500 * MS);
+        let scale = Scale { frozen: 1500 * MS, ..Scale::new(100 * MS, 1600 * MS) };
+        assert_eq!(ledger.wait_sample(scale), 100 * MS);
     }
 
     #[test]

@@ -212,6 +212,10 @@ impl Sampler {
     fn tick_kind(&mut self, now: u64, due: u64, is_sweep: bool) -> TickKind {
         let late = now.saturating_sub(due.max(self.awake_until));
         if late < MS && !is_sweep {
+            if self.awake_until > due {
+                // The overrun may have been a wait for a core.
+                self.probe.own_ready(&mut self.own_files);
+            }
             return TickKind::default();
         }
         let ready = self.probe.own_ready(&mut self.own_files);

@@ -181,6 +181,7 @@ impl Thread {
         let skipped = whole_ms(pass.last_tick).saturating_sub(self.seen);
         self.end_idle(
             self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
+            frozen,
             pass.out,
         );
         self.account_for_stop(frozen, pass);
@@ -193,7 +194,7 @@ impl Thread {
             self.switches.update(&seen);
         }
         if let Some(site) = seen.wait.as_ref().filter(|_| skipped > 0) {
-            let unseen = self.ledger.owed().wait.saturating_sub(pass.scale.step);
+            let unseen = self.ledger.owed().wait.saturating_sub(pass.scale.moving());
             let wait = self.ledger.pay_wait(pass.scale.round(unseen));
             pass.out.sample(Some(&self.identity), site, Times::wait(wait), 0);
         }
@@ -241,11 +242,12 @@ impl Thread {
         self.seen = self.seen.max(pass.out.now);
     }
 
-    /// Ends the idle wait at `latest`, or earlier if the thread spent some of it waiting for a core.
-    fn end_idle(&mut self, latest: u64, out: &mut Outbox) {
+    /// Ends the idle wait at `latest`, or earlier if the thread spent some of it `frozen` or waiting
+    /// for a core.
+    fn end_idle(&mut self, latest: u64, frozen: u64, out: &mut Outbox) {
         if let Some(from) = self.wait.as_mut().and_then(|wait| wait.idle_from.take()) {
-            let time =
-                whole_ms(latest.min(from + self.ledger.owed().wait)).max(from).max(out.flushed);
+            let most = self.ledger.owed().wait.saturating_sub(frozen);
+            let time = whole_ms(latest.min(from + most)).max(from).max(out.flushed);
             self.ledger.pay_wait(time - from);
             out.count_idle(from, time);
             out.push(Entry::Wake { serial: self.identity.serial, time });
@@ -270,7 +272,7 @@ impl Thread {
             // It is waiting for this very tick, so this is no random sample of its time.
             if let Some(last) = last_wait {
                 let wait =
-                    self.ledger.pay_wait(scale.round(self.ledger.owed().wait.min(scale.step)));
+                    self.ledger.pay_wait(scale.round(self.ledger.owed().wait.min(scale.moving())));
                 pass.out.sample(identity, &last.site, Times::wait(wait), 0);
             }
         } else if let Some(wait) = &self.wait {
@@ -380,7 +382,9 @@ impl Thread {
         let scale = pass.scale;
         // When it exited is unknown. On average it went on as it was for half the time since. One
         // seen from birth gets the rest of its first step, and so stands for those never seen.
-        let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen));
+        // Whether it lived through a stop is unknown too, so it gets none of that.
+        let frozen = pass.probe.freezes.between(self.seen, pass.out.now);
+        let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen + frozen));
         let rest = self.youth.as_ref().map_or(unseen / 2, |youth| youth.rest_of_step);
         let mut credit = if exited { rest.min(unseen) } else { 0 };
         if exited && self.youth.as_ref().is_some_and(|youth| youth.was_brief(last.cpu, scale)) {
@@ -393,7 +397,7 @@ impl Thread {
         }
         let end = self.seen.max(last.wall) + credit;
         self.ledger.advance(Reading { wall: end, ..last }, 0);
-        self.end_idle(end.min(pass.out.now), pass.out);
+        self.end_idle(end.min(pass.out.now), 0, pass.out);
 
         let owed = self.ledger.owed();
         let rounded = Times {

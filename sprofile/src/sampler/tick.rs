@@ -63,11 +63,13 @@ impl Sampler {
     }
 
     fn scale(&self) -> Scale {
-        Scale::new(self.pace.interval, self.out.now.saturating_sub(whole_ms(self.pace.last_tick)))
+        let (from, to) = (whole_ms(self.pace.last_tick), self.out.now);
+        let frozen = self.probe.freezes.between(from, to);
+        Scale { frozen, ..Scale::new(self.pace.interval, to.saturating_sub(from)) }
     }
 
     pub(super) fn tick(&mut self, kind: TickKind) {
-        let now = self.probe.now();
+        let now = self.probe.begin_tick();
         self.out.now = whole_ms(now);
         self.ticks += 1;
         self.check_signal();

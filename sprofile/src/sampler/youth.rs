@@ -46,7 +46,8 @@ impl Youth {
         let mut ledger = Ledger::new(Reading { wall, ready: Some(0), ..Reading::default() });
         ledger.advance(now, 0);
 
-        let rest_of_step = pass.scale.step.saturating_sub(age);
+        let moving_age = age.saturating_sub(pass.probe.freezes.since(wall));
+        let rest_of_step = pass.scale.moving().saturating_sub(moving_age);
         let on_a_core = now.cpu as f64 / (runnable + 1) as f64;
         let asked = is_asked.then_some(((rest_of_step as f64 * on_a_core) as u64, now.cpu));
         (Self { rest_of_step, asked, awaits_timer: true, found_in: pass.number }, ledger)

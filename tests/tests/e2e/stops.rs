@@ -35,20 +35,39 @@ fn sampler_of(running: &Running) -> PathBuf {
     tasks.find(|task| read(task, "comm").ends_with("sample\n")).unwrap()
 }
 
-#[test]
-fn stopped_and_continued() {
-    let mut running = host("works_forever").spawn();
+/// The log of a host that was stopped once, and for how many seconds.
+fn stop_once(name: &str) -> (Recording, f64) {
+    let mut running = host(name).spawn();
     running.until_logged(|log| log.wall(|_| true) > 0.0);
     let began = Instant::now();
     running.signal(libc::SIGSTOP);
     sleep(HELD);
     running.signal(libc::SIGCONT);
     let stopped = began.elapsed().as_secs_f64();
-    let log = kill_once_logged(running);
+    (kill_once_logged(running), stopped)
+}
+
+#[test]
+fn stopped_and_continued() {
+    let (log, stopped) = stop_once("works_forever");
     assert_near("stopped", log.wait(is_stopped), stopped, 0.25);
     // The gap is not made up with a burst of ticks.
     let after = first_after(&log).unwrap();
     assert!(log.ticks[after + 3].time_ns - log.ticks[after].time_ns >= 20_000_000);
+}
+
+#[test]
+fn a_stop_is_no_wait_of_threads_that_exit_or_idle() {
+    let (log, stopped) = stop_once("leavers_and_idlers");
+    let until_continued = log.ticks[first_after(&log).unwrap()].time_ns - log.ticks[0].time_ns;
+    let moving = until_continued as f64 / 1e9 - stopped;
+    for name in (0..8).map(|index| format!("leaver {index}")) {
+        let wait = log.wait(|row| row.thread == name && !is_stopped(row));
+        assert!(wait > 0.0 && wait < moving + 0.25, "{name} waited {wait} s of {moving}");
+    }
+    for name in (0..100).map(|index| format!("idler {index}")) {
+        assert_near(&name, log.wait(|row| row.thread == name && is_stopped(row)), stopped, 0.25);
+    }
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn main() {
         signals: masked_threads huge_fork exec_while_sampled signal_is_owned signal_is_taken_later
             sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself
             sigterm_in_ppoll alternate_stack_below_a_heap;
-        stops: pollers stalled_sampler;
+        stops: pollers leavers_and_idlers stalled_sampler;
         waits: every_wait renamed_and_blocked;
     }
 }

@@ -17,6 +17,21 @@ pub fn pollers() {
     hang();
 }
 
+/// Returns after a stop, which interrupts this call.
+fn await_stop() {
+    let mut event = libc::epoll_event { events: 0, u64: 0 };
+    // SAFETY: `event` has room for the one event asked for.
+    unsafe { libc::epoll_wait(libc::epoll_create1(0), &raw mut event, 1, -1) };
+}
+
+/// Threads that exit right after a stop, and too many idle ones to visit at every tick.
+pub fn leavers_and_idlers() {
+    (0..8).for_each(|index| drop(spawn(&format!("leaver {index}"), await_stop)));
+    (0..100).for_each(|index| drop(spawn(&format!("idler {index}"), || hang())));
+    start(config(10));
+    hang();
+}
+
 /// Holds the loader's lock, which the sampler needs, for 1.5 s.
 pub fn stalled_sampler() {
     unsafe extern "C" fn hold(_: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
@@ -26,6 +41,10 @@ pub fn stalled_sampler() {
     drop(spawn("poller", poll));
     let profiler = start(config(10));
     profiler.flush().unwrap();
+    // The C library runs this on every thread. That is over before the stall, and is no stop.
+    // SAFETY: it sets the id that the process has already.
+    assert_eq!(unsafe { libc::setuid(libc::getuid()) }, 0);
+    sleep(ms(300));
     // SAFETY: the callback reads none of its arguments.
     unsafe { libc::dl_iterate_phdr(Some(hold), std::ptr::null_mut()) };
     profiler.stop().unwrap();
