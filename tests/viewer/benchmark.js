@@ -60,7 +60,7 @@ for (const state of ["", "invert=1", "group=process", ...views.map((name) => `vi
 console.log(`load average: ${loadavg()[0].toFixed(1)}`);
 
 // Speed counts only if the answer is right.
-assert.equal((await totals(page)).cpu, json("top", logs, ...rangeFlags(page)).total);
+assert.equal((await totals(page)).cpu, json("top", logs, ...(await rangeFlags(page))).total);
 assert.deepEqual(problems, []);
 await browser.close();
 process.exitCode = Number(missed);

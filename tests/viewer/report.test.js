@@ -95,12 +95,12 @@ test("the overview has the totals, the panics and the abrupt end", async () => {
 test("dragging selects a range, which Back and its chip undo", async () => {
   await open();
   await drag(page, key("overview"), 0.1, 0.7);
-  const wide = rangeFlags(page);
+  const wide = await rangeFlags(page);
   await agrees(...wide);
   await painted(page);
   await drag(page, poolTrack(), 0.6, 0.2);
-  assert.notDeepEqual(rangeFlags(page), wide);
-  await agrees(...rangeFlags(page));
+  assert.notDeepEqual(await rangeFlags(page), wide);
+  await agrees(...(await rangeFlags(page)));
   await page.goBack();
   await agrees(...wide);
   await page.reload();
@@ -157,7 +157,7 @@ test("the flame graph shows any measure, zooms, and keeps a function's colour", 
   await page.mouse.move(1330, y);
   assert.match(await page.getByRole("tooltip").innerText(), /^viewed::parse/);
   await press("Zoom out");
-  assert.equal(stateOf(page).get("zoom"), null);
+  assert.equal((await stateOf(page)).get("zoom"), null);
 });
 
 test("the flame graph searches, inverts and groups", async () => {
@@ -255,7 +255,7 @@ test("a click on a lane lists all threads at that instant", () =>
   atSomeInstant(async (x) => {
     await open("service=batch");
     await page.mouse.click(...(await pointIn(poolTrack(), x, 0.2)));
-    const at = new Date(Number(stateOf(page).get("at"))).toISOString();
+    const at = new Date(Number((await stateOf(page)).get("at"))).toISOString();
     const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
     const told = groups.flatMap(({ threads }) => threads.map((row) => `${row.thread} ${row.tid}`));
     const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
@@ -287,7 +287,7 @@ test("two tag values, and two ranges, compare", async () => {
     ["after", 0.3],
   ]) {
     await drag(page, key("overview"), from, from + 0.25);
-    ranges.push(top("--service", "api", "-m", "wall", ...rangeFlags(page)).total);
+    ranges.push(top("--service", "api", "-m", "wall", ...(await rangeFlags(page))).total);
     await press(`Use the selection as ${name}`);
   }
   await hoverFrame(page, "all");
@@ -310,17 +310,17 @@ test("the keyboard alone selects, moves between views and opens the menu", async
   await page.waitForSelector("header");
   await tabTo("overview");
   await type("+ ArrowLeft");
-  await agrees(...rangeFlags(page));
+  await agrees(...(await rangeFlags(page)));
   await type("Escape");
   await tabTo("tab");
   await type("ArrowRight");
-  assert.equal(stateOf(page).get("view"), "functions");
+  assert.equal((await stateOf(page)).get("view"), "functions");
   await type("ArrowLeft");
   await tabTo("flame");
   await type("ArrowDown ArrowDown Enter");
-  const name = stateOf(page).getAll("zoom")[1];
+  const name = (await stateOf(page)).getAll("zoom")[1];
   await type("m ArrowDown Enter");
-  assert.deepEqual(stateOf(page).getAll("hide"), [name]);
+  assert.deepEqual((await stateOf(page)).getAll("hide"), [name]);
 });
 
 test("markup stays text in every view, in both themes, at laptop width", async () => {
@@ -345,7 +345,7 @@ test("markup stays text in every view, in both themes, at laptop width", async (
   }
   assert.equal(backgrounds.size, 2);
   await press("Dark theme");
-  assert.equal(stateOf(page).get("theme"), "light");
+  assert.equal((await stateOf(page)).get("theme"), "light");
   await open(`context=${encodeURIComponent("<img src=x>")}&range=9-1&view=none&at=x&zoom=x`);
   assert.equal(await page.locator("img").count(), 0);
   assert.match(await page.locator(".empty").innerText(), /No cpu samples[^]*Remove a filter/);
@@ -373,7 +373,7 @@ test("a request opens as one tree across processes, and filters the rest", async
   assert.ok(name === "export" && took > 400e6);
   assert.match(processes, /^front\[\d+\] → helper\[\d+\]$/);
   await press("export");
-  const id = stateOf(page).get("request");
+  const id = (await stateOf(page)).get("request");
   const steps = await rows(page);
   const told = ["front", "helper"].map((service) => {
     const times = json("waits", traced, "--request", id, "--service", service);
@@ -399,7 +399,7 @@ test("a request opens as one tree across processes, and filters the rest", async
   await press("Requests", "tab");
   await press("Select its time");
   await press("Processes", "tab");
-  await agrees("--request", id, ...rangeFlags(page));
+  await agrees("--request", id, ...(await rangeFlags(page)));
   await key("chip time").click();
   await press("Functions", "tab");
   const [[self]] = await rows(page);
@@ -446,6 +446,6 @@ test("serve follows a growing log, and fetches finer detail on zoom", async (t) 
   await painted(page);
   await drag(page, page.locator('[data-key="overview"]'), 0.3, 0.5);
   await help.until(async () => (await step()) < coarse);
-  assert.equal((await totals(page)).cpu, told(...rangeFlags(page)));
+  assert.equal((await totals(page)).cpu, told(...(await rangeFlags(page))));
   assert.deepEqual(served.problems, []);
 });

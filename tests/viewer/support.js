@@ -67,7 +67,9 @@ export async function openPage(browser, base) {
 export const painted = (page) =>
   page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
 
-export const stateOf = (page) => new URLSearchParams(new URL(page.url()).hash.slice(1));
+/** Asks the page, since `page.url()` is a copy that may lag behind the input just sent. */
+export const stateOf = async (page) =>
+  new URLSearchParams(await page.evaluate(() => location.hash.slice(1)));
 
 /** The exact figures in the elements under a selector. */
 export const figures = (page, selector) =>
@@ -106,8 +108,8 @@ export async function drag(page, locator, from, to) {
 }
 
 /** The command's flags for the range that the page has selected. */
-export function rangeFlags(page) {
-  const ends = stateOf(page).get("range").split("-");
+export async function rangeFlags(page) {
+  const ends = (await stateOf(page)).get("range").split("-");
   const [from, to] = ends.map((ms) => new Date(Number(ms)).toISOString());
   return ["--from", from, "--to", to];
 }
