@@ -269,6 +269,19 @@ test("a click on a lane lists all threads at that instant", () =>
     assert.match(await page.locator("aside .stack").innerText(), /job/);
   }));
 
+test("a click between pixels acts on what the tooltip named", () =>
+  atSomeInstant(async (part) => {
+    await open("service=batch");
+    const [x, y] = await pointIn(poolTrack(), part, 0.2);
+    await page.mouse.move(Math.floor(x) + 0.95, y);
+    const named = await page.locator(".tooltip .title").innerText({ timeout: 2000 });
+    await page.mouse.down();
+    await page.mouse.up();
+    const at = new Date(Number((await stateOf(page)).get("at")));
+    // The tooltip has fewer digits when the recording is long.
+    assert.equal(named, `worker-* at ${at.toISOString().slice(11, 23)}`.slice(0, named.length));
+  }));
+
 test("two tag values, and two ranges, compare", async () => {
   await open("view=compare&service=api&measure=wall");
   await page.getByRole("combobox", { name: "Compare" }).selectOption("version");

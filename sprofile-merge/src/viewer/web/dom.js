@@ -96,6 +96,16 @@ export const canvas = (attributes, paint) => {
 };
 
 /**
+ * Where in an element the pointer is. Browsers give moves in fractions of a pixel but clicks in
+ * whole ones, so both are floored: a click must act on what the tooltip named.
+ * @type {(element: Element, event: MouseEvent) => { x: number, y: number }}
+ */
+export const pixelIn = (element, { clientX, clientY }) => {
+  const { left, top } = element.getBoundingClientRect();
+  return { x: Math.floor(clientX) - left, y: Math.floor(clientY) - top };
+};
+
+/**
  * As much of `text` as fits, which may be none.
  * @type {(pen: CanvasRenderingContext2D, text: string, width: number) => string}
  */

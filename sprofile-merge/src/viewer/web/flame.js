@@ -1,6 +1,6 @@
 // Draws a call tree from the root down, and answers the mouse and keyboard.
 
-import { canvas, el, fit, repaint } from "./dom.js";
+import { canvas, el, fit, pixelIn, repaint } from "./dom.js";
 import { splitName } from "./format.js";
 import { openFrameMenu } from "./frame-menu.js";
 import { FONT, ink } from "./palette.js";
@@ -101,9 +101,11 @@ export const flame = (app, root, look) => {
   spacer.style.height = `${layOut(root, zoomed, innerWidth).length * ROW}px`;
 
   const redraw = () => repaint(picture);
-  const callAt = (/** @type {MouseEvent} */ { offsetX: x, offsetY: y }) =>
-    rows[Math.floor((y + element.scrollTop) / ROW)]?.find((b) => b.x <= x && x < b.x + b.width)
-      ?.call;
+  const callAt = (/** @type {MouseEvent} */ event) => {
+    const { x, y } = pixelIn(picture, event);
+    const row = rows[Math.floor((y + element.scrollTop) / ROW)];
+    return row?.find((b) => b.x <= x && x < b.x + b.width)?.call;
+  };
   const zoom = (/** @type {Call} */ call) => app.set({ zoom: call.trail.map(({ name }) => name) });
   const point = (/** @type {Call | undefined} */ call) => {
     if (call === pointed) return;

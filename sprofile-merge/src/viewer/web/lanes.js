@@ -1,7 +1,7 @@
 // One lane of the timeline: its states over time, and the contexts under them.
 
 import { ranked, tally } from "./calls.js";
-import { canvas, el, fit } from "./dom.js";
+import { canvas, el, fit, pixelIn } from "./dom.js";
 import { clock, percent } from "./format.js";
 import { contextColour, ink, SMALL_FONT, stateFill, swatch } from "./palette.js";
 import { facts, onHover, stackList } from "./popups.js";
@@ -202,7 +202,8 @@ export const laneTrack = (app, lanes, name) => {
   const pointed = (/** @type {MouseEvent} */ event) => {
     const time = Math.floor(timeAt(selection, track, event));
     const column = columns[Math.floor((bucketAt(grid, time) - selection.first) / each)] ?? [];
-    const depth = Math.floor((event.offsetY - STATES_TOP - STATES_HEIGHT - 1) / CONTEXT_HEIGHT);
+    const { y } = pixelIn(track, event);
+    const depth = Math.floor((y - STATES_TOP - STATES_HEIGHT - 1) / CONTEXT_HEIGHT);
     const context = summary.contexts.names[leadingContext(summary, column)[depth]];
     return { time, column, context };
   };

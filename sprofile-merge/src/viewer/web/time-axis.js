@@ -1,6 +1,6 @@
 // Time along the x axis: its scale, its labels, and dragging over it.
 
-import { el } from "./dom.js";
+import { el, pixelIn } from "./dom.js";
 import { clock, date, duration } from "./format.js";
 import { ink, SMALL_FONT } from "./palette.js";
 
@@ -13,10 +13,10 @@ export const scale =
   (time) =>
     ((time - from) / (to - from || 1)) * width;
 
-/** @type {(range: Range, element: Element, event: { clientX: number }) => number} */
-export const timeAt = ({ from, to }, element, { clientX }) => {
-  const { left, width } = element.getBoundingClientRect();
-  return from + Math.max(0, Math.min(1, (clientX - left) / width)) * (to - from);
+/** @type {(range: Range, element: Element, event: MouseEvent) => number} */
+export const timeAt = ({ from, to }, element, event) => {
+  const part = pixelIn(element, event).x / element.getBoundingClientRect().width;
+  return from + Math.max(0, Math.min(1, part)) * (to - from);
 };
 
 const STEPS = [
