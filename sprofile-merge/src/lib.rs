@@ -42,6 +42,7 @@ pub mod cli;
 mod error;
 mod export;
 mod filter;
+mod live;
 mod load;
 mod output;
 mod report;

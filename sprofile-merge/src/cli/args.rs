@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 /// Which logs to read, and what to take from them.
 #[derive(Args, Debug)]
-pub(super) struct Selection {
+pub(crate) struct Selection {
     /// Log files, folders of them, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     pub logs: Vec<PathBuf>,
@@ -30,7 +30,7 @@ pub(super) struct Selection {
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Symbols")]
-pub(super) struct SymbolArgs {
+pub(crate) struct SymbolArgs {
     /// Also look here for the binaries and debug files that give lines, inlined calls and the
     /// names of stripped code
     #[arg(long, value_name = "DIR")]
@@ -122,12 +122,12 @@ enum Std {
 
 /// Whether the runtime's own frames appear.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(super) enum Boilerplate {
+pub(crate) enum Boilerplate {
     Hide,
     Show,
 }
 
-pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
+pub(crate) fn tag(text: &str) -> Result<(String, String), Error> {
     match text.split_once('=') {
         Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
         _ => Err(Error::Usage("a tag is KEY=VALUE, such as version=1.4".into())),
@@ -144,7 +144,7 @@ fn duration(text: &str) -> Result<std::time::Duration, Error> {
 }
 
 /// In bytes, from the spellings that `SPROFILE_MAX_SIZE` takes.
-pub(super) fn size(text: &str) -> Result<u64, Error> {
+pub(crate) fn size(text: &str) -> Result<u64, Error> {
     let text = text.trim().to_lowercase();
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = (&text[..digits], text[digits..].trim_start());
@@ -165,7 +165,7 @@ impl SymbolArgs {
 
 /// Which of the shared options that not every output heeds can change this one.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Heeds {
+pub(crate) struct Heeds {
     pub at: bool,
     pub labels: bool,
 }

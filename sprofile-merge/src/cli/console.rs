@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// Prints a line on standard error. If that is closed, there is nobody to tell.
-pub(super) fn say(prefix: &str, message: &str) {
+pub(crate) fn say(prefix: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{prefix}: {}", text::escape(message));
 }
 
@@ -19,7 +19,7 @@ fn prefix(notice: &Notice) -> &'static str {
 
 /// Gathers what must be said once the result is out.
 #[derive(Default)]
-pub(super) struct Console {
+pub(crate) struct Console {
     notices: BTreeSet<Notice>,
     strict: bool,
     /// The exit status, where it is that of a program that we ran.

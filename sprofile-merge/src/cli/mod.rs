@@ -1,14 +1,13 @@
 //! The command: the only code that prints or chooses an exit status.
 
-mod args;
-mod console;
+pub(crate) mod args;
+pub(crate) mod console;
 mod diff;
 mod dump;
-mod live;
 mod merge;
 #[cfg(feature = "serve")]
 mod serve;
-mod style;
+pub(crate) mod style;
 mod views;
 
 use crate::Error;

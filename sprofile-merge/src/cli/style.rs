@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use terminal_size::{Height, Width, terminal_size_of as terminal_size};
 
 #[derive(clap::Args, Debug)]
-pub(super) struct Style {
+pub(crate) struct Style {
     /// Print JSON instead of text
     #[arg(long)]
     pub json: bool,

@@ -79,12 +79,12 @@ pub(super) enum Command {
     #[command(after_help = "Examples:
   sprofile-merge record -- cargo build
   sprofile-merge record --interval 1ms --for 30s -- node --perf-basic-prof server.js")]
-    Record(super::live::Record),
+    Record(crate::live::Record),
     /// Record a running process in detail for a while, if it has opted in
     #[command(after_help = "Examples:
   sprofile-merge attach 4120 --for 10s
   sprofile-merge attach 4120 --snapshot")]
-    Attach(super::live::Attach),
+    Attach(crate::live::Attach),
     /// Explore logs of any size in a browser, and follow them as they grow
     #[command(after_help = "Examples:
   sprofile-merge serve logs/

@@ -10,8 +10,8 @@ mod program;
 #[cfg(target_os = "linux")]
 mod record;
 
-use super::args::SymbolArgs;
-use super::style::Style;
+use crate::cli::args::SymbolArgs;
+use crate::cli::style::Style;
 use crate::filter::parse_duration;
 use crate::{Error, Measure, Query};
 use clap::Args;
@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Args, Debug)]
-pub(super) struct Record {
+pub(crate) struct Record {
     /// The mean time between samples of a thread [default: SPROFILE_INTERVAL, or 10ms]
     #[arg(long, value_name = "TIME", value_parser = interval)]
     interval: Option<Duration>,
@@ -41,7 +41,7 @@ pub(super) struct Record {
 }
 
 #[derive(Args, Debug)]
-pub(super) struct Attach {
+pub(crate) struct Attach {
     /// The process, which must have opted in
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pid: u32,
@@ -109,14 +109,14 @@ fn status_field(process: &str, name: &str) -> Option<String> {
 
 #[cfg(not(target_os = "linux"))]
 impl Record {
-    pub fn run(&self, _: &mut super::console::Console) -> Result<(), Error> {
+    pub fn run(&self, _: &mut crate::cli::console::Console) -> Result<(), Error> {
         Err(Error::Refused("record needs Linux; its logs can be read anywhere".into()))
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 impl Attach {
-    pub fn run(&self, _: &mut super::console::Console) -> Result<(), Error> {
+    pub fn run(&self, _: &mut crate::cli::console::Console) -> Result<(), Error> {
         Err(Error::Refused("attach needs Linux; run it on the process's own machine".into()))
     }
 }
