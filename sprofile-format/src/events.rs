@@ -172,8 +172,9 @@ pub struct Memory {
 }
 
 /// Something that happened, other than a sample or a tick.
+///
+/// A match can list every kind, so that the compiler names each place that a new one needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Event {
     /// The recorder reports on itself.
     Note(Note),

@@ -37,32 +37,32 @@
 mod aggregate;
 mod catalog;
 // Public only for `main.rs`; no part of the API.
+mod analysis;
 #[doc(hidden)]
 pub mod cli;
-mod error;
+mod common;
 mod export;
 mod filter;
 mod live;
 mod load;
-mod output;
-mod report;
 mod symbols;
 mod text;
 mod viewer;
-mod work;
 
-pub use aggregate::{At, Dimension, Keep, Measure, Profile, Query, Row, Share, Totals};
+pub use aggregate::{At, Dimension, Keep, Profile, Query, Row, Share, Totals};
 pub use catalog::{
-    Activity, ActivityRef, Catalog, ContextRef, Frame, Module, Process, ProcessRef, Request,
-    RequestRef, StackRef, Thread, ThreadRef,
+    Activity, ActivityRef, Catalog, ContextRef, Frame, Label, Module, Pattern, Process, ProcessRef,
+    Request, RequestRef, Shape, StackRef, Thread, ThreadRef,
 };
-pub use error::Error;
-pub use filter::{Filter, Label, Moment, Pattern, Shape, ThreadState};
-pub use load::{Logs, Notice, NoticeKind};
+pub use common::error::Error;
+pub use common::measure::Measure;
+pub use common::notice::{Notice, NoticeKind};
+pub use filter::{Filter, Moment, ThreadState};
+pub use load::Logs;
 pub use sprofile_format::{FrameKind, RunId, SpanId, State, Target, TraceId};
 
+use aggregate::work::{LockWait, Party, Pending, Requests, Step, Trace};
 use aggregate::{Epoch, HeapSample, Merge, Overview, Run, Scan, Sink};
 use catalog::{FrameRef, WaitKind};
-use filter::Span;
+use common::{human, span::Span};
 use symbols::Symbols;
-use work::{LockWait, Party, Pending, Requests, Step, Trace};

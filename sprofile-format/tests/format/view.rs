@@ -183,7 +183,6 @@ impl View {
                 let (waiter, holder) = (party(w.waiter, tables), party(w.holder, tables));
                 self.lines.push(format!("lock {figures:?} {waiter} | {holder}"));
             }
-            _ => panic!("no line for {event:?}"),
         }
     }
 

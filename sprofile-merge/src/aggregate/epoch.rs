@@ -74,18 +74,15 @@ impl<'a> Epoch<'a> {
         self.source
     }
 
-    /// Where references are looked up.
     pub fn catalog(&self) -> &'a Catalog {
         self.catalog
     }
 
-    /// The epoch's process.
     #[inline]
     pub fn process(&mut self) -> ProcessRef {
         *self.ids.process.get_or_insert_with(|| self.catalog.add_process(Process::of(self.batch)))
     }
 
-    /// A sample's stack.
     #[inline(always)]
     pub fn stack(&mut self, id: StackId) -> StackRef {
         self.stacks.get(id, &self.batch.tables, self.catalog)
@@ -97,7 +94,6 @@ impl<'a> Epoch<'a> {
         self.catalog.allocating(self.stack(id))
     }
 
-    /// A sample's context.
     #[inline]
     pub fn context(&mut self, id: ContextId) -> ContextRef {
         self.ids.contexts.get_or(id.index(), || {
@@ -107,7 +103,6 @@ impl<'a> Epoch<'a> {
         })
     }
 
-    /// A sample's thread.
     #[inline]
     pub fn thread(&mut self, id: ThreadId) -> ThreadRef {
         self.ids.threads.get(id.index()).unwrap_or_else(|| {
@@ -137,7 +132,6 @@ impl<'a> Epoch<'a> {
         })
     }
 
-    /// A sample's request.
     #[inline]
     pub fn request(&mut self, id: RequestId) -> RequestRef {
         self.ids.requests.get_or(id.index(), || {

@@ -1,12 +1,12 @@
 //! Passes batches through the filter to a sink.
 
 use super::epoch::{Epoch, Ids};
-use super::heap::{self, Ledger, Moments};
+use super::heap::{self, EpochHeap, HeapMoments};
 use super::overview::applies;
 use super::stacks::Stacks;
 use crate::filter::window;
 use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
-use sprofile_format::{Batch, Event, Sample, TaskSample};
+use sprofile_format::{Batch, Event, LockWait, RequestEnd, Sample, TaskSample};
 
 /// One thread's path from a reader to a sink. It takes one epoch at a time.
 pub(crate) struct Feed<'a> {
@@ -18,11 +18,10 @@ pub(crate) struct Feed<'a> {
     selected: Vec<Sample>,
     catalog: &'a Catalog,
     pub(super) stacks: Stacks,
-    ids: Ids,
-    admitted: bool,
+    /// The open epoch, if its process passes the filter.
+    open: Option<(Ids, EpochHeap)>,
     /// Without these there is no live heap, as in a log that is being followed.
-    pub(super) moments: Option<&'a Moments<'a>>,
-    heap: Ledger,
+    pub(super) moments: Option<&'a HeapMoments<'a>>,
     /// Whether any sample has passed.
     pub matched: bool,
 }
@@ -30,35 +29,20 @@ pub(crate) struct Feed<'a> {
 impl<'a> Feed<'a> {
     pub fn new(query: &'a Query, range: Span, catalog: &'a Catalog) -> Self {
         let (filter, stacks) = (&query.filter, Stacks::new(query.symbols.clone()));
-        let (selective, ids) = (filter.cuts_epochs(), Ids::default());
-        Self {
-            filter,
-            range,
-            selective,
-            selected: Vec::new(),
-            catalog,
-            stacks,
-            ids,
-            admitted: false,
-            moments: None,
-            heap: Ledger::default(),
-            matched: false,
-        }
+        let selective = filter.cuts_epochs();
+        let (selected, open, moments, matched) = Default::default();
+        Self { filter, range, selective, selected, catalog, stacks, open, moments, matched }
     }
 
     /// Returns whether the batch's process passes the filter.
     pub fn batch(&mut self, batch: &Batch, source: &str, sink: &mut impl Sink) -> bool {
         if batch.first {
-            self.admitted = self.filter.admits_process(&Process::of(batch));
-            (self.ids, self.heap) = Default::default();
+            self.open = self.filter.admits_process(&Process::of(batch)).then(Default::default);
             self.stacks.start_epoch();
         }
-        if !self.admitted {
-            return false;
-        }
         let Self { filter, range, catalog, .. } = *self;
-        let epoch =
-            &mut Epoch { batch, source, catalog, stacks: &mut self.stacks, ids: &mut self.ids };
+        let Some((ids, heap)) = &mut self.open else { return false };
+        let epoch = &mut Epoch { batch, source, catalog, stacks: &mut self.stacks, ids };
         if batch.first {
             sink.begin(epoch);
         }
@@ -84,79 +68,82 @@ impl<'a> Feed<'a> {
                     self.matched |= !kept.threads.is_empty();
                     sink.event(&Event::Snapshot(kept), epoch);
                 }
-                Event::Snapshot(_) => {}
                 Event::Heap(change) => {
                     let running =
                         filter.states.is_empty() || filter.states.contains(&ThreadState::Running);
                     if running && epoch.admits(filter, &heap::place(change)) {
-                        self.matched |=
-                            self.heap.change(change, (range, self.moments), sink, epoch);
+                        self.matched |= heap.change(change, (range, self.moments), sink, epoch);
                     }
                 }
-                Event::Note(note) if !applies(note, range) => {}
-                Event::Thread(update) if !range.contains(update.time_ns) => {}
-                Event::Thread(update) if !epoch.admits_thread(filter, update.thread) => {}
-                Event::RequestEnd(_) | Event::Task(_) | Event::Lock(_) => {
-                    if let Some(event) = select_work(event, filter, range, epoch) {
-                        self.matched |=
-                            filter.chooses_requests() || matches!(event, Event::Task(_));
-                        sink.event(&event, epoch);
+                Event::Note(note) if applies(note, range) => sink.event(event, epoch),
+                Event::Thread(update)
+                    if range.contains(update.time_ns)
+                        && epoch.admits_thread(filter, update.thread) =>
+                {
+                    sink.event(event, epoch)
+                }
+                Event::RequestEnd(end) if admits_end(end, filter, range, epoch) => {
+                    self.matched |= filter.chooses_requests();
+                    sink.event(event, epoch);
+                }
+                Event::Lock(wait) if admits_lock(wait, filter, range, epoch) => {
+                    self.matched |= filter.chooses_requests();
+                    sink.event(event, epoch);
+                }
+                Event::Task(task) => {
+                    if let Some(task) = select_task(*task, filter, range, epoch) {
+                        self.matched = true;
+                        sink.event(&Event::Task(task), epoch);
                     }
                 }
-                _ => sink.event(event, epoch),
+                Event::Snapshot(_)
+                | Event::Note(_)
+                | Event::Thread(_)
+                | Event::RequestEnd(_)
+                | Event::Lock(_) => {}
             }
         }
         if let Some(ending) = batch.ending {
-            self.matched |= self.heap.end((range, self.moments), sink, epoch);
+            self.matched |= heap.end((range, self.moments), sink, epoch);
             sink.end(ending, epoch);
         }
         true
     }
 }
 
-/// A request's end and a lock wait pass whole if they touch the range. Pending time is cut to it.
-fn select_work(
-    event: &Event,
+/// A request's end and a lock wait pass whole if they touch the range.
+fn touches(range: Span, start_ns: u64, end_ns: u64) -> bool {
+    start_ns < range.to_ns && end_ns >= range.from_ns
+}
+
+fn admits_end(end: &RequestEnd, filter: &Filter, range: Span, epoch: &Epoch<'_>) -> bool {
+    let start_ns = epoch.batch.tables.request(end.request).start_ns;
+    let end_ns = start_ns.saturating_add(end.duration_ns);
+    touches(range, start_ns, end_ns) && epoch.admits_request(filter, end.request, end_ns)
+}
+
+fn admits_lock(wait: &LockWait, filter: &Filter, range: Span, epoch: &mut Epoch<'_>) -> bool {
+    let (mut like, blocked) = (Sample::default(), [ThreadState::Waiting, ThreadState::Sleeping]);
+    (like.thread, like.stack) = (wait.waiter.thread, wait.waiter.stack);
+    (like.context, like.request) = (wait.waiter.context, wait.waiter.request);
+    like.end_ns = wait.start_ns.saturating_add(wait.wait_ns);
+    touches(range, wait.start_ns, like.end_ns)
+        && (filter.states.is_empty() || blocked.iter().any(|b| filter.states.contains(b)))
+        && epoch.admits(filter, &like)
+}
+
+/// Pending time is cut to the range.
+fn select_task(
+    mut task: TaskSample,
     filter: &Filter,
     range: Span,
     epoch: &mut Epoch<'_>,
-) -> Option<Event> {
-    let touches = |start_ns: u64, length: u64| {
-        start_ns < range.to_ns && start_ns.saturating_add(length) >= range.from_ns
-    };
-    let blocked = [ThreadState::Waiting, ThreadState::Sleeping];
+) -> Option<TaskSample> {
     let mut like = Sample::default();
-    let passes = match event {
-        Event::RequestEnd(end) => {
-            let start_ns = epoch.batch.tables.request(end.request).start_ns;
-            touches(start_ns, end.duration_ns)
-                && epoch.admits_request(
-                    filter,
-                    end.request,
-                    start_ns.saturating_add(end.duration_ns),
-                )
-        }
-        Event::Lock(wait) => {
-            (like.thread, like.stack) = (wait.waiter.thread, wait.waiter.stack);
-            (like.context, like.request) = (wait.waiter.context, wait.waiter.request);
-            like.end_ns = wait.start_ns.saturating_add(wait.wait_ns);
-            touches(wait.start_ns, wait.wait_ns)
-                && (filter.states.is_empty() || blocked.iter().any(|b| filter.states.contains(b)))
-                && epoch.admits(filter, &like)
-        }
-        Event::Task(task) => {
-            (like.context, like.request, like.end_ns) = (task.context, task.request, task.end_ns);
-            // A pending task has no thread, state or stack to match.
-            let asks = filter.threads.len() + filter.states.len() + filter.include.len();
-            let passes = asks == 0 && epoch.admits(filter, &like);
-            return cut_task(*task, range).filter(|_| passes).map(Event::Task);
-        }
-        _ => true,
-    };
-    passes.then(|| event.clone())
-}
-
-fn cut_task(mut task: TaskSample, range: Span) -> Option<TaskSample> {
+    (like.context, like.request, like.end_ns) = (task.context, task.request, task.end_ns);
+    // A pending task has no thread, state or stack to match.
+    let asks = filter.threads.len() + filter.states.len() + filter.include.len();
+    (asks == 0 && epoch.admits(filter, &like)).then_some(())?;
     let span = Span::new(task.start_ns, task.end_ns);
     let (kept, length) = (span.within(range), span.duration_ns());
     if length == 0 || kept.duration_ns() == 0 {

@@ -41,7 +41,6 @@ pub(crate) struct HeapSample {
     /// Where and when, and on how many samples it rests. It has no time and no activity. Look its
     /// stack up with [`Epoch::heap_stack`].
     pub sample: Sample,
-    /// Bytes allocated.
     pub alloc_bytes: u64,
     /// Bytes held. Only one of the two is ever set.
     pub live_bytes: u64,
@@ -57,14 +56,11 @@ pub(crate) fn place(change: &HeapChange) -> Sample {
 }
 
 fn changes(batch: &Batch) -> impl Iterator<Item = &HeapChange> {
-    batch.events.iter().filter_map(|event| match event {
-        Event::Heap(change) => Some(change),
-        _ => None,
-    })
+    batch.events.iter().filter_map(|event| if let Event::Heap(c) = event { Some(c) } else { None })
 }
 
 /// Says which epoch of each run has the live heap, and at what time.
-pub(super) struct Moments<'a> {
+pub(super) struct HeapMoments<'a> {
     logs: &'a Logs,
     /// Changes from here on are too late.
     end_ns: u64,
@@ -74,7 +70,7 @@ pub(super) struct Moments<'a> {
 /// Bytes, time and epoch number. Of equal peaks, the latest counts.
 type Peak = (i64, u64, u32);
 
-impl<'a> Moments<'a> {
+impl<'a> HeapMoments<'a> {
     pub fn new(logs: &'a Logs, range: Span, query: &Query) -> Self {
         let end_ns = match &query.at {
             At::Time(time) => time.resolve(|| query.filter.extent(logs), None).saturating_add(1),
@@ -111,11 +107,8 @@ fn peaks(logs: &Logs, range: Span) -> HashMap<RunId, Peak> {
             // The heap was `held` from `since` until `end`.
             let mut level = |held, since: u64, end| {
                 if since < range.to_ns && end > range.from_ns {
-                    keep(
-                        peaks,
-                        batch.epoch.run,
-                        (held, since.max(range.from_ns), batch.epoch.number),
-                    );
+                    let peak = (held, since.max(range.from_ns), batch.epoch.number);
+                    keep(peaks, batch.epoch.run, peak);
                 }
             };
             for change in changes(batch) {
@@ -164,17 +157,17 @@ impl Held {
 
 /// Follows one epoch's changes that pass the filter.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct EpochHeap {
     before_range: Held,
     live: Held,
 }
 
-impl Ledger {
+impl EpochHeap {
     /// Returns whether the sink got anything.
     pub fn change(
         &mut self,
         change: &HeapChange,
-        (range, moments): (Span, Option<&Moments<'_>>),
+        (range, moments): (Span, Option<&HeapMoments<'_>>),
         sink: &mut impl Sink,
         epoch: &mut Epoch<'_>,
     ) -> bool {
@@ -208,7 +201,7 @@ impl Ledger {
     /// Returns whether the sink got a live heap.
     pub fn end(
         &mut self,
-        (range, moments): (Span, Option<&Moments<'_>>),
+        (range, moments): (Span, Option<&HeapMoments<'_>>),
         sink: &mut impl Sink,
         epoch: &mut Epoch<'_>,
     ) -> bool {

@@ -1,10 +1,13 @@
 //! Reads filtered records into sinks, in parallel, and adds them up.
 
+mod choose;
 mod dimension;
 mod epoch;
 mod feed;
+mod follow;
 mod frames;
 mod heap;
+mod no_match;
 mod overview;
 mod profile;
 mod query;
@@ -12,15 +15,16 @@ mod rollup;
 mod sink;
 mod stacks;
 mod totals;
+pub(crate) mod work;
 
 pub use dimension::Dimension;
 pub use heap::At;
 pub use profile::{Keep, Profile, Row};
 pub use query::Query;
-pub use totals::{Measure, Share, Totals};
+pub use totals::{Share, Totals};
 
 pub(crate) use epoch::Epoch;
-pub(crate) use feed::Feed;
+pub(crate) use follow::Follower;
 pub(crate) use heap::{HeapSample, place};
 pub(crate) use overview::{Overview, Run};
 pub(crate) use profile::Sums;

@@ -22,7 +22,6 @@ pub(crate) struct Overview {
 pub(crate) struct Run {
     /// `service[pid]`, with `@host` and `#run` where it takes those to tell runs apart.
     pub name: String,
-    /// Who was recorded.
     pub process: Process,
     /// The last epoch's header, which has the interval, mode and machine.
     pub header: sprofile_format::Process,
@@ -40,7 +39,6 @@ pub(crate) struct Run {
     pub is_filtered: bool,
     /// The kernel's count of its CPU time, less the profiler's.
     pub cpu_ns: u64,
-    /// The profiler's own CPU time.
     pub profiler_ns: u64,
     /// The most bytes that it had in RAM; 0 if unknown.
     pub peak_resident: u64,
@@ -53,7 +51,6 @@ pub(crate) struct Run {
     pub notes: Vec<Note>,
     /// The first few panics: when, and the message.
     pub panics: BTreeSet<(u64, String)>,
-    /// The modules that it had loaded.
     pub modules: BTreeSet<Module>,
 }
 
@@ -101,14 +98,15 @@ impl Run {
             }
         }
         for event in &batch.events {
-            match event {
-                Event::Note(note) if applies(note, range) => self.add_note(note.clone()),
-                Event::Snapshot(panic)
-                    if panic.reason == SnapshotReason::Panic && range.contains(panic.time_ns) =>
-                {
-                    self.add_panic((panic.time_ns, panic.message.clone()));
-                }
-                _ => {}
+            if let Event::Note(note) = event
+                && applies(note, range)
+            {
+                self.add_note(note.clone());
+            } else if let Event::Snapshot(panic) = event
+                && panic.reason == SnapshotReason::Panic
+                && range.contains(panic.time_ns)
+            {
+                self.add_panic((panic.time_ns, panic.message.clone()));
             }
         }
         if let Some(ending) = batch.ending {
@@ -210,7 +208,6 @@ impl Overview {
         Self { runs, filters, places }
     }
 
-    /// Looks up a run.
     pub fn run(&self, run: RunId) -> Option<&Run> {
         self.places.get(&run).map(|&at| &self.runs[at])
     }

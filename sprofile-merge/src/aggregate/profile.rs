@@ -1,6 +1,7 @@
 //! The usual aggregation: one sum for each distinct stack, context, thread and activity.
 
 use super::totals::CpuTotals;
+use crate::catalog::Refs;
 use crate::{
     ActivityRef, Catalog, ContextRef, Epoch, Error, HeapSample, Logs, Merge, Overview, ProcessRef,
     Query, RequestRef, Scan, Sink, StackRef, ThreadRef, Totals,
@@ -64,6 +65,12 @@ pub struct Row {
     pub totals: Totals,
 }
 
+impl Row {
+    fn refs(&self) -> Refs {
+        (self.stack, self.context, self.process, self.thread, self.activity, self.request)
+    }
+}
+
 /// The samples that passed a [`Query`], added up.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -78,13 +85,11 @@ pub struct Profile {
     pub(crate) overview: Overview,
 }
 
-type Key = (StackRef, ContextRef, ProcessRef, ThreadRef, ActivityRef, RequestRef);
-
 /// The sink behind a [`Profile`].
 pub(crate) struct Sums {
     keep: Keep,
     /// Totals are large, so the table that each sample probes holds only their places.
-    places: HashMap<Key, u32>,
+    places: HashMap<Refs, u32>,
     rows: Vec<Row>,
     /// What is yet to be added to each row.
     cpu: Vec<CpuTotals>,
@@ -101,13 +106,13 @@ impl Sums {
     }
 
     #[inline]
-    fn totals(&mut self, key: Key) -> &mut Totals {
+    fn totals(&mut self, key: Refs) -> &mut Totals {
         let place = self.place(key);
         &mut self.rows[place as usize].totals
     }
 
     #[inline]
-    fn place(&mut self, key: Key) -> u32 {
+    fn place(&mut self, key: Refs) -> u32 {
         *self.places.entry(key).or_insert_with(|| {
             let ((stack, context, process, thread, activity, request), totals) =
                 (key, Totals::default());
@@ -143,7 +148,7 @@ impl Sums {
 
     pub fn finish(self, catalog: Catalog, overview: Overview) -> Profile {
         let (mut rows, mut total) = (self.into_rows(), Totals::default());
-        rows.sort_by_cached_key(|row| catalog.order(row));
+        rows.sort_by_cached_key(|row| catalog.order(row.refs()));
         rows.iter().for_each(|row| total += &row.totals);
         Profile { rows, total, catalog, overview }
     }
@@ -198,9 +203,8 @@ impl Sink for Sums {
 
 impl Merge for Sums {
     fn merge(&mut self, other: Self) {
-        for Row { stack, context, process, thread, activity, request, totals } in other.into_rows()
-        {
-            *self.totals((stack, context, process, thread, activity, request)) += &totals;
+        for row in other.into_rows() {
+            *self.totals(row.refs()) += &row.totals;
         }
     }
 }

@@ -1,9 +1,9 @@
 //! The one path from logs to answers.
 
 use super::feed::Feed;
-use super::heap::{At, Moments};
-use crate::filter::{Range, near};
-use crate::load::{Findings, Part, PartReader, epoch_start};
+use super::heap::{At, HeapMoments};
+use crate::filter::Range;
+use crate::load::{Part, PartReader, ReadOutcome, epoch_start};
 use crate::{Catalog, Error, Filter, Logs, Merge, Overview, Run, Shape, Sink, Span, Symbols};
 use sprofile_format::RunId;
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,9 +30,7 @@ pub struct Query {
 pub(crate) struct Scan<S> {
     /// The sink, with every thread's merged into it.
     pub sink: S,
-    /// What its references stand for.
     pub catalog: Catalog,
-    /// The runs that were read.
     pub overview: Overview,
     /// The epochs that were read, in no particular order.
     pub parts: Vec<Part>,
@@ -57,12 +55,12 @@ fn add_run(runs: &mut BTreeMap<RunId, Run>, run: Run) {
 }
 
 impl<S: Sink> Worker<'_, S> {
-    fn read(&mut self, part: &Part, range: Span) -> Findings {
+    fn read(&mut self, part: &Part, range: Span) -> ReadOutcome {
         if self.sink.is_done() {
-            return Findings::default();
+            return ReadOutcome::default();
         }
         let mut run = Run::default();
-        let findings = part.read_with(&mut self.reader, |batch| {
+        let outcome = part.read_with(&mut self.reader, |batch| {
             self.found_any = true;
             let too_late = batch.first && epoch_start(batch) >= range.to_ns;
             if too_late || !self.feed.batch(batch, &part.source.name, &mut self.sink) {
@@ -75,7 +73,7 @@ impl<S: Sink> Worker<'_, S> {
             add_run(&mut self.runs, run);
             self.parts.push(part.clone());
         }
-        findings
+        outcome
     }
 }
 
@@ -87,6 +85,11 @@ impl Query {
     /// below `places`, or in the system's debug folders.
     pub fn find_symbols(&mut self, places: impl IntoIterator<Item = impl Into<PathBuf>>) {
         self.symbols = Some(Arc::new(Symbols::new(places)));
+    }
+
+    /// An empty catalog that judges and shapes stacks as this query asks.
+    pub(crate) fn catalog(&self) -> Catalog {
+        Catalog::new(self.filter.include.clone(), self.filter.exclude.clone(), self.shape.clone())
     }
 
     /// Reads the logs in parallel. Each thread fills a sink from `new_sink`, and they are merged.
@@ -115,9 +118,9 @@ impl Query {
         let older = outlines.iter().filter(|run| run.span.from_ns < newest_ns);
         let older: BTreeSet<RunId> = older.map(|run| run.process.run).collect();
 
-        let mut catalog = Catalog::new(self);
-        catalog.chosen = crate::work::choose::traces(&self.filter, logs)?;
-        let moments = Moments::new(logs, span, self);
+        let mut catalog = self.catalog();
+        catalog.chosen = crate::aggregate::choose::traces(&self.filter, logs)?;
+        let moments = HeapMoments::new(logs, span, self);
         let worker = |sink| {
             let (mut feed, runs) = (Feed::new(self, span, &catalog), BTreeMap::new());
             feed.moments = Some(&moments);
@@ -125,7 +128,7 @@ impl Query {
         };
         let mut workers: Vec<_> = sinks.into_iter().map(worker).collect();
         logs.read(&mut workers, |worker, part| match part.epoch {
-            Some(epoch) if older.contains(&epoch.run) => Findings::default(),
+            Some(epoch) if older.contains(&epoch.run) => ReadOutcome::default(),
             _ => worker.read(part, span),
         });
 
@@ -143,17 +146,12 @@ impl Query {
         };
         let filters = self.filter.steps();
         if !feed.matched && !filters.is_empty() && !sink.is_done() {
-            logs.advise(near::explain(self, logs)?.join(": "));
+            logs.advise(super::no_match::explain(self, logs)?.join(": "));
         }
         self.symbols.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
         let enriched = feed.stacks.frames.enriched;
         drop(feed);
-        Ok(Scan {
-            sink,
-            catalog,
-            overview: Overview::new(runs.into_values(), filters),
-            parts,
-            enriched,
-        })
+        let overview = Overview::new(runs.into_values(), filters);
+        Ok(Scan { sink, catalog, overview, parts, enriched })
     }
 }

@@ -1,7 +1,7 @@
 //! Adds like samples up in buckets of time, for logs that are kept long.
 
 use crate::filter::{parse_duration, window};
-use crate::{Epoch, Error, HeapSample, Merge, Sink, Span, text};
+use crate::{Epoch, Error, HeapSample, Merge, Sink, Span, human};
 use sprofile_format::{
     ActivityId, ContextId, Ending, Event, HeapChange, RequestId, Sample, StackId, ThreadId,
     ThreadUpdate, Tick,
@@ -42,7 +42,7 @@ impl Resolution {
 
     /// What a derived log says was done to it.
     pub fn step(self) -> String {
-        format!("rolled up to {}", text::duration(self.0))
+        format!("rolled up to {}", human::duration(self.0))
     }
 }
 
@@ -230,23 +230,34 @@ impl<S: Sink> Sink for Rollup<S> {
     }
 
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
-        if let (Some(resolution), &Event::Heap(mut change)) = (self.resolution, event) {
-            // One time for the whole bucket, so that no moment within it has half of its changes.
-            let from_ns = resolution.bucket(change.time_ns).from_ns;
-            let first = self
-                .changes
-                .range((from_ns, ThreadId::NONE, StackId::NONE, ContextId::NONE, RequestId::NONE)..)
-                .next();
-            change.time_ns = first.map_or(change.time_ns, |(_, first)| first.time_ns);
-            let place = (from_ns, change.thread, change.stack, change.context, change.request);
-            self.changes.entry(place).and_modify(|sum| add_change(sum, &change)).or_insert(change);
-            return self.flush_if_full(epoch);
+        let Some(resolution) = self.resolution else { return self.inner.event(event, epoch) };
+        match *event {
+            Event::Heap(mut change) => {
+                // One time for the whole bucket, so that no moment within it has half of its changes.
+                let from_ns = resolution.bucket(change.time_ns).from_ns;
+                let least =
+                    (from_ns, ThreadId::NONE, StackId::NONE, ContextId::NONE, RequestId::NONE);
+                let first = self.changes.range(least..).next();
+                change.time_ns = first.map_or(change.time_ns, |(_, first)| first.time_ns);
+                let place = (from_ns, change.thread, change.stack, change.context, change.request);
+                self.changes
+                    .entry(place)
+                    .and_modify(|sum| add_change(sum, &change))
+                    .or_insert(change);
+            }
+            Event::Thread(update) => {
+                let key = (resolution.bucket(update.time_ns).from_ns, update.thread);
+                self.updates
+                    .entry(key)
+                    .and_modify(|sum| add_update(sum, &update))
+                    .or_insert(update);
+            }
+            Event::Note(_)
+            | Event::Snapshot(_)
+            | Event::RequestEnd(_)
+            | Event::Task(_)
+            | Event::Lock(_) => self.inner.event(event, epoch),
         }
-        let (Some(resolution), Event::Thread(update)) = (self.resolution, event) else {
-            return self.inner.event(event, epoch);
-        };
-        let key = (resolution.bucket(update.time_ns).from_ns, update.thread);
-        self.updates.entry(key).and_modify(|sum| add_update(sum, update)).or_insert(*update);
         self.flush_if_full(epoch);
     }
 

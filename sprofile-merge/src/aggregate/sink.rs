@@ -32,7 +32,6 @@ pub(crate) trait Sink: Send {
     /// zero, also when the range starts within it.
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {}
 
-    /// The epoch ends.
     fn end(&mut self, ending: Ending, epoch: &mut Epoch<'_>) {}
 
     /// Asked after each chunk. A sink whose output has failed says yes, and gets no more.
@@ -41,18 +40,28 @@ pub(crate) trait Sink: Send {
     }
 }
 
-/// A sink whose work can be shared among threads.
+/// A sink whose work can be shared among threads, or a sum in one.
 pub(crate) trait Merge {
     /// Takes in what another thread's sink gathered. Which sink gets which epoch is a matter of
     /// chance, so the result must not depend on it.
     fn merge(&mut self, other: Self);
 }
 
-impl<K: Hash + Eq> Merge for HashMap<K, Totals> {
+impl Merge for u64 {
     fn merge(&mut self, other: Self) {
-        for (key, more) in other {
-            *self.entry(key).or_default() += &more;
-        }
+        *self = self.saturating_add(other);
+    }
+}
+
+impl Merge for Totals {
+    fn merge(&mut self, other: Self) {
+        *self += &other;
+    }
+}
+
+impl<K: Hash + Eq, V: Merge + Default> Merge for HashMap<K, V> {
+    fn merge(&mut self, other: Self) {
+        other.into_iter().for_each(|(key, more)| self.entry(key).or_default().merge(more));
     }
 }
 

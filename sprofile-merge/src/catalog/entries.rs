@@ -77,11 +77,6 @@ impl Module {
         let name = self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         String::from_utf8_lossy(name).into()
     }
-
-    /// The build id in hexadecimal.
-    pub(crate) fn build_id_hex(&self) -> String {
-        self.build_id.iter().map(|byte| format!("{byte:02x}")).collect()
-    }
 }
 
 /// One place in the code.

@@ -4,8 +4,10 @@
 mod entries;
 mod names;
 mod roles;
+mod shape;
 mod stacks;
 mod table;
+mod wait_kind;
 
 pub(crate) use entries::FrameRef;
 pub use entries::{
@@ -13,13 +15,16 @@ pub use entries::{
     StackRef, Thread, ThreadRef,
 };
 pub(crate) use names::{crate_of, demangle, qualify};
-pub(crate) use roles::WaitKind;
+pub use shape::{Label, Pattern, Shape};
+pub(crate) use wait_kind::WaitKind;
 
-use crate::{Pattern, Query, Row, Shape};
 use std::fmt;
 use std::iter::successors;
 use std::sync::Arc;
 use table::{Table, digest};
+
+/// One reference of each kind.
+pub(crate) type Refs = (StackRef, ContextRef, ProcessRef, ThreadRef, ActivityRef, RequestRef);
 
 /// The enclosing context, a key and a value.
 type Context = (ContextRef, Arc<str>, Arc<str>);
@@ -33,7 +38,7 @@ pub struct Catalog {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
     shape: Shape,
-    frames: Table<Frame, (Frame, stacks::Verdict)>,
+    frames: Table<Frame, (Frame, stacks::FrameFacts)>,
     stacks: Table<(StackRef, FrameRef), stacks::Node>,
     contexts: Table<Context, Context>,
     processes: Table<Process, Process>,
@@ -45,11 +50,11 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(query: &Query) -> Self {
+    pub(crate) fn new(include: Vec<Pattern>, exclude: Vec<Pattern>, shape: Shape) -> Self {
         let catalog = Self {
-            include: query.filter.include.clone(),
-            exclude: query.filter.exclude.clone(),
-            shape: query.shape.clone(),
+            include,
+            exclude,
+            shape,
             frames: Table::default(),
             stacks: Table::default(),
             contexts: Table::default(),
@@ -133,15 +138,18 @@ impl Catalog {
         self.frames.values().map(|(frame, _)| frame)
     }
 
-    /// A sort key that depends only on what the row's references stand for.
-    pub(crate) fn order(&self, row: &Row) -> impl Ord + use<> {
+    /// A sort key that depends only on what the references stand for.
+    pub(crate) fn order(
+        &self,
+        (stack, context, process, thread, activity, request): Refs,
+    ) -> [u64; 6] {
         [
-            self.processes.digest(row.process.0),
-            self.threads.digest(row.thread.0),
-            self.contexts.digest(row.context.0),
-            self.stacks.digest(row.stack.0),
-            self.activities.digest(row.activity.0),
-            self.requests.digest(row.request.0),
+            self.processes.digest(process.0),
+            self.threads.digest(thread.0),
+            self.contexts.digest(context.0),
+            self.stacks.digest(stack.0),
+            self.activities.digest(activity.0),
+            self.requests.digest(request.0),
         ]
     }
 

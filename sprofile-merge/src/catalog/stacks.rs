@@ -2,7 +2,7 @@
 //! from its parent's answers and its innermost frame's.
 
 use super::table::digest;
-use super::{ActivityRef, Catalog, Frame, FrameRef, StackRef, WaitKind, roles};
+use super::{ActivityRef, Catalog, Frame, FrameRef, StackRef, WaitKind, roles, wait_kind};
 use crate::Pattern;
 use sprofile_format::FrameKind;
 use std::iter::successors;
@@ -14,7 +14,7 @@ const HIDDEN: StackRef = StackRef(1);
 
 /// What the query makes of a frame.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Verdict {
+pub(super) struct FrameFacts {
     included: bool,
     excluded: bool,
     hidden: bool,
@@ -71,10 +71,10 @@ impl Catalog {
         )
     }
 
-    fn judge(&self, frame: &Frame) -> Verdict {
+    fn judge(&self, frame: &Frame) -> FrameFacts {
         let matches = |pattern: &Pattern| pattern.is_match(&frame.function);
         let library = roles::is_library(frame);
-        Verdict {
+        FrameFacts {
             included: self.include.iter().any(matches),
             excluded: self.exclude.iter().any(matches),
             hidden: self.shape.hide.iter().any(matches),
@@ -83,7 +83,7 @@ impl Catalog {
             library,
             standard: library && roles::is_standard(frame),
             allocates: roles::is_allocator(frame, self.shape.hide_boilerplate),
-            hint: library.then(|| roles::hint(frame)).flatten(),
+            hint: library.then(|| wait_kind::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
         }
     }
@@ -96,11 +96,11 @@ impl Catalog {
     }
 
     fn grow(&self, id: StackRef, parent: StackRef, frame: FrameRef) -> Node {
-        let (above, (code, verdict)) = (self.node(parent), self.frames.get(frame.0));
+        let (above, (code, facts)) = (self.node(parent), self.frames.get(frame.0));
         // Before a thread's own code come the C library's start-up, which is often unnamed, and
         // in a Rust program the C `main`.
         let starting = above.entry.is_none()
-            && (roles::in_system_module(code) && code.symbol.is_empty() || verdict.boilerplate);
+            && (roles::in_system_module(code) && code.symbol.is_empty() || facts.boilerplate);
         let c_main = above.entry.is_some_and(|entry| &*self.frame(entry).function == "main")
             && code.function.starts_with("std::rt::lang_start");
         let mut above = *above;
@@ -110,11 +110,11 @@ impl Catalog {
                 above.shown_above = self.node(above.parent).shown_above;
             }
         }
-        let boilerplate = self.shape.hide_boilerplate && (verdict.boilerplate || starting);
-        let removed = above.collapsed || verdict.hidden;
-        let own = (!verdict.library && !verdict.boilerplate && !removed).then_some(frame);
+        let boilerplate = self.shape.hide_boilerplate && (facts.boilerplate || starting);
+        let removed = above.collapsed || facts.hidden;
+        let own = (!facts.library && !facts.boilerplate && !removed).then_some(frame);
         let nearest = if above.shown_above == EMPTY { HIDDEN } else { above.shown_above };
-        let outside = if removed || verdict.standard { above.outside } else { Some(id) };
+        let outside = if removed || facts.standard { above.outside } else { Some(id) };
         let folded = outside.filter(|_| self.shape.fold_std);
         Node {
             parent,
@@ -124,19 +124,19 @@ impl Catalog {
             frame,
             // Boilerplate that was itself running stays, or its time would go to another function.
             shown: folded.unwrap_or(if removed { nearest } else { id }),
-            shown_above: if removed || boilerplate && !verdict.collapses {
+            shown_above: if removed || boilerplate && !facts.collapses {
                 above.shown_above
             } else {
                 id
             },
             entry: above.entry.or(own),
             site: own.or(above.site),
-            hint: if own.is_some() { None } else { above.hint.or(verdict.hint) },
-            label: verdict.label.or(above.label),
-            allocating: if verdict.allocates && parent != EMPTY { above.allocating } else { id },
-            included: above.included || verdict.included,
-            excluded: above.excluded || verdict.excluded,
-            collapsed: above.collapsed || verdict.collapses,
+            hint: if own.is_some() { None } else { above.hint.or(facts.hint) },
+            label: facts.label.or(above.label),
+            allocating: if facts.allocates && parent != EMPTY { above.allocating } else { id },
+            included: above.included || facts.included,
+            excluded: above.excluded || facts.excluded,
+            collapsed: above.collapsed || facts.collapses,
         }
     }
 
@@ -154,7 +154,6 @@ impl Catalog {
         self.node(stack).allocating
     }
 
-    /// Looks up a frame.
     pub(crate) fn frame(&self, frame: FrameRef) -> &Frame {
         &self.frames.get(frame.0).0
     }
@@ -187,12 +186,12 @@ impl Catalog {
         node.entry.filter(|_| self.frame(node.root).kind != FrameKind::Marker)
     }
 
-    /// Every frame met, and its claim to [`blame`](Self::blame): 2 for the user's own, 0 for the
+    /// Every frame met, and its rank for [`blame`](Self::blame): 2 for the user's own, 0 for the
     /// standard library's and 1 for any other.
-    pub(crate) fn frames_and_claims(&self) -> impl Iterator<Item = (&Frame, u8)> {
-        let claim =
-            |is: &Verdict| u8::from(!is.library && !is.boilerplate) + u8::from(!is.standard);
-        self.frames.values().map(move |(frame, verdict)| (frame, claim(verdict)))
+    pub(crate) fn ranked_frames(&self) -> impl Iterator<Item = (&Frame, u8)> {
+        let rank =
+            |is: &FrameFacts| u8::from(!is.library && !is.boilerplate) + u8::from(!is.standard);
+        self.frames.values().map(move |(frame, facts)| (frame, rank(facts)))
     }
 
     /// The frame that stands for a stack: its [`site`](Self::site), or else its innermost

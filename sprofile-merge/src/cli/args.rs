@@ -1,16 +1,16 @@
 //! The options that every view and export shares.
 
+use crate::symbols::SymbolArgs;
+use crate::text::console::{Console, progress_bar};
 use crate::{
-    At, Dimension, Error, Filter, Label, Measure, Moment, Pattern, Query, Shape, Symbols,
-    ThreadState,
+    At, Dimension, Error, Filter, Label, Logs, Measure, Moment, Pattern, Query, Shape, ThreadState,
 };
 use clap::{Args, ValueEnum};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 /// Which logs to read, and what to take from them.
 #[derive(Args, Debug)]
-pub(crate) struct Selection {
+pub(super) struct Selection {
     /// Log files, folders of them, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     pub logs: Vec<PathBuf>,
@@ -26,18 +26,6 @@ pub(crate) struct Selection {
     shape: ShapeArgs,
     #[command(flatten)]
     symbols: SymbolArgs,
-}
-
-#[derive(Args, Debug)]
-#[command(next_help_heading = "Symbols")]
-pub(crate) struct SymbolArgs {
-    /// Also look here for the binaries and debug files that give lines, inlined calls and the
-    /// names of stripped code
-    #[arg(long, value_name = "DIR")]
-    symbols: Vec<PathBuf>,
-    /// Use only what the logs hold, and open no binary
-    #[arg(long, conflicts_with = "symbols")]
-    no_symbols: bool,
 }
 
 #[derive(Args, Debug)]
@@ -122,12 +110,12 @@ enum Std {
 
 /// Whether the runtime's own frames appear.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(crate) enum Boilerplate {
+pub(super) enum Boilerplate {
     Hide,
     Show,
 }
 
-pub(crate) fn tag(text: &str) -> Result<(String, String), Error> {
+pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
     match text.split_once('=') {
         Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
         _ => Err(Error::Usage("a tag is KEY=VALUE, such as version=1.4".into())),
@@ -144,7 +132,7 @@ fn duration(text: &str) -> Result<std::time::Duration, Error> {
 }
 
 /// In bytes, from the spellings that `SPROFILE_MAX_SIZE` takes.
-pub(crate) fn size(text: &str) -> Result<u64, Error> {
+pub(super) fn size(text: &str) -> Result<u64, Error> {
     let text = text.trim().to_lowercase();
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = (&text[..digits], text[digits..].trim_start());
@@ -157,20 +145,14 @@ pub(crate) fn size(text: &str) -> Result<u64, Error> {
     bytes.map(|bytes| bytes.round() as u64).filter(|&bytes| bytes >= 1_000_000).ok_or_else(advice)
 }
 
-impl SymbolArgs {
-    pub fn open(&self) -> Option<Arc<Symbols>> {
-        (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)))
-    }
-}
-
-/// Which of the shared options that not every output heeds can change this one.
+/// Which of `--at` and `--label` an output uses.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Heeds {
+pub(super) struct UsedOptions {
     pub at: bool,
     pub labels: bool,
 }
 
-impl Heeds {
+impl UsedOptions {
     pub const NEITHER: Self = Self { at: false, labels: false };
     pub const AT: Self = Self { at: true, labels: false };
 
@@ -181,12 +163,30 @@ impl Heeds {
 }
 
 impl Selection {
+    /// Opens the logs at `paths` for `work`, and keeps their notices whether or not it succeeds.
+    pub fn with_logs<T>(
+        &self,
+        console: &mut Console,
+        paths: &[PathBuf],
+        work: impl FnOnce(&Logs) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        console.strict |= self.strict;
+        let mut logs = Logs::open(paths)?;
+        if let Some(jobs) = self.jobs {
+            logs.set_threads(jobs.into());
+        }
+        logs.on_progress(progress_bar());
+        let result = work(&logs);
+        console.add(logs.notices());
+        result
+    }
+
     /// Refuses an option that would change nothing, since the result would pass for its answer.
-    pub fn check(&self, heeds: Heeds) -> Result<(), Error> {
-        let remedy = if self.filter.at.is_some() && !heeds.at {
+    pub fn check(&self, used: UsedOptions) -> Result<(), Error> {
+        let remedy = if self.filter.at.is_some() && !used.at {
             "--at has no effect here; use --from and --to for a range of time, `hang --at` for \
              the threads at a moment, or `top --measure live --at` for the heap"
-        } else if !self.shape.label.is_empty() && !heeds.labels {
+        } else if !self.shape.label.is_empty() && !used.labels {
             "--label has no effect without --by label, as in `top --by label`"
         } else {
             return Ok(());

@@ -1,11 +1,11 @@
 //! `diff`: from its three ways of naming two sides to two profiles.
 
-use super::args::{self, Heeds, Selection};
-use super::console::Console;
-use super::style::Style;
-use crate::report::diff as report;
-use crate::report::top::Grouping;
-use crate::{Error, Keep, Logs, Measure, Moment, Profile, Query, export::svg, output};
+use super::args::{self, Selection, UsedOptions};
+use crate::analysis::diff as analysis;
+use crate::analysis::top::Grouping;
+use crate::text::console::Console;
+use crate::text::style::Style;
+use crate::{Error, Keep, Logs, Measure, Moment, Profile, Query, export::output, export::svg};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -24,7 +24,7 @@ pub(super) struct Diff {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    options: report::Options,
+    options: analysis::Options,
     #[command(flatten)]
     style: Style,
     #[command(flatten)]
@@ -76,7 +76,7 @@ fn profile(logs: &Logs, query: &Query, side: Option<&Side>, keep: Keep) -> Resul
 impl Diff {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let (selection, grouping) = (&self.selection, Grouping::new(&self.options.rows.by)?);
-        selection.check(Heeds::of(self.options.rows.measure, &grouping.dimensions))?;
+        selection.check(UsedOptions::of(self.options.rows.measure, &grouping.dimensions))?;
         let query = selection.brief_query();
         if self.output.as_ref().is_some_and(|path| path.extension().is_none_or(|e| e != "svg")) {
             return Err(Error::Usage("diff draws only SVG; end the name in .svg".into()));
@@ -98,7 +98,7 @@ impl Diff {
         let compare = |before: &Profile, logs: &Logs| {
             let after = side(logs, &self.after)?;
             let (profiles, measure) = ([before, &after], self.options.rows.measure);
-            let diff = report::Diff::new(profiles, &grouping, &self.options, logs);
+            let diff = analysis::Diff::new(profiles, &grouping, &self.options, logs);
             if let Some(path) = &self.output {
                 output::write_file(path, logs, |out| {
                     svg::write_diff(profiles, diff.scale(), &grouping.dimensions, measure, out)
@@ -107,14 +107,14 @@ impl Diff {
             Ok(diff)
         };
         let diff = match second {
-            None => console
-                .with_logs(selection, first, |logs| compare(&side(logs, &self.before)?, logs))?,
+            None => selection
+                .with_logs(console, first, |logs| compare(&side(logs, &self.before)?, logs))?,
             Some(second) => {
-                let before = console.with_logs(selection, first, |logs| {
+                let before = selection.with_logs(console, first, |logs| {
                     self.output.iter().try_for_each(|path| output::refuse_input(path, logs))?;
                     side(logs, &self.before)
                 })?;
-                console.with_logs(selection, second, |logs| compare(&before, logs))?
+                selection.with_logs(console, second, |logs| compare(&before, logs))?
             }
         };
         self.style.print(&diff)

@@ -1,10 +1,10 @@
 //! `dump`, once or as the logs grow.
 
-use super::args::{Boilerplate, Heeds, Selection};
-use super::console::Console;
-use crate::load::Follower;
-use crate::report::dump as report;
-use crate::{Catalog, Error, Logs, Query, Span};
+use super::args::{Boilerplate, Selection, UsedOptions};
+use crate::aggregate::Follower;
+use crate::export::dump::JsonLines;
+use crate::text::console::Console;
+use crate::{Error, Logs, Query, Span};
 use std::io::{self, BufWriter};
 use std::time::Duration;
 
@@ -24,12 +24,12 @@ pub(super) struct Dump {
 impl Dump {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let (selection, query) = (&self.selection, self.selection.query(Boilerplate::Show));
-        selection.check(Heeds { at: false, labels: true })?;
+        selection.check(UsedOptions { at: false, labels: true })?;
         if self.follow {
             return self.follow(&query, console);
         }
-        let sink = report::Dump::new(BufWriter::new(io::stdout()));
-        console.with_logs(selection, &selection.logs, |logs| {
+        let sink = JsonLines::new(BufWriter::new(io::stdout()));
+        selection.with_logs(console, &selection.logs, |logs| {
             Ok(query.scan_in_order(logs, sink)?.sink.flush()?)
         })
     }
@@ -45,13 +45,14 @@ impl Dump {
             let found = filter.range(&Logs::open(paths)?)?;
             range = found.span.within(Span::new(found.newest_ns, u64::MAX));
         }
-        let catalog = Catalog::new(query);
+        console.strict = self.selection.strict;
+        let catalog = query.catalog();
         let mut follower = Follower::new(paths, query, range, &catalog);
-        let mut sink = report::Dump::new(BufWriter::new(io::stdout()));
+        let mut sink = JsonLines::new(BufWriter::new(io::stdout()));
         loop {
             let more = follower.poll(&mut sink);
             sink.flush()?;
-            console.tell_now(&self.selection, follower.notices.drain(..));
+            console.tell_now(follower.notices.drain(..));
             if !more {
                 return if follower.found_any() { Ok(()) } else { Err(Error::NoLogs(Vec::new())) };
             }

@@ -1,12 +1,13 @@
 //! The command without a view: the summary, or an export.
 
-use super::args::{self, Boilerplate, Heeds, Selection};
-use super::console::Console;
-use super::style::Style;
+use super::args::{self, Boilerplate, Selection, UsedOptions};
+use super::format::Format;
 use crate::aggregate::Resolution;
-use crate::export::{Export, Format, Table};
-use crate::report::summary::Summary;
-use crate::{Dimension, Error, Measure};
+use crate::analysis::summary::Summary;
+use crate::export::{Export, Table};
+use crate::text::console::Console;
+use crate::text::style::Style;
+use crate::{Dimension, Error, Logs, Measure};
 use clap::Args;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -58,12 +59,9 @@ impl Merge {
             ));
         }
         let (query, measure) = (selection.brief_query(), self.measure.unwrap_or_default());
-        selection.check(Heeds::of(measure, &[]))?;
-        self.style.print(
-            &console.with_logs(selection, &selection.logs, |logs| {
-                Summary::new(logs, &query, measure)
-            })?,
-        )
+        selection.check(UsedOptions::of(measure, &[]))?;
+        let build = |logs: &Logs| Summary::new(logs, &query, measure);
+        self.style.print(&selection.with_logs(console, &selection.logs, build)?)
     }
 
     /// Refuses the options that this format has no use for.
@@ -80,11 +78,11 @@ impl Merge {
             "--by is for an SVG, folded, pprof or HTML output; leave it out, and group in the \
              tool that reads this one"
         } else {
-            let usual = Heeds::of(self.measure.unwrap_or_default(), &self.by);
+            let usual = UsedOptions::of(self.measure.unwrap_or_default(), &self.by);
             return self.selection.check(match format {
-                Html => Heeds { at: true, labels: true },
-                Pprof => Heeds { at: true, ..usual },
-                _ if format == Sprof || self.table == Some(Table::Memory) => Heeds::NEITHER,
+                Html => UsedOptions { at: true, labels: true },
+                Pprof => UsedOptions { at: true, ..usual },
+                _ if format == Sprof || self.table == Some(Table::Memory) => UsedOptions::NEITHER,
                 _ => usual,
             });
         };
@@ -113,15 +111,19 @@ impl Merge {
         let query = &self.selection.query(boilerplate);
         let measure = self.measure.unwrap_or_default();
         let paths = &self.selection.logs;
-        let viewed = (format == Format::Html).then(|| crate::viewer::Inputs::new(paths, measure));
+        let viewed =
+            (format == Format::Html).then(|| crate::load::folded::Inputs::new(paths, measure));
         let viewed = viewed.transpose()?;
         let paths = viewed.as_ref().map_or(paths, |inputs| &inputs.paths);
-        console.with_logs(&self.selection, paths, |logs| {
+        self.selection.with_logs(console, paths, |logs| {
             let export = Export {
                 max_bytes: self.max_size.unwrap_or(USUAL_MAX_BYTES),
                 resolution: self.resolution,
                 table: self.table.unwrap_or_default(),
-                ..Export::new(logs, query, measure, &self.by)
+                logs,
+                query,
+                measure,
+                by: &self.by,
             };
             if let Some(path) = path {
                 format.write_to(&export, path)?;

@@ -1,18 +1,17 @@
-//! The command: the only code that prints or chooses an exit status.
+//! The command line: its options, what each command runs, and the exit status.
 
-pub(crate) mod args;
-pub(crate) mod console;
+mod args;
 mod diff;
 mod dump;
+mod format;
 mod merge;
 #[cfg(feature = "serve")]
 mod serve;
-pub(crate) mod style;
 mod views;
 
 use crate::Error;
+use crate::text::console::{self, Console};
 use clap::{CommandFactory, Parser};
-use console::Console;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 

@@ -1,9 +1,9 @@
 //! The `serve` command.
 
 use super::args::{Boilerplate, Selection};
-use super::console::{self, Console};
-use crate::viewer::Inputs;
-use crate::viewer::serve::{Library, Server};
+use crate::load::folded::Inputs;
+use crate::text::console::{self, Console};
+use crate::viewer::serve::{ServedLogs, Server};
 use crate::{Dimension, Error, Measure};
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
@@ -32,12 +32,12 @@ impl Serve {
         let (query, by) =
             (self.selection.query(Boilerplate::Hide), Vec::from_iter(self.by.clone()));
         let inputs = Inputs::new(logs, self.measure)?;
-        let library = Library::open(inputs.paths.clone(), *jobs, query, self.measure, by)?;
+        let served = ServedLogs::open(inputs.paths.clone(), *jobs, query, self.measure, by)?;
         let mut console = Console::default();
-        console.add(library.notices());
+        console.add(served.notices());
         console.finish();
 
-        let server = Server::bind(self.port.unwrap_or(0), library)?;
+        let server = Server::bind(self.port.unwrap_or(0), served)?;
         writeln!(io::stdout(), "{}", server.url())?;
         console::say("note", "serving at that address; press Ctrl-C to stop");
         if !self.no_open {

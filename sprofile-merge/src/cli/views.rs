@@ -1,12 +1,13 @@
-//! The subcommands. A new view is a variant here and a file in `report/`.
+//! The subcommands. A new view is a variant here and a file in each of `analysis/` and `text/`.
 
-use super::args::{Boilerplate, Heeds, Selection};
-use super::console::Console;
-use super::style::Style;
+use super::args::{Boilerplate, Selection, UsedOptions};
 use super::{Cli, diff, dump};
-use crate::report::{
-    Report, contexts, hang, info, memory, requests, threads, timeline, top, tree, waits,
+use crate::analysis::{
+    contexts, hang, info, memory, requests, threads, timeline, top, tree, waits,
 };
+use crate::text::Report;
+use crate::text::console::Console;
+use crate::text::style::Style;
 use crate::{Error, Logs, Query};
 use clap::{Args, CommandFactory, Subcommand};
 use std::io::{self, Write};
@@ -112,15 +113,14 @@ impl<O: Args> View<O> {
     fn show<R: Report>(
         &self,
         console: &mut Console,
-        heeds: Heeds,
+        used: UsedOptions,
         build: fn(&Logs, &Query, &O) -> Result<R, Error>,
     ) -> Result<(), Error> {
         let Self { options, style, selection } = self;
-        selection.check(heeds)?;
+        selection.check(used)?;
         let query = selection.query(Boilerplate::Hide);
-        style.print(
-            &console.with_logs(selection, &selection.logs, |logs| build(logs, &query, options))?,
-        )
+        let build = |logs: &Logs| build(logs, &query, options);
+        style.print(&selection.with_logs(console, &selection.logs, build)?)
     }
 }
 
@@ -129,25 +129,25 @@ impl Command {
         match self {
             Self::Top(view) => {
                 let by = top::Grouping::new(&view.options.by)?.dimensions;
-                view.show(console, Heeds::of(view.options.measure, &by), top::Top::new)
+                view.show(console, UsedOptions::of(view.options.measure, &by), top::Top::new)
             }
-            Self::Tree(view) => view.show(
-                console,
-                Heeds::of(view.options.measure, &view.options.by),
-                tree::Tree::new,
-            ),
-            Self::Contexts(view) => view.show(
-                console,
-                Heeds::of(view.options.measure, &view.options.by),
-                contexts::Contexts::new,
-            ),
-            Self::Threads(view) => view.show(console, Heeds::AT, threads::Threads::new),
-            Self::Waits(view) => view.show(console, Heeds::NEITHER, waits::Waits::new),
-            Self::Requests(view) => view.show(console, Heeds::NEITHER, requests::RequestList::new),
-            Self::Hang(view) => view.show(console, Heeds::AT, hang::Hang::new),
-            Self::Timeline(view) => view.show(console, Heeds::NEITHER, timeline::Timeline::new),
-            Self::Memory(view) => view.show(console, Heeds::AT, memory::Memory::new),
-            Self::Info(view) => view.show(console, Heeds::NEITHER, info::Info::new),
+            Self::Tree(view @ View { options: own, .. }) => {
+                view.show(console, UsedOptions::of(own.measure, &own.by), tree::Tree::new)
+            }
+            Self::Contexts(view @ View { options: own, .. }) => {
+                view.show(console, UsedOptions::of(own.measure, &own.by), contexts::Contexts::new)
+            }
+            Self::Threads(view) => view.show(console, UsedOptions::AT, threads::Threads::new),
+            Self::Waits(view) => view.show(console, UsedOptions::NEITHER, waits::Waits::new),
+            Self::Requests(view) => {
+                view.show(console, UsedOptions::NEITHER, requests::RequestList::new)
+            }
+            Self::Hang(view) => view.show(console, UsedOptions::AT, hang::Hang::new),
+            Self::Timeline(view) => {
+                view.show(console, UsedOptions::NEITHER, timeline::Timeline::new)
+            }
+            Self::Memory(view) => view.show(console, UsedOptions::AT, memory::Memory::new),
+            Self::Info(view) => view.show(console, UsedOptions::NEITHER, info::Info::new),
             Self::Diff(diff) => diff.run(console),
             Self::Dump(dump) => dump.run(console),
             Self::Record(record) => record.run(console),

@@ -1,11 +1,11 @@
 //! Folded stacks: `root;caller;callee value`, as flame graph tools read them.
 
 use super::Export;
-use crate::{Dimension, Error, Keep, Measure, Profile, text};
+use crate::{Dimension, Error, Keep, Measure, Profile, human};
 use std::collections::BTreeMap;
 use std::io::Write;
 
-pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
+pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let profile = export.query.profile(export.logs, Keep::STACK | Dimension::keep(export.by))?;
     export.explain_if_empty(&profile);
     for (stack, value) in fold(&profile, export.by, export.measure) {
@@ -30,7 +30,7 @@ pub(crate) fn fold(profile: &Profile, by: &[Dimension], measure: Measure) -> BTr
         let mut line = String::new();
         for name in roots.iter().map(String::as_str).chain(frames.drain(..).rev()) {
             // The format has no escapes, and `[u8; 32]` must stay one frame.
-            line += &text::escape(name).replace(';', ":");
+            line += &human::escape(name).replace(';', ":");
             line.push(';');
         }
         line.pop();

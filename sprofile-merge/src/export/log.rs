@@ -10,7 +10,7 @@ use std::io::{self, Write};
 
 type Written<T = ()> = Result<T, format::Error>;
 
-pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
+pub(crate) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
     let Export { logs, query, .. } = *export;
     let range = query.filter.range(logs)?.span;
     let mut exact = query.filter.clone();
@@ -30,11 +30,8 @@ pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
     }
     let (writer, ids) = (Writer::new(out)?, Ids::default());
     let rewriter = Rewriter { writer, steps, partial, range, ids, result: Ok(()) };
-    Ok(query
-        .scan_in_order(logs, Rollup::new(rewriter, export.resolution, false))?
-        .sink
-        .inner
-        .result?)
+    let scan = query.scan_in_order(logs, Rollup::new(rewriter, export.resolution, false))?;
+    Ok(scan.sink.inner.result?)
 }
 
 const SYMBOLIZED: &str = "symbols added";
@@ -273,7 +270,7 @@ impl<W: Write + Send> Sink for Rewriter<W> {
                     this.party(&mut wait.holder, epoch)?;
                 }
                 Event::Thread(update) => update.thread = this.thread(update.thread, epoch)?,
-                _ => {}
+                Event::Note(_) => {}
             }
             this.writer.event(&event)
         });

@@ -2,16 +2,15 @@
 
 pub(crate) mod matching;
 pub(crate) mod near;
-mod shape;
+mod requests;
 mod time;
 pub(crate) mod window;
 
-pub use shape::{Label, Pattern, Shape};
 pub use time::Moment;
-pub(crate) use time::{Span, parse_duration};
+pub(crate) use time::parse_duration;
 
 use crate::catalog::context_name;
-use crate::{Error, Logs, Process, Thread};
+use crate::{Error, Logs, Pattern, Process, Span, Thread};
 use sprofile_format::{Sample, State};
 use std::fmt;
 use std::str::FromStr;
@@ -132,7 +131,7 @@ impl Filter {
         if let (Some(from), Some(to)) = (from, to)
             && from >= to
         {
-            let (from, to) = (crate::text::date_time(from), crate::text::date_time(to));
+            let (from, to) = (crate::human::date_time(from), crate::human::date_time(to));
             return Err(Error::Usage(format!("the range is empty: {from} is not before {to}")));
         }
         let span = Span::new(from.unwrap_or(0), to.unwrap_or(Span::ALWAYS.to_ns));

@@ -1,59 +1,9 @@
 //! Times as people type them.
 
-use crate::{Error, text};
+use crate::{Error, Span, human};
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp, Zoned, civil, tz::TimeZone};
 use std::fmt;
 use std::str::FromStr;
-
-/// A stretch of time in Unix nanoseconds, from `from_ns` up to but not including `to_ns`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Span {
-    /// The start.
-    pub from_ns: u64,
-    /// The end.
-    pub to_ns: u64,
-}
-
-impl Span {
-    pub(crate) const ALWAYS: Self = Self { from_ns: 0, to_ns: u64::MAX };
-
-    /// An end before the start gives an empty span.
-    pub(crate) fn new(from_ns: u64, to_ns: u64) -> Self {
-        Self { from_ns, to_ns: to_ns.max(from_ns) }
-    }
-
-    /// Its length.
-    pub fn duration_ns(self) -> u64 {
-        self.to_ns.saturating_sub(self.from_ns)
-    }
-
-    pub(crate) fn contains(self, time_ns: u64) -> bool {
-        (self.from_ns..self.to_ns).contains(&time_ns)
-    }
-
-    pub(crate) fn within(self, other: Self) -> Self {
-        Self::new(self.from_ns.max(other.from_ns), self.to_ns.min(other.to_ns))
-    }
-
-    /// The least span that holds them all.
-    pub(crate) fn around(spans: impl IntoIterator<Item = Self>) -> Option<Self> {
-        spans.into_iter().reduce(|a, b| Self::new(a.from_ns.min(b.from_ns), a.to_ns.max(b.to_ns)))
-    }
-
-    /// Joins spans that are at most `gap_ns` apart, and puts them in order.
-    pub(crate) fn join(spans: impl IntoIterator<Item = Self>, gap_ns: u64) -> Vec<Self> {
-        let mut spans: Vec<_> = spans.into_iter().collect();
-        spans.sort();
-        spans.dedup_by(|next, kept| {
-            let touches = next.from_ns <= kept.to_ns.saturating_add(gap_ns);
-            if touches {
-                kept.to_ns = kept.to_ns.max(next.to_ns);
-            }
-            touches
-        });
-        spans
-    }
-}
 
 /// A time, which may be relative to the logs. It parses from RFC 3339, `2026-12-24 23:00`,
 /// `02:15`, `90s` (from the logs' start) or `-10m` (from their end).
@@ -151,7 +101,7 @@ impl fmt::Display for Moment {
 impl Moment {
     /// The moment at a number of nanoseconds since the Unix epoch.
     pub fn from_unix_ns(time_ns: u64) -> Self {
-        Self { typed: text::local(time_ns).timestamp().to_string(), form: Form::Exact(time_ns) }
+        Self { typed: human::local(time_ns).timestamp().to_string(), form: Form::Exact(time_ns) }
     }
 
     /// In Unix nanoseconds, to the millisecond as logs are. `logs` gives their span, if needed.
@@ -163,7 +113,7 @@ impl Moment {
             Form::BeforeEnd(ns) => logs().to_ns.saturating_sub(ns),
             Form::Clock(clock) => {
                 let logs = after.map_or_else(logs, |after| Span::new(after, after));
-                let day = text::local(logs.to_ns).date();
+                let day = human::local(logs.to_ns).date();
                 let days = [day.tomorrow().ok(), Some(day), day.yesterday().ok()];
                 let times = days.into_iter().filter_map(|day| in_zone(day?.to_datetime(clock)));
                 let distance = |&time: &u64| time.abs_diff(time.clamp(logs.from_ns, logs.to_ns));

@@ -1,6 +1,6 @@
 //! Cuts samples to a range of time and a set of states.
 
-use super::{Span, ThreadState};
+use crate::{Span, ThreadState};
 use sprofile_format::{Sample, State, ThreadId};
 
 /// The part of a sample that lies in `range`. The parts from adjoining ranges add up to the whole.

@@ -1,10 +1,10 @@
 //! Asks a running recorder for detail. The recorder's `session/attach.rs` gives the protocol.
 
 use super::{Attach, logs_in, status_field};
-use crate::cli::console::{Console, say};
-use crate::report::hang::{self, Hang};
-use crate::report::summary::Summary;
-use crate::{Error, Logs, Moment, text};
+use crate::analysis::hang::{self, Hang};
+use crate::analysis::summary::Summary;
+use crate::text::console::{Console, say};
+use crate::{Error, Logs, Moment, human};
 use signal_hook::consts::SIGINT;
 use signal_hook::iterator::Signals;
 use std::ffi::OsStr;
@@ -66,7 +66,7 @@ impl Attach {
         let path = PathBuf::from(OsStr::from_bytes(&field(&mut answers).map_err(failed)?));
         if !self.snapshot {
             end_on_interrupt(stream.try_clone()?)?;
-            let duration = text::duration(self.duration.as_nanos() as u64);
+            let duration = human::duration(self.duration.as_nanos() as u64);
             say("note", &format!("recording process {pid} for {duration}; Ctrl-C ends it sooner"));
             stream.set_read_timeout(Some(self.duration + PATIENCE))?;
         }

@@ -10,9 +10,9 @@ mod program;
 #[cfg(target_os = "linux")]
 mod record;
 
-use crate::cli::args::SymbolArgs;
-use crate::cli::style::Style;
 use crate::filter::parse_duration;
+use crate::symbols::SymbolArgs;
+use crate::text::style::Style;
 use crate::{Error, Measure, Query};
 use clap::Args;
 use std::ffi::OsString;
@@ -109,14 +109,14 @@ fn status_field(process: &str, name: &str) -> Option<String> {
 
 #[cfg(not(target_os = "linux"))]
 impl Record {
-    pub fn run(&self, _: &mut crate::cli::console::Console) -> Result<(), Error> {
+    pub fn run(&self, _: &mut crate::text::console::Console) -> Result<(), Error> {
         Err(Error::Refused("record needs Linux; its logs can be read anywhere".into()))
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 impl Attach {
-    pub fn run(&self, _: &mut crate::cli::console::Console) -> Result<(), Error> {
+    pub fn run(&self, _: &mut crate::text::console::Console) -> Result<(), Error> {
         Err(Error::Refused("attach needs Linux; run it on the process's own machine".into()))
     }
 }

@@ -1,9 +1,9 @@
 //! Runs a command with the recorder preloaded, and stays out of its way.
 
 use super::{Record, library, logs_in, program, status_field};
-use crate::cli::console::{Console, say};
-use crate::report::summary::Summary;
-use crate::{Error, Keep, Logs, Measure, Query, text};
+use crate::analysis::summary::Summary;
+use crate::text::console::{Console, say};
+use crate::{Error, Keep, Logs, Measure, Query, human};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
@@ -151,7 +151,7 @@ fn compare_with_kernel(logs: &Logs, query: Query, kernel: u64) -> Result<(), Err
     let own: u64 = profile.overview.runs.iter().map(|run| run.profiler_ns).sum();
     let missing = kernel.saturating_sub(profile.total.get(Measure::Cpu) + own);
     if missing > (kernel / 20).max(50_000_000) {
-        let (missing, kernel) = (text::duration(missing), text::duration(kernel));
+        let (missing, kernel) = (human::duration(missing), human::duration(kernel));
         say(
             "note",
             &format!(

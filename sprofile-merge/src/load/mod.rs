@@ -1,20 +1,17 @@
 //! Finds the epochs in the inputs, each once, and hands them out to be read.
 
-mod follow;
+pub(crate) mod folded;
 mod inputs;
-mod notice;
 mod parallel;
 mod part;
 mod repeats;
 mod survey;
 
-pub(crate) use follow::Follower;
-pub(crate) use inputs::Source;
-pub use notice::{Notice, NoticeKind};
-pub(crate) use part::{Findings, Part, PartReader};
+pub(crate) use inputs::{Inputs, Source};
+pub(crate) use part::{Part, PartReader, ReadOutcome};
 pub(crate) use survey::{Outline, epoch_start};
 
-use crate::Error;
+use crate::{Error, Notice, NoticeKind};
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::Path;
@@ -30,7 +27,7 @@ pub struct Logs {
     /// The inputs that are not.
     others: Vec<Arc<Source>>,
     parts: Vec<Part>,
-    strays: Vec<Part>,
+    unmarked: Vec<Part>,
     outlines: OnceLock<Vec<Outline>>,
     notices: Mutex<BTreeSet<Notice>>,
     threads: usize,
@@ -45,7 +42,7 @@ impl Logs {
     ///
     /// [`Error::NoLogs`] when nothing is left.
     pub fn open(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
-        let mut inputs = inputs::Inputs::default();
+        let mut inputs = Inputs::default();
         paths.into_iter().for_each(|path| inputs.add(path.as_ref()));
         let threads = thread::available_parallelism().map_or(1, usize::from);
         let all: Vec<_> = inputs.sources.into_iter().map(Arc::new).collect();
@@ -63,13 +60,13 @@ impl Logs {
                 }
             }
         }
-        let repeats::Choice { parts, strays, notices: more } = repeats::choose(parts, threads);
+        let repeats::Choice { parts, unmarked, notices: more } = repeats::choose(parts, threads);
         notices.extend(more);
         if parts.is_empty() {
             return Err(Error::NoLogs(notices.into_iter().collect()));
         }
         let (notices, outlines, progress) = (notices.into(), OnceLock::new(), Box::new(|_, _| {}));
-        Ok(Self { sources, others, parts, strays, outlines, notices, threads, progress })
+        Ok(Self { sources, others, parts, unmarked, outlines, notices, threads, progress })
     }
 
     /// Sets how many threads read. The default is one for each core.
@@ -135,28 +132,28 @@ impl Logs {
     pub(crate) fn read<W: Send>(
         &self,
         workers: &mut [W],
-        read: impl Fn(&mut W, &Part) -> Findings + Sync,
+        read: impl Fn(&mut W, &Part) -> ReadOutcome + Sync,
     ) {
         let total = self.parts.iter().map(|part| part.segment.bytes).sum();
-        let (done, strays) = (AtomicU64::new(0), Mutex::new(self.strays.clone()));
+        let (done, unmarked) = (AtomicU64::new(0), Mutex::new(self.unmarked.clone()));
         parallel::each(&self.parts, workers, |worker, _, part| {
-            let findings = read(worker, part);
-            self.lock_notices().extend(findings.notices);
-            strays.lock().unwrap_or_else(PoisonError::into_inner).extend(findings.strays);
+            let outcome = read(worker, part);
+            self.lock_notices().extend(outcome.notices);
+            unmarked.lock().unwrap_or_else(PoisonError::into_inner).extend(outcome.unmarked);
             let bytes = part.segment.bytes;
             (self.progress)(done.fetch_add(bytes, Ordering::Relaxed) + bytes, total);
         });
 
-        let mut strays = strays.into_inner().unwrap_or_else(PoisonError::into_inner);
-        strays.retain(|stray| self.parts.binary_search_by_key(&stray.epoch, |p| p.epoch).is_err());
+        let mut unmarked = unmarked.into_inner().unwrap_or_else(PoisonError::into_inner);
+        unmarked.retain(|part| self.parts.binary_search_by_key(&part.epoch, |p| p.epoch).is_err());
         let place = |part: &Part| (part.epoch, Arc::as_ptr(&part.source), part.segment.offset);
-        strays.sort_by_key(place);
-        strays.dedup_by_key(|part| place(part));
-        let choice = repeats::choose(strays, self.threads);
+        unmarked.sort_by_key(place);
+        unmarked.dedup_by_key(|part| place(part));
+        let choice = repeats::choose(unmarked, self.threads);
         self.lock_notices().extend(choice.notices);
         parallel::each(&choice.parts, workers, |worker, _, part| {
-            let findings = read(worker, part);
-            self.lock_notices().extend(findings.notices);
+            let outcome = read(worker, part);
+            self.lock_notices().extend(outcome.notices);
         });
     }
 }

@@ -20,10 +20,10 @@ pub(crate) type PartReader = Reader<io::Take<File>>;
 
 /// What reading a part turned up, besides its batches.
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct ReadOutcome {
     pub notices: Vec<Notice>,
     /// The other epochs in its segment.
-    pub strays: Vec<Part>,
+    pub unmarked: Vec<Part>,
 }
 
 impl Part {
@@ -35,7 +35,7 @@ impl Part {
     }
 
     /// Gives `visit` each batch of the epoch, until it breaks.
-    pub fn read(&self, visit: impl FnMut(&Batch) -> ControlFlow<()>) -> Findings {
+    pub fn read(&self, visit: impl FnMut(&Batch) -> ControlFlow<()>) -> ReadOutcome {
         self.read_with(&mut None, visit)
     }
 
@@ -44,25 +44,25 @@ impl Part {
         &self,
         reader: &mut Option<PartReader>,
         visit: impl FnMut(&Batch) -> ControlFlow<()>,
-    ) -> Findings {
-        let mut findings = Findings::default();
-        match self.try_read(reader, visit, &mut findings) {
+    ) -> ReadOutcome {
+        let mut outcome = ReadOutcome::default();
+        match self.try_read(reader, visit, &mut outcome) {
             Ok(()) => {}
             Err(Error::NotALog) => {
                 let (name, bytes) = (&self.source.name, self.segment.bytes);
                 let text = format!("{name}: skipped {bytes} bytes of damage at its start");
-                findings.notices.push(Notice::new(super::NoticeKind::Damaged, text));
+                outcome.notices.push(Notice::new(super::NoticeKind::Damaged, text));
             }
-            Err(error) => findings.notices.push(Notice::unreadable(&self.source.name, error)),
+            Err(error) => outcome.notices.push(Notice::unreadable(&self.source.name, error)),
         }
-        findings
+        outcome
     }
 
     fn try_read(
         &self,
         spare: &mut Option<PartReader>,
         mut visit: impl FnMut(&Batch) -> ControlFlow<()>,
-        findings: &mut Findings,
+        outcome: &mut ReadOutcome,
     ) -> Result<(), Error> {
         /// Past this many, a segment's damage is no longer listed, so memory stays bounded.
         const MAX_NOTICES: usize = 100;
@@ -83,11 +83,11 @@ impl Part {
                     }
                 }
                 Item::Batch(batch) if batch.first && Some(batch.epoch) != self.epoch => {
-                    findings.strays.push(Self { epoch: Some(batch.epoch), ..self.clone() });
+                    outcome.unmarked.push(Self { epoch: Some(batch.epoch), ..self.clone() });
                 }
-                Item::Damage(damage) if findings.notices.len() < MAX_NOTICES => {
+                Item::Damage(damage) if outcome.notices.len() < MAX_NOTICES => {
                     let notice = Notice::damage(&self.source.name, self.segment.offset, damage);
-                    findings.notices.push(notice);
+                    outcome.notices.push(notice);
                 }
                 _ => {}
             }

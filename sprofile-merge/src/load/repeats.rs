@@ -1,7 +1,7 @@
 //! Chooses one part for each epoch, whatever order the inputs came in.
 
 use super::{Notice, NoticeKind, Part, parallel};
-use crate::text;
+use crate::human;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::ControlFlow;
@@ -27,13 +27,13 @@ struct Copy {
     rank: Rank,
     /// What was done to it.
     steps: Vec<String>,
-    strays: Vec<Part>,
+    unmarked: Vec<Part>,
 }
 
 fn examine(part: &Part) -> Copy {
     let (mut rank, mut steps) = (Rank { whole: true, ..Rank::default() }, Vec::new());
     let mut digest = DefaultHasher::new();
-    let findings = part.read(|batch| {
+    let outcome = part.read(|batch| {
         if let Some(derivation) = batch.derivation.as_ref().filter(|_| batch.first) {
             (rank.whole, rank.steps) = (!derivation.partial, derivation.steps.len());
             steps.clone_from(&derivation.steps);
@@ -47,8 +47,8 @@ fn examine(part: &Part) -> Copy {
         ControlFlow::Continue(())
     });
     rank.whole &= !part.segment.partial || part.epoch != part.segment.epoch;
-    (rank.undamaged, rank.digest) = (findings.notices.is_empty(), digest.finish());
-    Copy { part: part.clone(), rank, steps, strays: findings.strays }
+    (rank.undamaged, rank.digest) = (outcome.notices.is_empty(), digest.finish());
+    Copy { part: part.clone(), rank, steps, unmarked: outcome.unmarked }
 }
 
 /// The outcome of [`choose`].
@@ -57,7 +57,7 @@ pub(super) struct Choice {
     /// In order of epoch.
     pub parts: Vec<Part>,
     /// Epochs without a marker, seen in the copies.
-    pub strays: Vec<Part>,
+    pub unmarked: Vec<Part>,
     pub notices: Vec<Notice>,
 }
 
@@ -73,7 +73,7 @@ pub(super) fn choose(mut parts: Vec<Part>, threads: usize) -> Choice {
 
     let (mut repeated, mut refused) = (BTreeSet::new(), BTreeSet::new());
     for mut copies in examined {
-        choice.strays.extend(copies.iter_mut().flat_map(|copy| copy.strays.drain(..)));
+        choice.unmarked.extend(copies.iter_mut().flat_map(|copy| copy.unmarked.drain(..)));
         copies.sort_by_key(|copy| std::cmp::Reverse(copy.rank));
         let best = &copies[0];
         // Copies of one filtered epoch are repeats; different filters may overlap in any way.
@@ -100,7 +100,7 @@ pub(super) fn choose(mut parts: Vec<Part>, threads: usize) -> Choice {
     if let Some(first) = repeated.first() {
         let others = match repeated.len() as u64 - 1 {
             0 => String::new(),
-            more => format!(" and {}", text::count(more, "other file")),
+            more => format!(" and {}", human::count(more, "other file")),
         };
         let text = format!("{first}{others}: data that was given twice counts once");
         choice.notices.push(Notice::new(NoticeKind::Repeated, text));

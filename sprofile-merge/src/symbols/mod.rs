@@ -17,6 +17,24 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// Made once, by whichever thread needs it first, while the others get on with other modules.
 type Slot = Arc<OnceLock<Option<Arc<DebugInfo>>>>;
 
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Symbols")]
+pub(crate) struct SymbolArgs {
+    /// Also look here for the binaries and debug files that give lines, inlined calls and the
+    /// names of stripped code
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+    /// Use only what the logs hold, and open no binary
+    #[arg(long, conflicts_with = "symbols")]
+    no_symbols: bool,
+}
+
+impl SymbolArgs {
+    pub fn open(&self) -> Option<Arc<Symbols>> {
+        (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)))
+    }
+}
+
 /// One call at an address.
 #[derive(Clone, Default)]
 pub(crate) struct SourceFrame {

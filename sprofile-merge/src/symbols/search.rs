@@ -1,7 +1,7 @@
 //! Where a module's binary or debug file might be.
 
 use super::elf::{Detail, Elf, to_path};
-use crate::Module;
+use crate::{Module, human::hex};
 use foldhash::HashMap;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -16,10 +16,6 @@ pub(super) struct Search {
     roots: Vec<PathBuf>,
     /// The best file for each build id under the given places.
     scanned: OnceLock<HashMap<Vec<u8>, Elf>>,
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Search {

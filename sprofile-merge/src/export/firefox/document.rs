@@ -3,7 +3,7 @@
 use super::gather::{CATEGORIES, Gather, Piece, What};
 use super::track;
 use crate::export::{Export, describe};
-use crate::{Measure, ProcessRef, Row, Scan, Span, Totals, text};
+use crate::{Measure, ProcessRef, Scan, Span, human};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 use std::io::{self, Write};
@@ -46,37 +46,18 @@ impl<'a> Document<'a> {
             sink.pieces.iter().map(|(&(what, _), &piece)| (what, piece)).collect();
         pieces.sort_by_cached_key(|&(What { thread, stack, context, category }, piece)| {
             let (process, serial) = (catalog.thread(thread).process, catalog.thread(thread).serial);
-            let (activity, totals) = (Default::default(), Totals::default());
-            let whose = Row {
-                process,
-                thread,
-                stack: Default::default(),
-                context: Default::default(),
-                activity,
-                request: Default::default(),
-                totals,
+            let order = |stack, context| {
+                catalog.order((stack, context, process, thread, <_>::default(), <_>::default()))
             };
-            let run = catalog.process(process);
-            let place = (run.started_ns, run.run, serial.wrapping_sub(1), catalog.order(&whose));
-            (
-                place,
-                piece.span.from_ns,
-                piece.span.to_ns,
-                category,
-                catalog.order(&Row { stack, context, ..whose }),
-            )
+            let (run, whose) = (catalog.process(process), order(<_>::default(), <_>::default()));
+            let place = (run.started_ns, run.run, serial.wrapping_sub(1), whose);
+            (place, piece.span, category, order(stack, context))
         });
         let span = overview.span();
-        let interval_ns = overview
-            .runs
-            .iter()
-            .map(|run| run.header.interval_ns)
-            .min()
-            .unwrap_or(0)
-            .max(1_000_000);
-        let covered = pieces
-            .iter()
-            .fold(0u64, |sum, (_, piece)| sum.saturating_add(piece.span.duration_ns()));
+        let intervals = overview.runs.iter().map(|run| run.header.interval_ns);
+        let interval_ns = intervals.min().unwrap_or(0).max(1_000_000);
+        let lengths = pieces.iter().map(|(_, piece)| piece.span.duration_ns());
+        let covered = lengths.fold(0, u64::saturating_add);
         let step_ns =
             interval_ns.max(span.duration_ns() / STEPS).max(covered / (points / 2).max(1));
         let clock = Clock {
@@ -106,33 +87,27 @@ impl<'a> Document<'a> {
             let seen = Span::around(pieces.iter().map(|(_, piece)| piece.span)).unwrap_or(life);
             let mut track = track::track(pieces, catalog, &self.clock);
             let about = json!({
-                "name": text::escape(&thread.name),
+                "name": human::escape(&thread.name),
                 "tid": tids.next(thread.tid),
                 "isMainThread": first && thread.tid == process.pid,
                 "registerTime": self.clock.ms(seen.from_ns),
                 "unregisterTime": self.clock.ms(seen.to_ns),
                 "pid": processes.last().map(|last| &last.1),
-                "processName": text::escape(overview.name(process)),
+                "processName": human::escape(overview.name(process)),
                 "processType": "default",
                 "processStartupTime": self.clock.ms(life.from_ns),
                 "processShutdownTime": self.clock.ms(life.to_ns),
                 "pausedRanges": [],
                 "showMarkersInTimeline": true,
             });
-            about
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(key, value)| track.rest[key] = value.clone());
+            for (key, value) in about.as_object().into_iter().flatten() {
+                track.rest[key] = value.clone();
+            }
             out.write_all(if index == 0 { b"" } else { b"," })?;
             serde_json::to_writer(&mut *out, &track)?;
-            let running = pieces
-                .iter()
-                .filter(|(what, _)| CATEGORIES[usize::from(what.category)].0 != "Sleeping");
-            busy.push((
-                std::cmp::Reverse(running.map(|(_, p)| u128::from(p.weight)).sum::<u128>()),
-                index,
-            ));
+            let awake = pieces.iter().filter(|p| CATEGORIES[p.0.category as usize].0 != "Sleeping");
+            let weight: u128 = awake.map(|(_, piece)| u128::from(piece.weight)).sum();
+            busy.push((std::cmp::Reverse(weight), index));
         }
         busy.sort();
         let busiest: Vec<_> = busy.iter().take(30).map(|&(_, index)| index).collect();
@@ -147,7 +122,7 @@ impl<'a> Document<'a> {
         json!({
             "preprocessedProfileVersion": 55,
             "version": 24,
-            "product": text::escape(&describe(&self.scan.overview)),
+            "product": human::escape(&describe(&self.scan.overview)),
             "processType": 0,
             "startTime": self.clock.span.from_ns as f64 / 1e6,
             "interval": self.clock.interval_ns as f64 / 1e6,

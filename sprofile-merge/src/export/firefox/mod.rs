@@ -7,7 +7,7 @@ mod gather;
 mod track;
 
 use super::Export;
-use crate::{Error, text};
+use crate::{Error, human};
 use document::Document;
 use flate2::{Compression, write::GzEncoder};
 use gather::{FINEST, Gather};
@@ -16,7 +16,7 @@ use std::io::{self, BufWriter, Write};
 /// About what a sample takes in the file, with its share of the tables.
 const BYTES_PER_SAMPLE: u64 = 64;
 
-pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
+pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let limit = export.max_bytes / BYTES_PER_SAMPLE;
     let mut scan =
         export.query.scan(export.logs, || Gather::new(export.measure, limit as usize))?;
@@ -34,7 +34,7 @@ pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
         };
         if scan.sink.shift > FINEST {
             let within =
-                text::duration(scan.overview.span().duration_ns().min(1 << scan.sink.shift));
+                human::duration(scan.overview.span().duration_ns().min(1 << scan.sink.shift));
             export.logs.advise(format!(
                 "to fit --max-size, like samples within {within} of each other are one in the \
                  Firefox export; its totals are whole; narrow it with --from and --to for finer times"

@@ -3,7 +3,7 @@
 use super::document::Clock;
 use super::gather::{Piece, RUNNING, What};
 use crate::export::Interner;
-use crate::{Catalog, ContextRef, FrameRef, Span, StackRef, text};
+use crate::{Catalog, ContextRef, FrameRef, Span, StackRef, human};
 use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -32,8 +32,8 @@ pub(super) struct Track {
 /// A name, a file, and a module's name.
 type Function = (usize, Option<usize>, Option<usize>);
 
-struct Builder<'a> {
-    catalog: &'a Catalog,
+#[derive(Default)]
+struct Builder {
     strings: Interner<String>,
     resources: Interner<usize>,
     functions: Interner<Function>,
@@ -47,19 +47,9 @@ struct Builder<'a> {
 
 /// `pieces` are one thread's, in order of time.
 pub(super) fn track(pieces: &[(What, Piece)], catalog: &Catalog, clock: &Clock) -> Track {
-    let (strings, resources, functions, frames, stacks, known_frames, known_stacks) =
-        Default::default();
-    let mut builder = Builder {
-        catalog,
-        strings,
-        resources,
-        functions,
-        frames,
-        stacks,
-        known_frames,
-        known_stacks,
-    };
-    let (samples, markers) = (builder.samples(pieces, clock), builder.markers(pieces, clock));
+    let mut builder = Builder::default();
+    let (samples, markers) =
+        (builder.samples(pieces, catalog, clock), builder.markers(pieces, catalog, clock));
     let mut rest = builder.tables();
     rest["markers"] = markers;
     Track { samples, rest }
@@ -69,30 +59,30 @@ fn column<T, U: Serialize>(rows: &[T], get: impl Fn(&T) -> U) -> Value {
     json!(rows.iter().map(get).collect::<Vec<_>>())
 }
 
-impl Builder<'_> {
+impl Builder {
     fn string(&mut self, text: &str) -> usize {
-        self.strings.id(&*text::escape(text))
+        self.strings.id(&*human::escape(text))
     }
 
     /// A frame's function and line.
-    fn frame(&mut self, id: FrameRef) -> (usize, u32) {
+    fn frame(&mut self, id: FrameRef, catalog: &Catalog) -> (usize, u32) {
         if let Some(&known) = self.known_frames.get(&id) {
             return known;
         }
-        let frame = self.catalog.frame(id);
+        let frame = catalog.frame(id);
         let file = (!frame.file.is_empty()).then(|| self.string(&frame.file));
         let module = frame.module.as_ref().map(|module| self.string(&module.name()));
         let function = (self.string(&frame.function), file, module.map(|m| self.resources.id(&m)));
         *self.known_frames.entry(id).or_insert((self.functions.id(&function), frame.line))
     }
 
-    fn stack(&mut self, What { stack, category, .. }: What) -> Option<usize> {
+    fn stack(&mut self, What { stack, category, .. }: What, catalog: &Catalog) -> Option<usize> {
         if let Some(&known) = self.known_stacks.get(&(stack, category)) {
             return known;
         }
-        let frames: Vec<_> = self.catalog.frame_refs(stack).collect();
+        let frames: Vec<_> = catalog.frame_refs(stack).collect();
         let id = frames.into_iter().rev().fold(None, |caller, frame| {
-            let (function, line) = self.frame(frame);
+            let (function, line) = self.frame(frame, catalog);
             Some(self.stacks.id(&(caller, self.frames.id(&(function, line, category)))))
         });
         *self.known_stacks.entry((stack, category)).or_insert(id)
@@ -100,11 +90,12 @@ impl Builder<'_> {
 
     /// A sample is a point in this format, so a long one becomes a row of them. Otherwise a wait
     /// would be missing from most of the ranges that it lasted through.
-    fn samples(&mut self, pieces: &[(What, Piece)], clock: &Clock) -> Samples {
+    fn samples(&mut self, pieces: &[(What, Piece)], catalog: &Catalog, clock: &Clock) -> Samples {
         let mut points = Vec::new();
         for &(what, Piece { span, weight }) in pieces {
             let span = clock.clip(span);
-            let (stack, parts) = (self.stack(what), (span.duration_ns() / clock.step_ns).max(1));
+            let (stack, parts) =
+                (self.stack(what, catalog), (span.duration_ns() / clock.step_ns).max(1));
             let until =
                 |part: u64| (u128::from(weight) * u128::from(part) / u128::from(parts)) as u64;
             let time = |part: u64| span.from_ns + span.duration_ns() / parts * (part + 1);
@@ -129,13 +120,13 @@ impl Builder<'_> {
     }
 
     /// One marker for each value of a context, for as long as one sample after another has it.
-    fn markers(&mut self, pieces: &[(What, Piece)], clock: &Clock) -> Value {
+    fn markers(&mut self, pieces: &[(What, Piece)], catalog: &Catalog, clock: &Clock) -> Value {
         let mut markers: Vec<((&str, &str), Span)> = Vec::new();
         let mut open: Vec<usize> = Vec::new();
         let (mut context, mut values) = (ContextRef::default(), Vec::new());
         for (what, Piece { span, .. }) in pieces {
             if std::mem::replace(&mut context, what.context) != context {
-                values = self.catalog.values(context);
+                values = catalog.values(context);
             }
             let goes_on = open.iter().zip(&values).take_while(|&(&at, value)| {
                 markers[at].0 == *value
@@ -155,7 +146,7 @@ impl Builder<'_> {
         json!({
             "length": markers.len(),
             "name": names,
-            "data": column(&markers, |((_, value), _)| json!({"type": "Context", "value": text::escape(value)})),
+            "data": column(&markers, |((_, value), _)| json!({"type": "Context", "value": human::escape(value)})),
             "startTime": column(&markers, |(_, span)| clock.ms(span.from_ns)),
             "endTime": column(&markers, |(_, span)| clock.ms(span.to_ns)),
             // An interval.

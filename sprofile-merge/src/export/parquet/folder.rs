@@ -6,8 +6,8 @@
 use super::tables::{File, HELD_KEY};
 use super::{Files, Rows, failed};
 use crate::aggregate::Resolution;
-use crate::export::{Export, Table};
-use crate::{Epoch, Error, Merge, output, text};
+use crate::export::{Export, Table, output};
+use crate::{Epoch, Error, Merge, human};
 use parquet::file::metadata::ParquetMetaDataReader;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs;
@@ -29,7 +29,7 @@ pub(crate) fn write(export: &Export<'_>, root: &Path) -> Result<(), Error> {
         logs.advise(format!(
             "{} in {} held more of the same logs than this conversion, and stayed; delete them to \
              have them replaced",
-            text::count(files.kept, "file"),
+            human::count(files.kept, "file"),
             root.display()
         ));
     }

@@ -14,7 +14,7 @@ use sprofile_format::{Ending, Sample, Tick};
 use std::io::{self, Write};
 use tables::File;
 
-pub(super) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
+pub(crate) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
     let file = File::new(out, export.table, export.resolution).map_err(failed)?;
     let rows = export.query.scan_in_order(export.logs, Rows::sink(file, export))?.sink.inner;
     rows.result?;
@@ -61,16 +61,8 @@ struct Rows<F> {
 
 impl<F: Files> Rows<F> {
     fn sink(files: F, export: &Export<'_>) -> Rollup<Self> {
-        Rollup::new(
-            Self {
-                files,
-                table: export.table,
-                has_live: export.measure == crate::Measure::Live,
-                result: Ok(()),
-            },
-            export.resolution,
-            true,
-        )
+        let (table, has_live) = (export.table, export.measure == crate::Measure::Live);
+        Rollup::new(Self { files, table, has_live, result: Ok(()) }, export.resolution, true)
     }
 
     /// Runs `write`, unless something has failed already.
@@ -105,11 +97,9 @@ impl<F: Files> Sink for Rows<F> {
         let HeapSample { sample, alloc_bytes, live_bytes } = *heap;
         if self.table == Table::Samples && (alloc_bytes > 0 || self.has_live) {
             let day = Resolution::DAY.bucket(sample.end_ns);
-            self.put(|files| {
-                files
-                    .file(day.from_ns, epoch)?
-                    .sample(&sample, [alloc_bytes, live_bytes], epoch)
-                    .map_err(failed)
+            let bytes = [alloc_bytes, live_bytes];
+            self.put(|to| {
+                to.file(day.from_ns, epoch)?.sample(&sample, bytes, epoch).map_err(failed)
             });
         }
     }

@@ -3,13 +3,13 @@
 mod messages;
 
 use super::{Export, Interner};
-use crate::{Catalog, Dimension, Error, FrameRef, Keep, Measure, Module, Profile, Row, text};
+use crate::{Catalog, Dimension, Error, FrameRef, Keep, Measure, Module, Profile, Row, human};
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use sprofile_format::FrameKind;
 use std::io::Write;
 
-pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
+pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let least = Keep::STACK | Dimension::keep(export.by);
     // Each distinct set of labels repeats a whole stack, so they are what makes a profile large.
     for (keep, dropped) in [
@@ -77,7 +77,7 @@ struct Tables {
 impl Tables {
     /// pprof prints its strings to a terminal as they are.
     fn string(&mut self, text: &str) -> i64 {
-        self.strings.id(&*text::escape(text)) as i64
+        self.strings.id(&*human::escape(text)) as i64
     }
 
     fn locations(&mut self, roots: &[String], row: &Row, catalog: &Catalog) -> Vec<u64> {
@@ -180,7 +180,7 @@ impl Tables {
                 memory_start: module.start,
                 memory_limit: module.end,
                 filename: self.string(&String::from_utf8_lossy(&module.path)),
-                build_id: self.string(&module.build_id_hex()),
+                build_id: self.string(&human::hex(&module.build_id)),
                 has_functions: true,
             });
         }

@@ -6,7 +6,8 @@
 mod tree;
 
 use super::Export;
-use crate::{Dimension, Error, Keep, Measure, Profile, text};
+use crate::analysis::figures;
+use crate::{Dimension, Error, Keep, Measure, Profile, human};
 use sprofile_format::FrameKind;
 use std::io::{self, Write};
 use tree::{Amount, Placed, Tree};
@@ -20,13 +21,14 @@ const ASSUMED_PIXELS: f64 = 1200.0;
 /// In standard deviations. A picture has many boxes, so two would colour some by chance.
 const NOISE: f64 = 3.0;
 
-pub(super) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
+pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let Export { logs, query, measure, by, .. } = *export;
     let profile = query.profile(logs, Keep::STACK | Dimension::keep(by))?;
     export.explain_if_empty(&profile);
     let mut tree = Tree::new();
     add(&mut tree, &profile, by, measure, |value, _| Amount { value, ..Amount::default() });
-    let title = format!("{}: {}", measure.name(), quantity(measure, profile.total.get(measure)));
+    let title =
+        format!("{}: {}", measure.name(), figures::amount(measure, profile.total.get(measure)));
     let graph = Graph { measure, title, subtitle: super::describe(&profile.overview), diff: false };
     if let Some(note) = graph.draw(&tree, out)? {
         logs.advise(note);
@@ -50,8 +52,8 @@ pub(crate) fn write_diff(
         variance: variance * scale * scale,
     });
     add(&mut tree, after, by, measure, |value, variance| Amount { value, before: 0, variance });
-    let [old, new] =
-        [scaled(before.total.get(measure)), after.total.get(measure)].map(|v| quantity(measure, v));
+    let [old, new] = [scaled(before.total.get(measure)), after.total.get(measure)]
+        .map(|v| figures::amount(measure, v));
     let scaling = if scale == 1.0 { String::new() } else { format!(" (scaled by {scale:.3})") };
     let title = format!("{}: {old} before{scaling}, {new} after", measure.name());
     let subtitle =
@@ -77,10 +79,6 @@ fn add(
     });
 }
 
-fn quantity(measure: Measure, value: u64) -> String {
-    if measure.is_time() { text::duration(value) } else { text::bytes(value) }
-}
-
 struct Graph {
     measure: Measure,
     title: String,
@@ -93,7 +91,7 @@ impl Graph {
     fn draw(&self, tree: &Tree, out: &mut dyn Write) -> io::Result<Option<String>> {
         let (boxes, left_out) = tree.place(MAX_BOXES);
         let note = (left_out > 0).then(|| {
-            let count = text::number(left_out as u64);
+            let count = human::number(left_out as u64);
             format!("the narrowest {count} boxes are not drawn; filter the logs to see them")
         });
         let rows = boxes.iter().map(|placed| placed.depth + 1).max().unwrap_or(1);
@@ -121,11 +119,14 @@ impl Graph {
     fn draw_box(&self, placed: &Placed, all: &Placed, out: &mut dyn Write) -> io::Result<()> {
         let Placed { name, code, depth, left, width, amount } = *placed;
         let percent = |value: u64| 100.0 * value as f64 / all.width.max(1) as f64;
-        let (x, w, y, name) = (percent(left), percent(width), depth * ROW, text::escape(name));
+        let (x, w, y, name) = (percent(left), percent(width), depth * ROW, human::escape(name));
         let (fill, detail) = if self.diff {
             self.change(amount, width)
         } else {
-            (colour(&name, code), format!("{} ({w:.2}%)", quantity(self.measure, amount.value)))
+            (
+                colour(&name, code),
+                format!("{} ({w:.2}%)", figures::amount(self.measure, amount.value)),
+            )
         };
         let short = if code { without_type_arguments(&name) } else { name.to_string() };
         let label = xml(&fit(&short, ((w / 100.0 * ASSUMED_PIXELS - 6.0) / 7.25) as usize));
@@ -150,7 +151,7 @@ impl Graph {
             (_, 0) => "gone".into(),
             _ => format!("{:+.1}%", 100.0 * change / before as f64),
         };
-        let [old, new] = [before, value].map(|value| quantity(self.measure, value));
+        let [old, new] = [before, value].map(|value| figures::amount(self.measure, value));
         if change.abs() <= NOISE * variance.sqrt() {
             return ("#e2e2e2".into(), format!("{old} → {new} ({relative}, within the noise)"));
         }
@@ -206,6 +207,6 @@ fn fit(name: &str, room: usize) -> String {
 
 /// Text for an element or an attribute. XML has no way to hold controls, or its two non-characters.
 fn xml(text: &str) -> String {
-    let text = text::escape(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let text = human::escape(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

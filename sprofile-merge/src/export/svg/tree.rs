@@ -52,13 +52,8 @@ pub(super) struct Placed<'a> {
 impl Tree {
     pub fn new() -> Self {
         let mut names = Interner::default();
-        let root = Node {
-            name: names.id("all"),
-            code: false,
-            parent: 0,
-            depth: 0,
-            own: Amount::default(),
-        };
+        let (name, own) = (names.id("all"), Amount::default());
+        let root = Node { name, code: false, parent: 0, depth: 0, own };
         Self { names, nodes: vec![root], index: HashMap::default() }
     }
 

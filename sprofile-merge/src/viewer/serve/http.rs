@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 /// Browsers send every cookie that any other local server has set.
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Request {
     pub method: String,
@@ -23,7 +23,7 @@ pub(super) struct Response {
 
 /// `None` if what came was not a request.
 pub(super) fn read(mut stream: &TcpStream) -> io::Result<Option<Request>> {
-    let (deadline, mut head, mut piece) = (Instant::now() + PATIENCE, Vec::new(), [0; 4096]);
+    let (deadline, mut head, mut piece) = (Instant::now() + TIMEOUT, Vec::new(), [0; 4096]);
     while head.len() < MAX_HEAD_BYTES {
         // A timeout of zero is an error, which ends the connection as it should.
         stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
@@ -63,7 +63,7 @@ impl Response {
              Cross-Origin-Resource-Policy: same-origin\r\n\r\n",
             body.len()
         );
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         stream.write_all(head.as_bytes())?;
         stream.write_all(body)
     }

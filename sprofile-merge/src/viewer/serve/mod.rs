@@ -1,13 +1,13 @@
 //! Serves the page, and summaries of any part of the logs, to this machine alone.
 
 mod http;
-mod library;
+mod logs;
 
-pub(crate) use library::Library;
+pub(crate) use logs::ServedLogs;
 
 use crate::Error;
 use http::{Request, Response};
-use library::Part;
+use logs::Part;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::{io, thread};
 
@@ -19,12 +19,12 @@ pub(crate) struct Server {
     port: u16,
     /// Keeps out the machine's other users, and pages that guess the port.
     token: String,
-    library: Library,
+    served: ServedLogs,
 }
 
 impl Server {
     /// Port 0 takes any that is free.
-    pub fn bind(port: u16, library: Library) -> Result<Self, Error> {
+    pub fn bind(port: u16, served: ServedLogs) -> Result<Self, Error> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|error| {
             Error::Refused(format!("cannot listen on port {port}: {error}; try another --port"))
         })?;
@@ -32,7 +32,7 @@ impl Server {
         getrandom::fill(&mut random)
             .map_err(|error| Error::Refused(format!("cannot make a random token: {error}")))?;
         let token = format!("{:032x}", u128::from_le_bytes(random));
-        Ok(Self { port: listener.local_addr()?.port(), listener, token, library })
+        Ok(Self { port: listener.local_addr()?.port(), listener, token, served })
     }
 
     pub fn url(&self) -> String {
@@ -73,8 +73,8 @@ impl Server {
         let ok = |content_type, body| Response { status: "200 OK", content_type, body };
         match route {
             "" => ok("text/html; charset=utf-8", super::page::html(None).into_bytes()),
-            "version" => Response::text("200 OK", self.library.version().to_string()),
-            "summary" => match part(parameters).and_then(|part| self.library.summary(part)) {
+            "version" => Response::text("200 OK", self.served.version().to_string()),
+            "summary" => match part(parameters).and_then(|part| self.served.summary(part)) {
                 Ok(bytes) => ok("application/octet-stream", bytes),
                 Err(Error::Usage(why)) => Response::text("400 Bad Request", why),
                 Err(error) => Response::text("500 Internal Server Error", error.to_string()),

@@ -5,9 +5,8 @@
 //! a random sample of them, weighted by value, shares out each stratum's total. Neither depends
 //! on the order of reading.
 
-use super::gather::add;
 use super::states::State;
-use crate::{Catalog, ContextRef, StackRef, Thread, ThreadRef};
+use crate::{Catalog, ContextRef, Merge, StackRef, Thread, ThreadRef};
 use foldhash::HashMap;
 
 /// What a value is told apart by.
@@ -37,7 +36,7 @@ struct Stratum {
 
 impl Stratum {
     fn merge(&mut self, other: Self) {
-        add(&mut self.total, other.total);
+        self.total.merge(other.total);
         if other.best.rank > self.best.rank {
             self.best = other.best;
         }

@@ -26,10 +26,6 @@ pub(super) struct Gather {
     pub contexts: HashMap<(ContextRef, State), u64>,
 }
 
-pub(super) fn add(sum: &mut u64, more: u64) {
-    *sum = sum.saturating_add(more);
-}
-
 #[inline]
 fn add_up<const N: usize>(
     open: &mut Open<N>,
@@ -41,7 +37,7 @@ fn add_up<const N: usize>(
     let key = (bucket, sample.thread, sample.stack, sample.context, sample.activity);
     let mut under = |request| {
         let sums = open.entry((key, request)).or_insert([0; N]);
-        sums.iter_mut().zip(amounts).for_each(|(sum, more)| add(sum, more));
+        sums.iter_mut().zip(amounts).for_each(|(sum, more)| sum.merge(more));
     };
     under(RequestId::NONE);
     if is_listed {
@@ -83,8 +79,8 @@ impl Gather {
         if let Some(trace) = trace {
             return self.traced.add(trace, [(cell, value)]);
         }
-        add(self.stacks.entry((cell.stack, cell.state)).or_default(), value);
-        add(self.contexts.entry((cell.context, cell.state)).or_default(), value);
+        self.stacks.entry((cell.stack, cell.state)).or_default().merge(value);
+        self.contexts.entry((cell.context, cell.state)).or_default().merge(value);
         self.cells.add(cell, value, mix(seed, cell.state.0.into()));
     }
 }
@@ -141,11 +137,7 @@ impl Merge for Gather {
     fn merge(&mut self, other: Self) {
         self.cells.merge(other.cells);
         self.traced.merge(other.traced);
-        for (key, value) in other.stacks {
-            add(self.stacks.entry(key).or_default(), value);
-        }
-        for (key, value) in other.contexts {
-            add(self.contexts.entry(key).or_default(), value);
-        }
+        self.stacks.merge(other.stacks);
+        self.contexts.merge(other.contexts);
     }
 }

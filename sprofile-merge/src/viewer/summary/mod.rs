@@ -11,9 +11,9 @@ mod states;
 mod traced;
 mod tree;
 
-use crate::export::Export;
-use crate::report::caveats;
-use crate::{Catalog, Error, Measure, Requests, Scan, Span, text};
+use super::Subject;
+use crate::analysis::caveats;
+use crate::{Catalog, Error, Measure, Merge, Requests, Scan, Span, human};
 use cells::{Cell, Fold};
 use columns::Columns;
 use gather::Gather;
@@ -42,8 +42,8 @@ pub(super) struct Summary {
 }
 
 /// Fine enough for a screen, unless so many runs overlap that their cells could not be kept.
-fn grid(export: &Export<'_>) -> Result<(Grid, Span), Error> {
-    let (filter, logs) = (&export.query.filter, export.logs);
+fn grid(subject: &Subject<'_>) -> Result<(Grid, Span), Error> {
+    let (filter, logs) = (&subject.query.filter, subject.logs);
     let extent = filter.extent(logs);
     let span = Span::new(extent.from_ns, extent.to_ns + 1).within(filter.range(logs)?.span);
     let runs = logs.outlines().iter().filter(|run| filter.admits_process(&run.process));
@@ -52,19 +52,19 @@ fn grid(export: &Export<'_>) -> Result<(Grid, Span), Error> {
     Ok((Grid::new(span, (40_000.0 / at_once).clamp(100.0, 2000.0) as u64), span))
 }
 
-pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
-    let max_bytes = export.max_bytes.min(MAX_BYTES);
-    let (grid, span) = grid(export)?;
+pub(super) fn build(subject: &Subject<'_>) -> Result<Summary, Error> {
+    let max_bytes = subject.max_bytes.min(MAX_BYTES);
+    let (grid, span) = grid(subject)?;
     let limit = (max_bytes / BYTES_PER_CELL) as usize;
     let mut nodes = (max_bytes / BYTES_PER_NODE) as usize;
     // These come first, so that only the slowest have their cells kept apart.
-    let requests = export.query.requests(export.logs)?;
+    let requests = subject.query.requests(subject.logs)?;
     let slowest = requests::slowest(&requests, nodes / NODES_PER_STEP);
     let traced = Traced::new(slowest.map(|trace| trace.id), limit);
     let sinks = || (Gather::new(grid, limit, traced.clone()), Series::new(grid));
-    let mut scan = export.query.scan(export.logs, sinks)?;
+    let mut scan = subject.query.scan(subject.logs, sinks)?;
     let (cells, sampled) = scan.sink.0.cells.finish();
-    let draft = Draft { export, scan, requests, cells, sampled, grid, span };
+    let draft = Draft { subject, scan, requests, cells, sampled, grid, span };
 
     // Names can be of any length, so only trying tells whether they fit.
     while nodes >= 100 {
@@ -81,7 +81,7 @@ pub(super) fn build(export: &Export<'_>) -> Result<Summary, Error> {
 }
 
 struct Draft<'a> {
-    export: &'a Export<'a>,
+    subject: &'a Subject<'a>,
     scan: Scan<(Gather, Series)>,
     requests: Requests,
     cells: Vec<(Cell, u64)>,
@@ -112,12 +112,12 @@ fn put_tree<K>(columns: &mut Columns, name: &str, tree: &Tree<K>) {
     columns.amounts(&format!("{name}.totals.value"), tree.totals.values().copied());
 }
 
-/// Each function's claim to stand for a stack, and its source file.
+/// Each function's rank in standing for a stack, and its source file.
 fn describe_functions<'a>(names: &[String], catalog: &'a Catalog) -> Vec<(u8, &'a str)> {
     let mut facts = vec![(0, ""); names.len()];
-    for (frame, claim) in catalog.frames_and_claims() {
+    for (frame, rank) in catalog.ranked_frames() {
         if let Ok(at) = names.binary_search_by(|name| name.as_str().cmp(&frame.function)) {
-            facts[at] = (facts[at].0.max(claim), facts[at].1.max(&frame.file));
+            facts[at] = (facts[at].0.max(rank), facts[at].1.max(&frame.file));
         }
     }
     facts
@@ -144,7 +144,7 @@ impl Draft<'_> {
                 let Some(&lane) = numbers.get(&cell.thread) else { continue };
                 let (context, stack) = (contexts.nodes[&cell.context], stacks.nodes[&cell.stack]);
                 let key = [lane, cell.bucket, cell.state.0.into(), context, stack];
-                gather::add(table.entry(key).or_default(), value);
+                table.entry(key).or_default().merge(value);
             }
             table
         };
@@ -167,19 +167,19 @@ impl Draft<'_> {
 
         let grid = self.grid.coarser(level.shift);
         let thinning = self.thinning(level.fold, grid, stacks.thinned || contexts.thinned);
-        let notices = self.export.logs.notices().into_iter().filter(crate::Notice::is_damage);
+        let notices = self.subject.logs.notices().into_iter().filter(crate::Notice::is_damage);
         let notes = notices.take(20).map(|notice| notice.text).chain(caveats::of_runs(overview));
-        let timeless = overview.runs.iter().any(|run| run.header.mode == super::folded::MODE);
+        let timeless = overview.runs.iter().any(|run| run.header.mode == crate::load::folded::MODE);
         let offered = |measure: Measure| {
             let seen = || stacks.totals.keys().any(|key| key.1.measure() == measure);
-            measure == self.export.measure || !timeless && (measure.is_time() || seen())
+            measure == self.subject.measure || !timeless && (measure.is_time() || seen())
         };
         let head = serde_json::json!({
             "from": ms(self.span.from_ns),
             "to": ms(self.span.to_ns.next_multiple_of(1_000_000)),
             "grid": { "start": ms(grid.start_ns), "step": ms(grid.step_ns), "buckets": grid.buckets },
-            "measure": self.export.measure.name(),
-            "group": self.export.by.first().map(ToString::to_string).unwrap_or_default(),
+            "measure": self.subject.measure.name(),
+            "group": self.subject.by.first().map(ToString::to_string).unwrap_or_default(),
             "filters": overview.filters,
             "notes": Vec::from_iter(notes),
             "sampled": self.sampled,
@@ -205,7 +205,7 @@ impl Draft<'_> {
             (trees, "The rarest stacks or contexts are counted as [thinned]."),
         ];
         let taken: Vec<_> = steps.iter().filter(|step| step.0).map(|step| step.1).collect();
-        let step = text::duration(grid.step_ns);
+        let step = human::duration(grid.step_ns);
         (!taken.is_empty()).then(|| {
             format!("Detail is thinned to steps of {step}; totals are exact. {}", taken.join(" "))
         })

@@ -67,7 +67,7 @@ pub(super) fn processes<'a>(
             interval: run.header.interval_ns as f64 / 1e6,
             from: ms(run.span().from_ns),
             to: ms(run.span().to_ns),
-            ending: crate::report::figures::ending(run),
+            ending: crate::analysis::figures::ending(run),
             gaps: gaps(run, history),
             losses: history.losses.iter().map(|&(at, lost)| (ms(at), lost)).collect(),
             panics: run.panics.iter().map(|(at, message)| (ms(*at), message.as_str())).collect(),

@@ -1,7 +1,7 @@
 //! The slowest requests, each with its call tree.
 
 use super::processes::ms;
-use crate::{Measure, Overview, Party, Requests, StackRef, Step, Trace, text};
+use crate::{Measure, Overview, Party, Requests, StackRef, Step, Trace, human};
 use serde_json::{Value, json};
 use sprofile_format::TraceId;
 use std::cmp::Reverse;
@@ -13,7 +13,7 @@ const STACKS: usize = 5;
 const LOCKS: usize = 3;
 const FRAMES: usize = 40;
 
-struct Teller<'a> {
+struct Describer<'a> {
     requests: &'a Requests,
     /// Of the runs that the page lists.
     overview: &'a Overview,
@@ -36,8 +36,8 @@ pub(super) fn describe(
     steps: usize,
     mut cells: impl FnMut(TraceId) -> Option<[usize; 2]>,
 ) -> Value {
-    let teller = Teller { requests, overview };
-    let slowest = slowest(requests, steps).map(|trace| teller.trace(trace, cells(trace.id)));
+    let describer = Describer { requests, overview };
+    let slowest = slowest(requests, steps).map(|trace| describer.trace(trace, cells(trace.id)));
     json!({ "count": requests.traces.len(), "slowest": Vec::from_iter(slowest) })
 }
 
@@ -52,7 +52,7 @@ fn times<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Value {
     })
 }
 
-impl Teller<'_> {
+impl Describer<'_> {
     fn trace(&self, trace: &Trace, cells: Option<[usize; 2]>) -> Value {
         let head = trace.head();
         let steps = trace.steps.iter().take(STEPS).map(|step| self.step(step, head.start_ns));
@@ -92,7 +92,7 @@ impl Teller<'_> {
             let (site, holder) = (self.site(wait.waiter.stack), self.party(wait.holder));
             json!({ "wait": wait.wait_ns, "site": site, "holder": holder })
         });
-        let skew = text::duration(step.skew_ns.unsigned_abs());
+        let skew = human::duration(step.skew_ns.unsigned_abs());
         json!({
             "name": if step.recorded { &step.name } else { "[not sampled, or its log is missing]" },
             "run": if step.recorded { process.run.to_string() } else { String::new() },
@@ -119,9 +119,8 @@ impl Teller<'_> {
         }
         let catalog = &self.requests.catalog;
         let mut doing = catalog.context_names(party.context);
-        doing.extend(
-            Some(catalog.request(party.request).name.to_string()).filter(|n| !n.is_empty()),
-        );
+        let request = &catalog.request(party.request).name;
+        doing.extend((!request.is_empty()).then(|| request.to_string()));
         let doing =
             if doing.is_empty() { String::new() } else { format!(" ({})", doing.join(", ")) };
         format!("{} in {}{doing}", catalog.thread(party.thread).name, self.site(party.stack))

@@ -1,6 +1,5 @@
 //! Each run's CPU and memory over time, and what befell it.
 
-use super::gather::add;
 use super::grid::Grid;
 use crate::{Epoch, Merge, Sink, Span};
 use foldhash::HashMap;
@@ -19,7 +18,7 @@ pub(super) struct Point {
 
 impl Point {
     pub fn merge(&mut self, other: Self) {
-        add(&mut self.cpu_ns, other.cpu_ns);
+        self.cpu_ns.merge(other.cpu_ns);
         self.resident = self.resident.max(other.resident);
     }
 }
@@ -62,8 +61,6 @@ impl Sink for Series {
         (self.last_tick_ns, self.interval_ns) = (None, epoch.batch().process.interval_ns);
     }
 
-    fn sample(&mut self, _: &sprofile_format::Sample, _: &mut Epoch<'_>) {}
-
     fn tick(&mut self, tick: &Tick, epoch: &mut Epoch<'_>) {
         let history = self.runs.entry(epoch.batch().epoch.run).or_default();
         let usual_ns = tick.time_ns.saturating_sub(self.interval_ns);
@@ -78,7 +75,7 @@ impl Sink for Series {
         }
         let span = if gap { Span::new(usual_ns, tick.time_ns) } else { since };
         self.grid.spread(span, [tick.cpu_ns], |bucket, [cpu_ns]| {
-            add(&mut history.points.entry(bucket).or_default().cpu_ns, cpu_ns);
+            history.points.entry(bucket).or_default().cpu_ns.merge(cpu_ns);
         });
         let resident = tick.memory.map_or(0, |memory| memory.resident);
         let point = history.points.entry(self.grid.bucket(tick.time_ns)).or_default();

@@ -1,7 +1,7 @@
 //! Paths of names, such as stacks and contexts, as a tree of bounded size.
 
-use super::gather::add;
 use super::states::State;
+use crate::Merge;
 use foldhash::HashMap;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,20 +89,14 @@ impl<K: Copy + Eq + Hash> Tree<K> {
         }
         let names = Vec::from_iter(order.iter().map(|node| node.0).collect::<BTreeSet<_>>());
         let nodes: HashMap<_, _> = leaves.into_iter().map(|(key, at)| (key, numbers[at])).collect();
-        let mut totals = BTreeMap::new();
+        let mut totals = BTreeMap::<_, u64>::new();
         for (&(key, state), &value) in sums {
-            add(totals.entry((nodes[&key], state)).or_default(), value);
+            totals.entry((nodes[&key], state)).or_default().merge(value);
         }
-        Self {
-            labels: order
-                .iter()
-                .map(|node| names.partition_point(|&n| n < node.0) as u32)
-                .collect(),
-            parents: order.iter().map(|node| node.1).collect(),
-            names: names.into_iter().map(String::from).collect(),
-            nodes,
-            totals,
-            thinned,
-        }
+        let label = |node: &(&str, u32)| names.partition_point(|&name| name < node.0) as u32;
+        let labels = order.iter().map(label).collect();
+        let parents = order.iter().map(|node| node.1).collect();
+        let names = names.into_iter().map(String::from).collect();
+        Self { labels, parents, names, nodes, totals, thinned }
     }
 }

@@ -1,0 +1,85 @@
+//! Explains a filter that matched nothing.
+
+use crate::filter::near::suggest;
+use crate::{Error, Filter, Keep, Logs, Process, Profile, Query, human};
+
+/// Reads the logs again without the filter, to say which condition failed and what would pass.
+pub(crate) fn explain(query: &Query, logs: &Logs) -> Result<Vec<String>, Error> {
+    let filter = &query.filter;
+    let mut keep = Keep::PROCESS;
+    for (wanted, more) in [
+        (!filter.threads.is_empty(), Keep::THREAD),
+        (!filter.contexts.is_empty(), Keep::CONTEXT),
+        (!filter.requests.is_empty(), Keep::REQUEST),
+        (!filter.include.is_empty(), Keep::STACK),
+    ] {
+        keep = if wanted { keep | more } else { keep };
+    }
+    let all = Query { filter: Filter::default(), ..query.clone() }.profile(logs, keep)?;
+    let chosen = crate::aggregate::choose::traces(filter, logs)?;
+    let mut reasons = unmatched(filter, &all, chosen.is_some_and(|traces| traces.is_empty()));
+    let (range, recorded) = (filter.range(logs)?.span, all.overview.span());
+    if reasons.is_empty() && (filter.from.is_some() || filter.to.is_some()) {
+        let bound = |word, time_ns| format!(" {word} {}", human::date_time(time_ns));
+        let from = filter.from.as_ref().map(|_| bound("from", range.from_ns)).unwrap_or_default();
+        let to = filter.to.as_ref().map(|_| bound("up to", range.to_ns)).unwrap_or_default();
+        reasons.push(format!("the range is{from}{to}; the logs cover {}", human::period(recorded)));
+    }
+    reasons.insert(0, format!("no sample matches {}", filter.steps().join(" ")));
+    Ok(reasons)
+}
+
+fn unmatched(filter: &Filter, all: &Profile, chosen_none: bool) -> Vec<String> {
+    let (catalog, rows) = (&all.catalog, || all.rows.iter());
+    let processes = || all.overview.runs.iter().map(|run| &run.process);
+    let mut reasons = Vec::new();
+    let mut blame = |flag: &str, typed: &str, values: Vec<String>| {
+        reasons.push(format!("no {flag} matches {typed}; {}", suggest(typed, values)));
+    };
+
+    let only = |set: &dyn Fn(&mut Filter)| {
+        let mut only = Filter::default();
+        set(&mut only);
+        !processes().any(|process| only.admits_process(process))
+    };
+    let names = |name: fn(&Process) -> String| processes().map(name).collect();
+    if only(&|only| only.services.clone_from(&filter.services)) {
+        blame("service", &filter.services.join(" or "), names(|process| process.service.clone()));
+    }
+    if only(&|only| only.hosts.clone_from(&filter.hosts)) {
+        blame("host", &filter.hosts.join(" or "), names(|process| process.host.clone()));
+    }
+    if only(&|only| only.processes.clone_from(&filter.processes)) {
+        let names = all.overview.runs.iter().map(|run| run.name.clone());
+        blame("process", &filter.processes.join(" or "), names.collect());
+    }
+    if only(&|only| only.tags.clone_from(&filter.tags)) {
+        let name = |(key, value): &(String, String)| format!("{key}={value}");
+        let typed: Vec<_> = filter.tags.iter().map(name).collect();
+        blame("tag", &typed.join(" "), processes().flat_map(|p| &p.tags).map(name).collect());
+    }
+    if rows().next().is_none() {
+        return reasons;
+    }
+    if !rows().any(|row| filter.admits_thread(catalog.thread(row.thread))) {
+        let names = rows().map(|row| catalog.thread(row.thread).name.to_string());
+        blame("thread", &filter.threads.join(" or "), names.collect());
+    }
+    if !rows().any(|row| filter.admits_context(&catalog.values(row.context))) {
+        let names = rows().flat_map(|row| catalog.context_names(row.context));
+        blame("context", &filter.contexts.join(" or "), names.collect());
+    }
+    let requests = || rows().map(|row| catalog.request(row.request)).filter(|r| r.span.0 != 0);
+    if !filter.requests.is_empty() && filter.slower_than.is_none() && chosen_none {
+        let names = requests().flat_map(|r| [r.name.to_string(), r.trace.to_string()]);
+        blame("sampled request", &filter.requests.join(" or "), names.collect());
+    }
+    for pattern in &filter.include {
+        if !catalog.all_frames().any(|frame| pattern.is_match(&frame.function)) {
+            let named = catalog.all_frames().filter(|frame| !frame.symbol.is_empty());
+            let names = named.map(|frame| frame.function.to_string());
+            blame("function", &pattern.to_string(), names.collect());
+        }
+    }
+    reasons
+}

@@ -1,0 +1,202 @@
+//! The sinks that collect requests, pending time and lock waits.
+
+use super::{Activation, LockWait, Party, Pending, Step, Trace, tree};
+use crate::{
+    Catalog, ContextRef, Epoch, Measure, Merge, RequestRef, Sink, StackRef, ThreadRef, Totals,
+};
+use foldhash::HashMap;
+use sprofile_format::{self as format, Ending, Event, RequestId, RunId, Sample, SpanId, TraceId};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// Every report of a lock wait, by run and serial.
+#[derive(Default)]
+pub(crate) struct Locks(BTreeMap<(RunId, u64), Vec<LockWait>>);
+
+impl Locks {
+    /// Each wait's reports, earliest first, with its run.
+    pub fn histories(self) -> impl Iterator<Item = (RunId, Vec<LockWait>)> {
+        self.0.into_iter().map(|((run, _), mut reports)| {
+            reports.sort_by_key(|wait| (!wait.ongoing, wait.wait_ns));
+            (run, reports)
+        })
+    }
+
+    /// The last word on each wait.
+    pub fn finish(self) -> Vec<LockWait> {
+        self.histories().filter_map(|(_, mut reports)| reports.pop()).collect()
+    }
+}
+
+impl Sink for Locks {
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        let &Event::Lock(wait) = event else { return };
+        let format::LockWait { lock, kind, start_ns, wait_ns, weight_ns, ongoing, .. } = wait;
+        let [waiter, holder] = [wait.waiter, wait.holder].map(|party| {
+            if party == format::Party::default() {
+                return Party::default();
+            }
+            Party {
+                thread: epoch.thread(party.thread),
+                stack: epoch.stack(party.stack),
+                context: epoch.context(party.context),
+                request: epoch.request(party.request),
+            }
+        });
+        let kept = LockWait { lock, kind, start_ns, wait_ns, weight_ns, ongoing, waiter, holder };
+        self.0.entry((epoch.batch().epoch.run, wait.serial)).or_default().push(kept);
+    }
+}
+
+impl Merge for Locks {
+    fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(key, more)| self.0.entry(key).or_default().extend(more));
+    }
+}
+
+/// Pending time by context, with its number of samples.
+#[derive(Default)]
+pub(crate) struct Tasks(pub HashMap<ContextRef, (Pending, u64)>);
+
+fn pending(task: &format::TaskSample) -> Pending {
+    Pending { awaiting_ns: task.awaiting_ns, queued_ns: task.queued_ns }
+}
+
+impl Sink for Tasks {
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        if let Event::Task(task) = event {
+            self.0
+                .entry(epoch.context(task.context))
+                .or_default()
+                .merge((pending(task), task.count.into()));
+        }
+    }
+}
+
+impl Merge for Tasks {
+    fn merge(&mut self, other: Self) {
+        self.0.merge(other.0);
+    }
+}
+
+/// What is known of one request.
+#[derive(Default)]
+struct Found {
+    step: Step,
+    last_seen_ns: u64,
+    /// Whether a sample of it passed the filter.
+    sampled: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Gather {
+    found: HashMap<RequestRef, Found>,
+    sums: HashMap<(RequestRef, ThreadRef, StackRef), Totals>,
+    locks: Locks,
+}
+
+impl Gather {
+    fn find(&mut self, id: RequestId, epoch: &mut Epoch<'_>) -> Option<&mut Found> {
+        let tables = &epoch.batch().tables;
+        let &format::Request { span, parent, name, start_ns, .. } = tables.request(id);
+        if span == SpanId::default() {
+            return None;
+        }
+        let found = self.found.entry(epoch.request(id)).or_insert_with(|| {
+            let (name, process) = (tables.string(name).into(), epoch.process());
+            let step = Step { span, parent, name, process, start_ns, ..Step::default() };
+            Found { step: Step { recorded: true, ..step }, ..Found::default() }
+        });
+        // Each epoch has its own reading of the wall clock.
+        found.step.start_ns = found.step.start_ns.min(start_ns);
+        Some(found)
+    }
+
+    fn see(&mut self, id: RequestId, time_ns: u64, epoch: &mut Epoch<'_>) -> Option<&mut Step> {
+        let found = self.find(id, epoch)?;
+        (found.sampled, found.last_seen_ns) = (true, found.last_seen_ns.max(time_ns));
+        Some(&mut found.step)
+    }
+
+    /// `sampled_only` leaves out the traces of which only the ends passed.
+    pub fn finish(mut self, catalog: &Catalog, sampled_only: bool) -> Vec<Trace> {
+        for ((request, thread, stack), totals) in self.sums {
+            let step = &mut self.found.entry(request).or_default().step;
+            step.totals += &totals;
+            step.activations.push(Activation { thread, stack, totals });
+        }
+        for wait in self.locks.finish() {
+            self.found.entry(wait.waiter.request).and_modify(|found| found.step.locks.push(wait));
+        }
+        let mut traces = HashMap::<TraceId, (bool, Vec<Step>)>::default();
+        for (request, Found { mut step, last_seen_ns, sampled }) in self.found {
+            if !step.ended {
+                step.duration_ns = last_seen_ns.saturating_sub(step.start_ns);
+            }
+            step.activations.sort_by_cached_key(|&Activation { thread, stack, totals }| {
+                (Reverse(totals.get(Measure::Wall)), catalog.order_within_request(thread, stack))
+            });
+            let (passed, steps) = traces.entry(catalog.request(request).trace).or_default();
+            *passed |= sampled || step.ended && !sampled_only;
+            steps.push(step);
+        }
+        let passed = traces.into_iter().filter(|(_, (passed, _))| *passed);
+        passed.map(|(id, (_, steps))| Trace { id, steps: tree::arrange(steps, catalog) }).collect()
+    }
+}
+
+impl Sink for Gather {
+    #[inline]
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        if self.see(sample.request, sample.end_ns, epoch).is_some() && sample.wall_ns() > 0 {
+            let (thread, stack) = (epoch.thread(sample.thread), epoch.stack(sample.stack));
+            let key = (epoch.request(sample.request), thread, stack);
+            self.sums.entry(key).or_default().record(sample);
+        }
+    }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        if let Event::Task(task) = event
+            && let Some(step) = self.see(task.request, task.end_ns, epoch)
+        {
+            step.pending.merge(pending(task));
+        } else if let Event::RequestEnd(end) = event
+            && let Some(Found { step, .. }) = self.find(end.request, epoch)
+        {
+            (step.duration_ns, step.ended) = (end.duration_ns, true);
+            step.weight = end.weight_milli as f64 / 1000.0;
+        } else if matches!(event, Event::Lock(wait) if wait.waiter.request != RequestId::NONE) {
+            self.locks.event(event, epoch);
+        }
+    }
+
+    /// A request around a sampled one may have neither a sample nor an end.
+    fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
+        for (id, request) in epoch.batch().tables.requests() {
+            if epoch.catalog().chosen.as_ref().is_none_or(|set| set.contains(&request.trace)) {
+                self.find(id, epoch);
+            }
+        }
+    }
+}
+
+impl Merge for Gather {
+    fn merge(&mut self, other: Self) {
+        for (request, more) in other.found {
+            let Some(found) = self.found.get_mut(&request) else {
+                self.found.insert(request, more);
+                continue;
+            };
+            found.sampled |= more.sampled;
+            found.last_seen_ns = found.last_seen_ns.max(more.last_seen_ns);
+            let (step, more) = (&mut found.step, more.step);
+            step.start_ns = step.start_ns.min(more.start_ns);
+            step.pending.merge(more.pending);
+            if more.ended {
+                (step.duration_ns, step.weight, step.ended) = (more.duration_ns, more.weight, true);
+            }
+        }
+        self.sums.merge(other.sums);
+        self.locks.merge(other.locks);
+    }
+}

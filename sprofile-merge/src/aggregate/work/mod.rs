@@ -1,0 +1,147 @@
+//! Work that is not tied to one thread: requests and their call trees, pending tasks, and waits
+//! for locks.
+
+pub(crate) mod gather;
+mod tree;
+
+use crate::{
+    Catalog, ContextRef, Error, Logs, Merge, Overview, ProcessRef, Query, RequestRef, Scan,
+    StackRef, ThreadRef, Totals,
+};
+use gather::Gather;
+use sprofile_format::{LockKind, SpanId, TraceId};
+use std::cmp::Reverse;
+
+/// Time that async tasks spent on no thread, and so in no [`Totals`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub(crate) struct Pending {
+    /// Until they were woken: waiting for something else, such as another service.
+    pub awaiting_ns: u64,
+    /// From then until they were polled: waiting for their executor.
+    pub queued_ns: u64,
+}
+
+impl Pending {
+    pub fn total_ns(&self) -> u64 {
+        self.awaiting_ns.saturating_add(self.queued_ns)
+    }
+}
+
+impl Merge for Pending {
+    fn merge(&mut self, other: Self) {
+        self.awaiting_ns = self.awaiting_ns.saturating_add(other.awaiting_ns);
+        self.queued_ns = self.queued_ns.saturating_add(other.queued_ns);
+    }
+}
+
+/// One side of a [`LockWait`]. What is unknown is the absent value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Party {
+    pub thread: ThreadRef,
+    pub stack: StackRef,
+    pub context: ContextRef,
+    /// Its innermost request.
+    pub request: RequestRef,
+}
+
+/// A sampled wait for one of `sprofile::sync`'s locks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LockWait {
+    /// The lock's address.
+    pub lock: u64,
+    pub kind: LockKind,
+    pub start_ns: u64,
+    /// Its exact length; so far, if it is ongoing.
+    pub wait_ns: u64,
+    /// The waiting that it stands for in a sum.
+    pub weight_ns: u64,
+    /// Whether the logs do not have its end.
+    pub ongoing: bool,
+    pub waiter: Party,
+    /// Who released the lock or notified; or who held it, if the wait is ongoing.
+    pub holder: Party,
+}
+
+pub(crate) fn kind_name(kind: LockKind) -> &'static str {
+    match kind {
+        LockKind::Read => "read",
+        LockKind::Write => "write",
+        LockKind::Condvar => "condvar",
+        _ => "mutex",
+    }
+}
+
+/// What one thread did for a [`Step`] in one stack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Activation {
+    pub thread: ThreadRef,
+    pub stack: StackRef,
+    pub totals: Totals,
+}
+
+/// One request in a [`Trace`]. Its times leave out its children's.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Step {
+    pub span: SpanId,
+    /// Its parent's id; zero if it has none or that is unknown.
+    pub parent: SpanId,
+    /// False for one that only its children name: it was not sampled, or its log is missing.
+    pub recorded: bool,
+    /// How many steps lie above it.
+    pub depth: usize,
+    pub name: String,
+    pub process: ProcessRef,
+    /// When it began, with `skew_ns` added.
+    pub start_ns: u64,
+    /// What was added to its own clock's times to fit it inside its caller.
+    pub skew_ns: i64,
+    /// Its exact length; or, unless it `ended`, the time until it was last seen.
+    pub duration_ns: u64,
+    /// Whether the logs have its end.
+    pub ended: bool,
+    /// How many requests it stands for in a count or a percentile. It can be 0.
+    pub weight: f64,
+    /// The time of the threads that entered it.
+    pub totals: Totals,
+    /// The time of its tasks.
+    pub pending: Pending,
+    /// `totals` by thread and stack, greatest first.
+    pub activations: Vec<Activation>,
+    /// Its waits for locks, in order.
+    pub locks: Vec<LockWait>,
+}
+
+/// One call tree, across threads and processes.
+#[derive(Clone, Debug)]
+pub(crate) struct Trace {
+    pub id: TraceId,
+    /// Each step is followed by its children, in order of start. At least one is recorded.
+    pub steps: Vec<Step>,
+}
+
+impl Trace {
+    /// The step that stands for it: the longest of the outermost that are recorded.
+    pub fn head(&self) -> &Step {
+        let rank = |step: &&Step| (!step.recorded, step.depth, Reverse(step.duration_ns));
+        self.steps.iter().min_by_key(rank).expect("a trace has a step")
+    }
+}
+
+/// The requests that passed a [`Query`].
+#[derive(Debug)]
+pub(crate) struct Requests {
+    /// Slowest first.
+    pub traces: Vec<Trace>,
+    pub catalog: Catalog,
+    pub overview: Overview,
+}
+
+impl Query {
+    /// Puts the sampled requests together into call trees.
+    pub(crate) fn requests(&self, logs: &Logs) -> Result<Requests, Error> {
+        let Scan { sink, catalog, overview, .. } = self.scan(logs, Gather::default)?;
+        let mut traces = sink.finish(&catalog, self.filter.judges_samples());
+        traces.sort_by_cached_key(|trace| (Reverse(trace.head().duration_ns), trace.id));
+        Ok(Requests { traces, catalog, overview })
+    }
+}

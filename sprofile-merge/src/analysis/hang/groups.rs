@@ -1,0 +1,164 @@
+//! Puts like threads together, and says what their waits suggest.
+
+use super::latest::Sighting;
+use crate::analysis::figures::{self, Time, blame};
+use crate::{Catalog, ThreadState, WaitKind, human};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use sprofile_format::State;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Serialize)]
+pub(crate) struct ThreadRow {
+    #[serde(rename = "thread")]
+    pub name: String,
+    pub tid: u32,
+    #[serde(rename = "contexts")]
+    pub context: Vec<String>,
+    /// How long it has been blocked without running, at least; absent if it is not blocked.
+    pub stuck_ns: Option<u64>,
+    pub futex: Option<String>,
+    pub last_seen: Time,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Call {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// `stack` is names alone, as in all other output, and `frames` adds their lines.
+fn stack_and_frames<S: Serializer>(calls: &[Call], out: S) -> Result<S::Ok, S::Error> {
+    let frames = Vec::from_iter(calls.iter().rev());
+    let mut fields = out.serialize_map(Some(2))?;
+    fields.serialize_entry("stack", &Vec::from_iter(frames.iter().map(|call| &call.function)))?;
+    fields.serialize_entry("frames", &frames)?;
+    fields.end()
+}
+
+/// Threads with the same stack and state.
+#[derive(Debug, Serialize)]
+pub(crate) struct Group {
+    pub state: &'static str,
+    #[serde(rename = "wait_kind")]
+    pub kind: Option<WaitKind>,
+    pub syscall: Option<String>,
+    pub function: String,
+    /// Innermost first.
+    #[serde(flatten, serialize_with = "stack_and_frames")]
+    pub stack: Vec<Call>,
+    pub threads: Vec<ThreadRow>,
+}
+
+/// The threads that wait at one address.
+#[derive(Debug, Serialize)]
+pub(crate) struct Lock {
+    pub address: String,
+    #[serde(rename = "wait_kind")]
+    pub kind: WaitKind,
+    pub tids: Vec<u32>,
+    #[serde(skip)]
+    pub names: Vec<String>,
+}
+
+pub(super) fn group(catalog: &Catalog, sightings: &[Sighting]) -> Vec<Group> {
+    let mut groups = BTreeMap::<_, Vec<ThreadRow>>::new();
+    for seen in sightings {
+        let (activity, thread) = (catalog.activity(seen.activity), catalog.thread(seen.thread));
+        let state = match seen.stuck_ns {
+            Some(_) => ThreadState::blocked(activity.state),
+            None if activity.state == State::Ready => ThreadState::Ready,
+            None => ThreadState::Running,
+        };
+        let kind = seen.stuck_ns.map(|_| catalog.wait_kind(seen.stack, seen.activity));
+        let stack = catalog.frames(seen.stack).map(|frame| Call {
+            function: frame.function.to_string(),
+            file: (!frame.file.is_empty()).then(|| frame.file.to_string()),
+            line: Some(frame.line).filter(|&line| line != 0),
+        });
+        let function = blame(catalog, seen.stack);
+        let key = (kind, state.name(), &activity.syscall, function, stack.collect::<Vec<_>>());
+        groups.entry(key).or_default().push(ThreadRow {
+            name: thread.name.to_string(),
+            tid: thread.tid,
+            context: catalog.context_names(seen.context),
+            stuck_ns: seen.stuck_ns,
+            futex: seen.futex.map(|address| format!("{address:#x}")),
+            last_seen: Time(seen.time_ns),
+        });
+    }
+    let mut all = Vec::new();
+    for ((kind, state, syscall, function, stack), mut threads) in groups {
+        threads.sort_by_key(|thread| (thread.context.is_empty(), Reverse(thread.stuck_ns)));
+        let syscall = (!syscall.is_empty()).then(|| syscall.to_string());
+        all.push(Group { state, kind, syscall, function: function.to_string(), stack, threads });
+    }
+    // Locks first, then whatever has work in hand.
+    all.sort_by_key(|Group { kind, threads, .. }| {
+        let resting = threads[0].context.is_empty() && kind.is_some();
+        (*kind != Some(WaitKind::Lock), resting, *kind, Reverse(threads[0].stuck_ns))
+    });
+    all
+}
+
+pub(super) fn locks(groups: &[Group]) -> Vec<Lock> {
+    let mut locks = BTreeMap::new();
+    for group in groups {
+        for thread in &group.threads {
+            let (Some(address), Some(kind)) = (&thread.futex, group.kind) else { continue };
+            let new = || Lock { address: address.clone(), kind, tids: vec![], names: vec![] };
+            let lock = locks.entry(address).or_insert_with(new);
+            lock.tids.push(thread.tid);
+            lock.names.push(thread.name.clone());
+        }
+    }
+    let notable = |lock: &Lock| lock.kind == WaitKind::Lock || lock.tids.len() > 1;
+    let mut locks: Vec<_> = locks.into_values().filter(notable).collect();
+    locks.sort_by_key(|lock| (lock.kind, Reverse(lock.tids.len())));
+    locks
+}
+
+/// Whether it may be a deadlock, and what to say. A log does not show who holds an ordinary lock.
+pub(super) fn diagnose(groups: &[Group], interval_ns: u64) -> (bool, Option<String>) {
+    let long_ns = interval_ns.saturating_mul(2).max(500_000_000);
+    let on_locks = groups.iter().filter(|group| group.kind == Some(WaitKind::Lock));
+    let stuck: Vec<_> = on_locks
+        .flat_map(|group| group.threads.iter().map(move |thread| (group, thread)))
+        .filter(|(_, thread)| thread.stuck_ns >= Some(long_ns))
+        .collect();
+    let Some(least_ns) = stuck.iter().filter_map(|(_, thread)| thread.stuck_ns).min() else {
+        return (false, None);
+    };
+    let locks = BTreeSet::from_iter(stuck.iter().map(|(_, thread)| &thread.futex)).len();
+    let functions = BTreeSet::from_iter(stuck.iter().map(|(group, _)| group.function.clone()));
+    let (threads, functions) = (human::count(stuck.len() as u64, "thread"), some(functions, 4));
+    let waited = format!("{threads} blocked for {} or more", human::duration(least_ns));
+    let text = if locks > 1 {
+        format!(
+            "Possible deadlock: {waited} on {locks} different locks, in {functions}. Check \
+             whether each holds a lock that another wants."
+        )
+    } else {
+        format!(
+            "{waited} on one lock, in {functions}. Its holder is another thread below, or one \
+             that is taking it twice."
+        )
+    };
+    (locks > 1, Some(text))
+}
+
+/// Whether the threads may be in a deadlock.
+pub(crate) fn may_be_deadlock(catalog: &Catalog, threads: &[Sighting], interval_ns: u64) -> bool {
+    diagnose(&group(catalog, threads), interval_ns).0
+}
+
+/// The first few names, and how many more there are.
+pub(crate) fn some(names: impl IntoIterator<Item = String>, shown: usize) -> String {
+    let mut names = Vec::from_iter(names);
+    match figures::keep_top(&mut names, shown) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}

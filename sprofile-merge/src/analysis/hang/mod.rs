@@ -1,0 +1,145 @@
+//! Every thread at one instant, and what may be holding them up.
+
+pub(crate) mod groups;
+pub(crate) mod holders;
+pub(super) mod latest;
+
+use super::caveats;
+use super::figures::{self, Scope, Time};
+use crate::aggregate::work::gather::Locks;
+use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, human};
+use crate::{LockWait, WaitKind};
+use groups::{Group, Lock, diagnose, group, locks};
+use holders::Holders;
+use latest::{LastStates, Latest};
+use serde::Serialize;
+use sprofile_format::{Ending, SnapshotReason};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Show the last snapshot that was asked for, or a panic's; with --at, the last by then
+    #[arg(long)]
+    snapshot: bool,
+    /// How many processes, the likeliest to be stuck first; 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 5)]
+    top: usize,
+}
+
+impl Options {
+    /// As for `hang --snapshot`.
+    #[cfg(target_os = "linux")]
+    pub fn snapshot() -> Self {
+        Self { snapshot: true, top: 0 }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct ProcessState {
+    pub process: String,
+    pub time: Time,
+    pub ending: &'static str,
+    pub snapshot: Option<String>,
+    /// Whether several threads have long been waiting for different locks.
+    pub possible_deadlock: bool,
+    pub diagnosis: Option<String>,
+    #[serde(flatten)]
+    pub holders: Holders,
+    pub locks: Vec<Lock>,
+    pub groups: Vec<Group>,
+    #[serde(skip)]
+    pub interval_ns: u64,
+}
+
+impl ProcessState {
+    fn new(run: &Run, last: &LastStates, waits: &[Vec<LockWait>], catalog: &Catalog) -> Self {
+        let groups = group(catalog, &last.threads);
+        let time_ns = last.snapshot.as_ref().map_or(run.span().to_ns, |taken| taken.time_ns);
+        let holders =
+            Holders::new(waits, &last.threads, (time_ns, run.header.interval_ns), catalog);
+        let on_lock = |seen: &&latest::Sighting| {
+            seen.stuck_ns.is_some()
+                && catalog.wait_kind(seen.stack, seen.activity) == WaitKind::Lock
+        };
+        let tids = last.threads.iter().filter(on_lock).map(|seen| catalog.thread(seen.thread).tid);
+        let (possible_deadlock, diagnosis) = match holders.diagnosis() {
+            Some(cycles) => (true, Some(cycles)),
+            // With every holder known and no cycle, there is nothing to guess.
+            None if holders.explains(tids) => (false, None),
+            None => diagnose(&groups, run.header.interval_ns),
+        };
+        let snapshot = last.snapshot.as_ref().map(|snapshot| match snapshot.reason {
+            SnapshotReason::Start => "at start".into(),
+            SnapshotReason::Stop => "at stop".into(),
+            SnapshotReason::Panic => format!("of a panic: {}", snapshot.message),
+            _ => "on request".into(),
+        });
+        Self {
+            process: run.name.clone(),
+            time: Time(time_ns),
+            holders,
+            ending: figures::ending(run),
+            snapshot,
+            possible_deadlock,
+            diagnosis,
+            locks: locks(&groups),
+            groups,
+            interval_ns: run.header.interval_ns,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Hang {
+    pub scope: Scope,
+    pub processes: Vec<ProcessState>,
+    pub omitted: usize,
+    pub caveats: Vec<String>,
+}
+
+impl Hang {
+    pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
+        let mut query = query.clone();
+        let at_ns = match (&query.at, &query.filter.to) {
+            (At::End, _) => None,
+            (At::Time(at), None) => Some(at.resolve(|| query.filter.extent(logs), None)),
+            (At::Time(_), _) => return Err(Error::Usage("give --at or --to, not both".into())),
+            (At::Peak, _) => {
+                return Err(Error::Usage(
+                    "hang takes --at TIME; `memory` gives the peak's time".into(),
+                ));
+            }
+        };
+        if let Some(at_ns) = at_ns {
+            // The range leaves its end out, and the instant itself is wanted.
+            query.filter.to = Some(Moment::from_unix_ns(at_ns.saturating_add(1_000_000)));
+        }
+        let Scan { sink: (sink, locks), catalog, overview, .. } =
+            query.scan(logs, || (Latest::new(options.snapshot), Locks::default()))?;
+        let mut waits = BTreeMap::<_, Vec<_>>::new();
+        locks.histories().for_each(|(run, reports)| waits.entry(run).or_default().push(reports));
+        let mut runs: Vec<_> = overview.runs.iter().collect();
+        if let Some(at_ns) = at_ns.filter(|_| !options.snapshot) {
+            runs.retain(|run| run.live || run.span().to_ns >= at_ns);
+        }
+        runs.sort_by_key(|run| {
+            (!run.live, run.ending != Ending::Abrupt, Reverse(run.span().to_ns))
+        });
+        let last = |run: &Run| {
+            let waits = waits.get(&run.process.run).map_or(&[][..], Vec::as_slice);
+            Some(ProcessState::new(run, sink.by_run.get(&run.process.run)?, waits, &catalog))
+        };
+        let mut processes: Vec<_> = runs.into_iter().filter_map(last).collect();
+        processes.sort_by_key(|last| (!last.possible_deadlock, last.diagnosis.is_none()));
+        if processes.is_empty() && !overview.runs.is_empty() {
+            let what = if options.snapshot { "snapshot" } else { "thread" };
+            let when = at_ns.map(|at| format!(" at {}", human::date_time(at))).unwrap_or_default();
+            let covered = human::period(query.filter.extent(logs));
+            logs.advise(format!("the logs show no {what}{when}; they cover {covered}"));
+        }
+        let omitted = figures::keep_top(&mut processes, options.top);
+        let (scope, caveats) = (Scope::new(&overview), caveats::of_runs(&overview));
+        Ok(Self { scope, processes, omitted, caveats })
+    }
+}

@@ -1,0 +1,158 @@
+//! Why threads were not running: by kind of wait, and by where they blocked.
+
+use super::caveats;
+use super::figures::{self, Scope, Tally, Times, blame};
+use super::locks::LockWaits;
+use super::pending::PendingTasks;
+use crate::aggregate::Sums;
+use crate::aggregate::work::gather::{Locks, Tasks};
+use crate::{
+    Catalog, ContextRef, Error, Keep, Logs, Measure, Merge, Profile, Query, Row, Scan, Share,
+    Totals, WaitKind,
+};
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Print each wait's whole stack
+    #[arg(long)]
+    stacks: bool,
+    /// How many rows, of waits and of idle threads each; 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
+    top: usize,
+}
+
+/// Whether a row is a thread waiting for work, rather than work waiting for something: it has no
+/// context, and it is where pools, event loops and listeners rest.
+pub(super) fn is_idle(catalog: &Catalog, row: &Row) -> bool {
+    use WaitKind::{Channel, Condition, Idle, Poll};
+    row.context == ContextRef::default()
+        && (matches!(catalog.wait_kind(row.stack, row.activity), Channel | Condition | Idle | Poll)
+            || catalog.activity(row.activity).syscall.starts_with("accept"))
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct WaitRow {
+    #[serde(rename = "wait_kind")]
+    pub kind: WaitKind,
+    pub idle: bool,
+    /// The innermost of the user's own functions.
+    pub function: String,
+    /// Innermost first. Empty where the rows are by function.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(serialize_with = "figures::outermost_first")]
+    pub stack: Vec<String>,
+    pub syscall: Option<String>,
+    pub wait_ns: u64,
+    pub share: Share,
+    /// Absent if none lasted from one tick to the next.
+    pub longest_ns: Option<u64>,
+    /// Waits shorter than the interval are mostly not seen.
+    pub seen: u64,
+    /// The nest that waited longest, of `distinct_contexts`; outermost first.
+    pub contexts: Vec<String>,
+    pub distinct_contexts: u64,
+    /// How much of the wait is that context's.
+    pub context_ns: u64,
+}
+
+/// The waits of a profile that kept stacks, contexts and activities, greatest first.
+pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
+    let catalog = &profile.catalog;
+    let mut groups = BTreeMap::<_, (Totals, Tally<&str>, Tally<Vec<String>>)>::new();
+    for row in profile.rows.iter().filter(|row| row.totals.get(Measure::Wait) > 0) {
+        let frames = catalog.frames(row.stack).filter(|_| by_stack);
+        let stack: Vec<_> = frames.map(|frame| &*frame.function).collect();
+        let kind = catalog.wait_kind(row.stack, row.activity);
+        let blamed = blame(catalog, row.stack);
+        let key = (kind, is_idle(catalog, row), blamed, stack);
+        let (totals, calls, contexts) = groups.entry(key).or_default();
+        let wait_ns = row.totals.get(Measure::Wait);
+        *totals += &row.totals;
+        if blamed == "[unsampled]" {
+            totals.longest_wait_ns = 0;
+        }
+        calls.add(&catalog.activity(row.activity).syscall, wait_ns);
+        if row.context != ContextRef::default() {
+            contexts.add(catalog.context_names(row.context), wait_ns);
+        }
+    }
+    let mut rows = Vec::new();
+    for ((kind, idle, function, stack), (totals, calls, contexts)) in groups {
+        rows.push(WaitRow {
+            kind,
+            idle,
+            function: function.into(),
+            stack: stack.into_iter().map(Into::into).collect(),
+            syscall: calls.greatest().map(|call| call.0.to_string()).filter(|c| !c.is_empty()),
+            wait_ns: totals.get(Measure::Wait),
+            share: totals.share(&profile.total, Measure::Wait),
+            longest_ns: Some(totals.longest_wait_ns).filter(|&ns| ns > 0),
+            // A wait that was under way when the range began has no sample of its own.
+            seen: totals.samples(Measure::Wait).max(u64::from(totals.longest_wait_ns > 0)),
+            contexts: contexts.greatest().map(|(names, _)| names.clone()).unwrap_or_default(),
+            distinct_contexts: contexts.len(),
+            context_ns: contexts.greatest().map_or(0, |(_, ns)| ns),
+        });
+    }
+    rows.sort_by_key(|row| Reverse(row.wait_ns));
+    rows
+}
+
+impl WaitRow {
+    /// The nest that waited longest, on one line.
+    pub fn context(&self) -> Option<String> {
+        (!self.contexts.is_empty()).then(|| figures::path(&self.contexts))
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct KindRow {
+    #[serde(rename = "wait_kind")]
+    pub kind: WaitKind,
+    pub wait_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Waits {
+    pub scope: Scope,
+    #[serde(flatten)]
+    pub times: Times,
+    pub kinds: Vec<KindRow>,
+    pub rows: Vec<WaitRow>,
+    pub omitted: usize,
+    pub locks: LockWaits,
+    pub pending: PendingTasks,
+    pub caveats: Vec<String>,
+    #[serde(skip)]
+    pub stacks: bool,
+}
+
+impl Waits {
+    pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
+        let sums = || Sums::new(Keep::STACK | Keep::CONTEXT | Keep::ACTIVITY);
+        let Scan { sink: (sums, (locks, tasks)), catalog, overview, .. } =
+            query.scan(logs, || (sums(), (Locks::default(), Tasks::default())))?;
+        let locks = LockWaits::new(&locks.finish(), &catalog, options.top);
+        let pending = PendingTasks::new(tasks, &catalog, None, options.top);
+        let profile = sums.finish(catalog, overview);
+        let (all, mut kinds) = (rank(&profile, true), BTreeMap::<_, u64>::new());
+        for row in &all {
+            kinds.entry(row.kind).or_default().merge(row.wait_ns);
+        }
+        let mut kinds: Vec<_> =
+            kinds.into_iter().map(|(kind, wait_ns)| KindRow { kind, wait_ns }).collect();
+        kinds.sort_by_key(|row| Reverse(row.wait_ns));
+        let (mut idle, mut rows): (Vec<_>, Vec<_>) = all.into_iter().partition(|row| row.idle);
+        let omitted =
+            figures::keep_top(&mut rows, options.top) + figures::keep_top(&mut idle, options.top);
+        rows.extend(idle);
+        let scope = Scope::new(&profile.overview);
+        let times = Times::new(&profile.total, scope.ready_known);
+        let caveats = caveats::of_waits(&profile);
+        let stacks = options.stacks;
+        Ok(Self { scope, times, kinds, rows, omitted, locks, pending, caveats, stacks })
+    }
+}

@@ -1,0 +1,39 @@
+//! Which requests `--request` and `--slower-than` name.
+
+use super::{Filter, matching};
+use sprofile_format::{RequestId, Tables};
+
+/// Fewer digits could be a name, or match by chance.
+const SHORTEST_ID: usize = 6;
+
+impl Filter {
+    pub(crate) fn chooses_requests(&self) -> bool {
+        !self.requests.is_empty() || self.slower_than.is_some()
+    }
+
+    /// Whether it can drop some of a request's samples for what they are.
+    pub(crate) fn judges_samples(&self) -> bool {
+        let Self { threads, states, contexts, include, exclude, .. } = self;
+        threads.len() + states.len() + contexts.len() + include.len() + exclude.len() > 0
+    }
+
+    pub(crate) fn names_request(&self, tables: &Tables, id: RequestId) -> bool {
+        let request = tables.request(id);
+        self.requests.is_empty()
+            || self.requests.iter().any(|typed| {
+                let digits = typed.trim().to_ascii_lowercase();
+                // The second part of a whole `traceparent` is the trace.
+                let digits =
+                    digits.split('-').nth(1).filter(|id| id.len() == 32).unwrap_or(&digits);
+                let ids = || [request.trace.to_string(), request.span.to_string()];
+                digits.len() >= SHORTEST_ID && ids().iter().any(|id| id.starts_with(digits))
+                    || matching::whole(typed, tables.string(request.name))
+            })
+    }
+
+    /// Whether a request that is still going at `time_ns` has taken long enough.
+    pub(crate) fn is_slow_by(&self, tables: &Tables, id: RequestId, time_ns: u64) -> bool {
+        let age = time_ns.saturating_sub(tables.request(id).start_ns);
+        self.slower_than.is_none_or(|least| u128::from(age) > least.as_nanos())
+    }
+}

@@ -1,0 +1,145 @@
+//! The sampled requests, and their call trees.
+
+use super::{Page, Report, Table, Tone};
+use crate::analysis::figures::Times;
+use crate::analysis::locks::LockRow;
+use crate::analysis::requests::RequestList;
+use crate::analysis::requests::tree::{FunctionRow, TraceTree};
+use crate::{Pending, human};
+
+/// Under each step.
+const FUNCTIONS: usize = 4;
+/// Deeper steps are indented no further.
+const DEEPEST: usize = 24;
+
+/// Such as `≥ 3.00 s` for a request that has no end.
+fn length(duration_ns: u64, ended: bool) -> String {
+    format!("{}{}", if ended { "" } else { "≥ " }, human::duration(duration_ns))
+}
+
+impl Report for RequestList {
+    fn render(&self, page: &mut Page) {
+        self.scope.render(page);
+        if !self.trees.is_empty() {
+            self.trees.iter().for_each(|tree| tree.render(page));
+            page.more(self.sampled - self.trees.len(), "request");
+            page.gap();
+            let method = "START and TOOK are exact. The other times are sampled, and leave out \
+                          the steps below.";
+            page.prose(Tone::Faint, method);
+        } else if self.sampled > 0 {
+            self.render_lists(page);
+        }
+        page.caveats(&self.caveats);
+    }
+}
+
+impl RequestList {
+    fn render_lists(&self, page: &mut Page) {
+        page.heading(&format!(
+            "The slowest of {}",
+            human::count(self.sampled as u64, "sampled request")
+        ));
+        let mut table = Table::new("TOOK|ID|START|CPU|READY|WAIT|<NAME|<PROCESS".split('|'));
+        // Enough to tell them apart, unless they come from a tracer whose ids share a prefix.
+        let mut starts = Vec::from_iter(self.slowest.iter().map(|row| &row.id[..12]));
+        starts.sort_unstable();
+        starts.dedup();
+        let is_short =
+            starts.len() == self.slowest.len() && !starts.iter().any(|id| id.starts_with("0000"));
+        for row in &self.slowest {
+            let id = if is_short { &row.id[..12] } else { &row.id };
+            let first =
+                [length(row.duration_ns, row.ended), id.into(), row.start.brief(self.scope.span())];
+            let names = [row.name.clone(), row.process.clone()];
+            table.row(Tone::Plain, first.into_iter().chain(row.times.cells()).chain(names));
+        }
+        table.render(page);
+        page.more(self.sampled - self.slowest.len(), "request");
+
+        page.heading("By name");
+        let titles = "SAMPLED|~COUNT|~P50|~P90|~P99|LONGEST|CPU|AWAITING|QUEUED|<NAME|<SERVICE";
+        let mut table = Table::new(titles.split('|'));
+        for row in &self.names {
+            let counts = [Some(row.sampled), row.estimated_count]
+                .map(|n| n.map_or("-".into(), human::number));
+            let Pending { awaiting_ns, queued_ns } = row.pending;
+            let known = [row.longest_ns, row.times.cpu_ns, awaiting_ns, queued_ns].map(Some);
+            let times = [row.p50_ns, row.p90_ns, row.p99_ns].into_iter().chain(known);
+            let times = times.map(|ns| ns.map_or("-".into(), human::duration));
+            let names = [row.name.clone(), row.service.clone()];
+            table.row(Tone::Plain, counts.into_iter().chain(times).chain(names));
+        }
+        table.render(page);
+        page.more(self.omitted_names, "name");
+        page.gap();
+        page.prose(
+            Tone::Faint,
+            "Sampling favours long requests, so the figures marked ~ are weighted: each request \
+             counts for those of its length that were missed. --request ID shows a call tree.",
+        );
+    }
+}
+
+impl TraceTree {
+    pub(super) fn render(&self, page: &mut Page) {
+        page.heading(&format!("Request {}, at {}", self.id, human::date_time(self.start.0)));
+        let mut table = Table::new("START|TOOK|CPU|READY|WAIT|AWAITING|QUEUED|<STEP".split('|'));
+        let time = |ns: u64| if ns == 0 { "-".into() } else { human::duration(ns) };
+        let cells = |times: &Times| {
+            [time(times.cpu_ns), times.ready_ns.map_or("unknown".into(), time), time(times.wait_ns)]
+        };
+        let blanks = |count| std::iter::repeat_n(String::new(), count);
+        let mut notes = Vec::new();
+        for step in &self.steps {
+            let indent = "  ".repeat(step.depth.min(DEEPEST));
+            if !step.recorded {
+                let name = format!("{indent}[not sampled, or its log is missing]");
+                table.row(Tone::Faint, blanks(7).chain([name]));
+                continue;
+            }
+            let place = [human::duration(step.offset_ns), length(step.duration_ns, step.ended)];
+            let name = format!("{indent}{}  {}", step.name, step.process);
+            let rest = [time(step.pending.awaiting_ns), time(step.pending.queued_ns), name];
+            table.row(Tone::Plain, place.into_iter().chain(cells(&step.times)).chain(rest));
+            for FunctionRow { function, thread, times } in step.functions.iter().take(FUNCTIONS) {
+                let name = format!("{indent}  · {function} on {thread}");
+                table
+                    .row(Tone::Faint, blanks(2).chain(cells(times)).chain(blanks(2)).chain([name]));
+            }
+            if let Some(more @ 1..) = step.functions.len().checked_sub(FUNCTIONS) {
+                table.row(Tone::Faint, blanks(7).chain([format!("{indent}  · and {more} more")]));
+            }
+            for lock in step.locks.iter().take(FUNCTIONS) {
+                let (wait, kind) = (human::duration(lock.longest_ns), lock.kind);
+                notes.push(format!("{} waited {wait} ({kind}), {}", step.name, lock.cause()));
+            }
+            if step.skew_ns != 0 {
+                let way = if step.skew_ns > 0 { "later" } else { "earlier" };
+                let (process, by) = (&step.process, human::duration(step.skew_ns.unsigned_abs()));
+                let note =
+                    format!("{process} is shown {by} {way} than its clock says, to fit its caller");
+                notes.extend((!notes.contains(&note)).then_some(note));
+            }
+        }
+        table.render(page);
+        page.gap();
+        notes.iter().for_each(|note| page.item(Tone::Plain, "- ", note));
+    }
+}
+
+impl LockRow {
+    /// Such as `released by app::save on worker-1`.
+    pub(super) fn cause(&self) -> String {
+        let verb = match (self.ongoing, self.kind) {
+            (true, _) => "still held by",
+            (false, "condvar") => "notified by",
+            (false, _) => "released by",
+        };
+        match &self.holder {
+            Some(holder) => format!("{verb} {}", holder.describe()),
+            None if self.ongoing => "still held by an unknown thread".into(),
+            None => "no release was seen, as in a timeout".into(),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Why threads were not running, and who kept them waiting.
+
+use super::{Page, Report, Table, Tone};
+use crate::analysis::figures::{self, percent, ratio};
+use crate::analysis::locks::{LockWaits, Side};
+use crate::analysis::waits::{KindRow, WaitRow, Waits};
+use crate::human;
+
+impl Report for Waits {
+    fn render(&self, page: &mut Page) {
+        self.scope.render(page);
+        let [cpu, ready, wait] = self.times.cells();
+        page.prose(
+            Tone::Plain,
+            &format!("Running {cpu}, waiting for a core {ready}, blocked {wait}"),
+        );
+        let share = |row: &KindRow| percent(ratio(row.wait_ns, self.times.wait_ns));
+        let kinds: Vec<_> =
+            self.kinds.iter().map(|k| format!("{} {}", k.kind.name(), share(k))).collect();
+        if !kinds.is_empty() {
+            page.item(Tone::Plain, "Blocked on: ", &kinds.join(", "));
+        }
+        for rows in self.rows.chunk_by(|a, b| a.idle == b.idle) {
+            let what = if rows[0].idle { "Idle threads, waiting for work" } else { "Waits" };
+            page.heading(&format!("{what}: shares of the {wait} blocked"));
+            if !self.stacks {
+                table(rows).render(page);
+                continue;
+            }
+            for row in rows {
+                table(std::slice::from_ref(row)).render(page);
+                row.stack.iter().for_each(|name| page.name(Tone::Plain, "    ", name));
+                page.gap();
+            }
+        }
+        page.more(self.omitted, "wait");
+        self.locks.render(page, self.stacks);
+        self.pending.render(page);
+        page.caveats(&self.caveats);
+    }
+}
+
+pub(super) fn table(rows: &[WaitRow]) -> Table {
+    let mut table = Table::new("WAIT|SHARE|LONGEST|SEEN|<KIND|<FUNCTION|<CONTEXT".split('|'));
+    for row in rows {
+        let others =
+            (row.distinct_contexts > 1).then(|| format!(" +{}", row.distinct_contexts - 1));
+        let context = row.context().unwrap_or_default() + &others.unwrap_or_default();
+        let longest = row.longest_ns.map_or("-".into(), human::duration);
+        let figures = [human::duration(row.wait_ns), percent(row.share.value), longest];
+        let rest = [human::number(row.seen), row.what(), row.function.clone(), context];
+        table.row(Tone::Plain, figures.into_iter().chain(rest));
+        // Rows that would look alike differ in their stacks.
+        let alike = rows.iter().filter(|other| other.function == row.function).count() > 1;
+        if alike && !row.callers().is_empty() {
+            table.detail(format!("from {}", row.callers()));
+        }
+    }
+    table
+}
+
+impl WaitRow {
+    /// Such as `pipe (read)`.
+    fn what(&self) -> String {
+        let kind = self.kind.name();
+        match self.syscall.as_deref() {
+            None | Some("futex" | "nanosleep" | "clock_nanosleep") => kind.into(),
+            Some(call) => format!("{kind} ({call})"),
+        }
+    }
+
+    /// The function's nearest callers.
+    fn callers(&self) -> String {
+        let names = self.stack.iter().map(|name| figures::owner(name));
+        let callers = names.skip_while(|&name| name != self.function);
+        let callers: Vec<_> = callers.filter(|&name| name != self.function).take(3).collect();
+        callers.join(" < ")
+    }
+}
+
+impl LockWaits {
+    pub(super) fn render(&self, page: &mut Page, stacks: bool) {
+        if self.rows.is_empty() {
+            return;
+        }
+        page.heading("Who kept them waiting, with the thread and context of each longest wait");
+        let mut table = Table::new("WAIT|LONGEST|SEEN|<LOCK|<WAITER|<RELEASER".split('|'));
+        for row in &self.rows {
+            let lines = |side: &Option<Side>| {
+                let Some(side) = side else { return vec!["[not seen]".into()] };
+                let mut lines = vec![side.function.clone(), format!("  on {}", side.thread)];
+                let context = figures::path(&side.context);
+                lines.extend((!context.is_empty()).then(|| format!("  in {context}")));
+                let stack = side.stack.iter().filter(|_| stacks);
+                lines.extend(stack.map(|name| format!("    {name}")));
+                lines
+            };
+            let (waiter, mut holder) = (lines(&row.waiter), lines(&row.holder));
+            if row.ongoing {
+                holder[0].insert_str(0, "still held: ");
+            }
+            let (wait, longest) = (human::duration(row.wait_ns), human::duration(row.longest_ns));
+            let mut figures = [wait, longest, human::number(row.seen), row.kind.into()];
+            for at in 0..waiter.len().max(holder.len()) {
+                let sides =
+                    [&waiter, &holder].map(|lines| lines.get(at).cloned().unwrap_or_default());
+                let tone = if at == 0 { Tone::Plain } else { Tone::Faint };
+                table.row(tone, std::mem::take(&mut figures).into_iter().chain(sides));
+            }
+        }
+        table.render(page);
+        page.more(self.omitted, "pair");
+    }
+}
+
+impl Side {
+    /// Such as `app::save on worker-1 in file=a.csv`.
+    pub(super) fn describe(&self) -> String {
+        let mut text = format!("{} on {}", self.function, self.thread);
+        if !self.context.is_empty() {
+            text += &format!(" in {}", figures::path(&self.context));
+        }
+        text
+    }
+}
