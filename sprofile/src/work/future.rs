@@ -5,6 +5,18 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+/// What a task does after a poll.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "tower"), allow(dead_code))]
+pub(super) enum Next {
+    /// It waits, and that time is recorded.
+    Pending,
+    /// It goes on, but the time until its next poll is its caller's.
+    Paused,
+    /// It is done, and so is its request.
+    End,
+}
+
 /// A future with contexts, from [`with_ctx!`](crate::with_ctx), [`inherit`](crate::inherit) or a
 /// [`Request`](crate::Request). While it is pending, that time is recorded under them.
 #[must_use = "futures do nothing unless polled"]
@@ -36,7 +48,7 @@ impl<F: Future> Future for InContext<F> {
             let Self { future, task } = self.get_unchecked_mut();
             (Pin::new_unchecked(future), task)
         };
-        task.poll(future, cx)
+        task.poll(cx, |cx| future.poll(cx), |_| Next::End)
     }
 }
 

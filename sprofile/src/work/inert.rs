@@ -1,8 +1,8 @@
 //! Stands in for `scope.rs` where nothing is recorded.
 
+use super::future::Next;
 use crate::{ContextGuard, Request, RequestHandle};
 use std::hash::{BuildHasher, RandomState};
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 pub(super) fn visible() -> Vec<u64> {
@@ -49,11 +49,12 @@ impl Task {
 
     pub fn own(&mut self, _: Request) {}
 
-    pub fn poll<F: Future>(
+    pub fn poll<T>(
         &mut self,
-        future: Pin<&mut F>,
         cx: &mut Context<'_>,
-    ) -> Poll<F::Output> {
-        future.poll(cx)
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+        _: impl FnOnce(&T) -> Next,
+    ) -> Poll<T> {
+        poll(cx)
     }
 }

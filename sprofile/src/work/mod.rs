@@ -1,6 +1,8 @@
 //! Contexts that follow work from thread to thread: futures, closures and requests.
 
 mod future;
+#[cfg(recorder)]
+mod relay;
 mod request;
 #[cfg_attr(not(recorder), path = "inert.rs")]
 mod scope;

@@ -7,7 +7,7 @@ use std::fmt;
 use std::io::Write;
 use std::ops::Deref;
 
-const NAME_BYTES: usize = 64;
+pub(super) const NAME_BYTES: usize = 64;
 /// The words before the name.
 const FIXED: usize = 6;
 
@@ -46,6 +46,10 @@ const FLAGS: usize = 1;
 const REMOTE: usize = 2;
 
 impl Request {
+    /// The HTTP header that links our steps across processes. Its value is a
+    /// [`traceparent`](RequestHandle::traceparent), under a name that no tracer acts on.
+    pub const HEADER: &str = "sprofile-parent";
+
     /// Starts a request that is part of no other.
     #[inline]
     pub fn new(name: impl ContextValue) -> Self {
@@ -53,8 +57,8 @@ impl Request {
         Self::start([high, low | 1], span, 0, (0, false), name.value())
     }
 
-    /// Starts this process's part of the request that a W3C `traceparent` header names. If the
-    /// header is malformed or empty, it starts a new request.
+    /// Starts this process's part of the request that a [`Request::HEADER`] or W3C `traceparent`
+    /// header names. If the value is malformed or empty, it starts a new request.
     pub fn from_traceparent(header: impl AsRef<[u8]>, name: impl ContextValue) -> Self {
         let Some((trace, parent, flags)) = traceparent::parse(header.as_ref()) else {
             return Self::new(name);
@@ -179,7 +183,9 @@ impl RequestHandle {
         Request::start(trace, scope::random()[2], self.span(), (flags, false), name.value())
     }
 
-    /// The W3C `traceparent` header that makes another process's request a step of this one.
+    /// The value that makes another process's request a step of this one, in the syntax of W3C's
+    /// `traceparent`. Send it as [`Request::HEADER`]: under W3C's name, it would tell the callee's
+    /// tracer of a span that it lacks, and could turn its sampling off.
     pub fn traceparent(&self) -> String {
         traceparent::format(self.trace(), self.span(), self.byte(FLAGS))
     }

@@ -1,18 +1,18 @@
 //! Puts saved contexts on a thread's buffer, and takes them off again.
 
+use super::future::Next;
+use super::relay::Relay;
 use crate::context::buffer::Ticket;
 use crate::context::entry::{self, Kind};
 use crate::context::registry::{self, ThreadBuffer};
 use crate::follow;
 pub(super) use crate::follow::local::random;
-use crate::follow::tasks::{Lease, TaskId};
+use crate::follow::tasks::TaskId;
 pub(super) use crate::sys::time::monotonic as now;
 use crate::{ContextGuard, Request, RequestHandle};
 use std::cell::Cell;
-use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll};
 
 thread_local! {
     /// The innermost scope that this thread is in.
@@ -87,47 +87,6 @@ pub(super) fn current_request() -> Option<RequestHandle> {
     Some(RequestHandle::from_words(entry[1..].iter().map(|word| word.load(Relaxed))))
 }
 
-/// Notes that a task was woken, on the way to its executor.
-struct Relay {
-    executor: Waker,
-    lease: Lease,
-}
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.lease.set_woken();
-        self.executor.wake_by_ref();
-    }
-}
-
-/// A future's place in the sampler's sight, for as long as one waker serves it.
-struct Tracked {
-    relay: Arc<Relay>,
-    waker: Waker,
-    id: TaskId,
-    /// The scope around it when its contexts were last published, if those still hold.
-    published: Option<TaskId>,
-}
-
-impl Tracked {
-    #[cold]
-    fn new(executor: &Waker) -> Self {
-        let relay = Arc::new(Relay { executor: executor.clone(), lease: Lease::new() });
-        Self { waker: relay.clone().into(), id: relay.lease.id(), relay, published: None }
-    }
-}
-
-impl Drop for Tracked {
-    // Wakers that outlive the future keep the lease.
-    fn drop(&mut self) {
-        self.relay.lease.set_polling();
-    }
-}
-
 /// What an [`InContext`](crate::InContext) keeps between polls.
 pub(super) struct Task {
     words: Vec<u64>,
@@ -135,13 +94,22 @@ pub(super) struct Task {
     own_from: Option<usize>,
     /// The entries of guards that the future holds across an `await`.
     held: Vec<u64>,
-    tracked: Option<Tracked>,
+    relay: Option<Relay>,
+    /// Its id and the scope around it when its contexts were last published, if those still hold.
+    published: Option<(TaskId, TaskId)>,
     request: Option<Box<Request>>,
 }
 
 impl Task {
     pub fn replacing(words: Vec<u64>) -> Self {
-        Self { words, own_from: None, held: Vec::new(), tracked: None, request: None }
+        Self {
+            words,
+            own_from: None,
+            held: Vec::new(),
+            relay: None,
+            published: None,
+            request: None,
+        }
     }
 
     pub fn nesting(mut own: Vec<u64>) -> Self {
@@ -156,35 +124,37 @@ impl Task {
         self.request = Some(Box::new(request));
     }
 
+    /// Calls `poll` in the task's contexts. `next` says what a result means for the task.
     #[inline]
-    pub fn poll<F: Future>(
+    pub fn poll<T>(
         &mut self,
-        future: Pin<&mut F>,
         cx: &mut Context<'_>,
-    ) -> Poll<F::Output> {
-        let tracked = match &mut self.tracked {
-            Some(tracked) if tracked.relay.executor.will_wake(cx.waker()) => tracked,
-            other => other.insert(Tracked::new(cx.waker())),
-        };
-        tracked.relay.lease.set_polling();
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+        next: impl FnOnce(&T) -> Next,
+    ) -> Poll<T> {
+        let loan = self.relay.get_or_insert_with(Relay::new).lend(cx.waker());
+        let lease = loan.relay.lease();
+        lease.set_polling();
         let (kind, words) = match self.own_from {
             Some(from) if CURRENT.get() != TaskId::NONE => (Kind::Scope, &self.words[from..]),
             _ => (Kind::Barrier, &self.words[..]),
         };
-        let scope = Scope::open(tracked.id, kind, words, &mut self.held);
-        let poll = future.poll(&mut Context::from_waker(&tracked.waker));
-        if poll.is_ready() {
-            drop(scope);
-            (self.tracked, self.request) = (None, None);
-            return poll;
-        }
-        if let Some(buffer) = scope.buffer {
+        let scope = Scope::open(lease.id(), kind, words, &mut self.held);
+        let poll = poll(&mut Context::from_waker(loan.waker()));
+        let next = if let Poll::Ready(result) = &poll { next(result) } else { Next::Pending };
+        if let (Next::Pending, Some(buffer)) = (next, scope.buffer) {
             let holds_guards = !buffer.is_top(scope.ticket);
-            if holds_guards || tracked.published != Some(scope.outer) {
-                tracked.relay.lease.publish(buffer, scope.outer);
-                tracked.published = (!holds_guards).then_some(scope.outer);
+            let place = Some((lease.id(), scope.outer));
+            if holds_guards || self.published != place {
+                lease.publish(buffer, scope.outer);
+                self.published = place.filter(|_| !holds_guards);
             }
-            tracked.relay.lease.set_pending();
+            lease.set_pending();
+        }
+        drop(scope);
+        drop(loan);
+        if next == Next::End {
+            (self.relay, self.request) = (None, None);
         }
         poll
     }

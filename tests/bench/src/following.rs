@@ -36,6 +36,17 @@ pub fn following() {
     let result = format!("{in_context:.1} ns; in a request {in_request:.1} ns");
     row("Added to a poll by `with_ctx!`", result, "15 ns", in_context.max(in_request) <= 15.0);
 
+    let registers = || {
+        let mut stored = None;
+        std::future::poll_fn(move |cx| {
+            stored.take();
+            *black_box(&mut stored) = Some(cx.waker().clone());
+            Poll::Pending
+        })
+    };
+    let added = poll_cost(sprofile::with_ctx!(file = text; registers())) - poll_cost(registers());
+    row("Added to a poll that registers its waker", format!("{added:.1} ns"), "none", true);
+
     let waker = Waker::from(Arc::new(Executor));
     let once = cost(|| {
         let future = pin!(sprofile::with_ctx!(file = black_box(text); async {}));

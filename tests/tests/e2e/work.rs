@@ -95,6 +95,38 @@ fn spans_become_contexts() {
     assert_eq!(steps(&run(&["spans"])), expected);
 }
 
+#[test]
+fn the_tracing_layer_changes_nothing_for_other_layers() {
+    run(&["beside_other_layers"]);
+}
+
+#[test]
+fn a_detached_task_is_dropped_with_its_last_waker() {
+    run(&["detached"]);
+}
+
+#[test]
+fn http_names_hold_no_user_s_data() {
+    run(&["http_names"]);
+}
+
+#[test]
+fn w3c_headers_are_read_and_never_written() {
+    run(&["http_headers"]);
+}
+
+#[test]
+fn a_request_ends_with_its_body() {
+    let outcome = run(&["streamed_body"]);
+    let report = view(&outcome, &["requests", "--request", outcome.text("id")]);
+    for name in ["call GET", "GET /report"] {
+        let duration =
+            seconds(&find(&report["trees"][0]["steps"], "request_name", name)["duration_ns"]);
+        assert!((0.4..=outcome.number("most")).contains(&duration), "{name}: {duration}");
+    }
+    assert!(outcome.log.cpu(|row| row.request == "GET /report") > 0.1);
+}
+
 /// Each edge can be out by one step between ticks, however long a busy machine made that.
 #[test]
 fn pending_time_is_split_and_in_no_thread_total() {

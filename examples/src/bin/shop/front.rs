@@ -10,8 +10,9 @@ use sprofile::RequestHandle;
 use tower::{Layer, ServiceExt};
 
 pub fn routes(stock: &str) -> Router {
-    let (stock, client) =
-        (stock.to_owned(), sprofile::tower::ClientLayer::new().layer(crate::client()));
+    // A client has no router to tell it which parts of a path are safe to log.
+    let layer = sprofile::tower::ClientLayer::named(|_, _, _| "call GET /prices/{id}".into());
+    let (stock, client) = (stock.to_owned(), layer.layer(crate::client()));
     let order = async move |Path(id): Path<u32>, Extension(request): Extension<RequestHandle>| {
         let price = sprofile::with_ctx!(order = id; async {
             let call = Request::get(format!("http://{stock}/prices/{id}")).body(Body::empty())?;

@@ -1,17 +1,23 @@
 //! Hosts whose work moves between tasks, threads and locks. `tests/e2e/work.rs` has their tests.
 
 #[cfg(target_os = "linux")]
+mod http;
+#[cfg(target_os = "linux")]
 mod locks;
 #[cfg(target_os = "linux")]
 mod requests;
+#[cfg(target_os = "linux")]
+mod subscribers;
 #[cfg(target_os = "linux")]
 mod tasks;
 
 fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
+        http: http_names http_headers streamed_body;
         locks: releasers released_at_exit deadlock exclusion;
         requests: sampled_requests forked_requests;
-        tasks: interleaved inheritance pending spans;
+        subscribers: beside_other_layers;
+        tasks: interleaved inheritance pending spans detached;
     }
 }

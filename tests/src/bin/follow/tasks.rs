@@ -1,7 +1,8 @@
 use sprofile::{Contexts, ctx, inherit, inherit_fn, with_ctx};
 use sprofile_tests::work::{burn, config, fact, ms, start};
-use std::pin::pin;
-use std::task::{Context, Waker};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use tokio::runtime::Builder;
 use tokio::task::yield_now;
@@ -133,7 +134,7 @@ pub fn spans() {
         profiler.snapshot().unwrap();
     };
     let outer = info_span!("handle", tenant = "acme", password = "secret").entered();
-    look("entered");
+    tracing::debug_span!("below the level").in_scope(|| look("entered"));
     let query = info_span!("query", tenant = 7);
     query.in_scope(|| query.in_scope(|| look("twice")));
     drop(outer);
@@ -143,4 +144,37 @@ pub fn spans() {
     };
     Builder::new_current_thread().build().unwrap().block_on(task.instrument(query));
     look("left");
+}
+
+/// `async-task`, which smol is built on, drops a detached task when its last waker goes.
+pub fn detached() {
+    start(config(100));
+    for wrappers in 0..3 {
+        for registers in [false, true] {
+            let (alive, stored) = (Arc::new(()), Arc::new(Mutex::new(None)));
+            let held = (alive.clone(), stored.clone());
+            let mut future: Pin<Box<dyn Future<Output = ()> + Send>> =
+                Box::pin(std::future::poll_fn(move |cx| {
+                    let (_alive, stored) = &held;
+                    *stored.lock().unwrap() = registers.then(|| cx.waker().clone());
+                    Poll::Pending
+                }));
+            for _ in 0..wrappers {
+                future = Box::pin(with_ctx!("task"; future));
+            }
+            let (schedule, queue) = std::sync::mpsc::channel();
+            let (runnable, task) = async_task::spawn(future, move |it| schedule.send(it).unwrap());
+            let run = || queue.try_iter().map(async_task::Runnable::run).count();
+            let take = || stored.lock().unwrap().take();
+            task.detach();
+            runnable.run();
+            if registers {
+                take().unwrap().wake();
+                assert_eq!((run(), Arc::strong_count(&alive)), (1, 2));
+                drop(take());
+            }
+            run();
+            assert_eq!(Arc::strong_count(&alive), 1, "{wrappers} wrappers, {registers}");
+        }
+    }
 }

@@ -1,10 +1,4 @@
-//! A layer that turns `tracing`'s spans into contexts.
-//!
-//! ```
-//! use tracing_subscriber::prelude::*;
-//!
-//! tracing_subscriber::registry().with(sprofile::tracing::layer().fields(["tenant"])).init();
-//! ```
+//! Keeps a thread's contexts in step with the spans that it has entered.
 
 use crate::ContextGuard;
 use std::cell::RefCell;
@@ -12,37 +6,22 @@ use std::fmt::{self, Write};
 use tracing_core::Subscriber;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_subscriber::layer::Context;
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
 /// Spans that a thread has entered and never left must not pile up.
 const MOST_ENTERED: usize = 512;
 
-/// A [`Layer`] that uses spans' names, and none of their fields.
-pub fn layer() -> Layer {
-    Layer::default()
-}
-
-/// While a span is entered, its name and those of its parents are contexts.
 #[derive(Clone, Debug, Default)]
-pub struct Layer {
-    fields: Vec<String>,
-}
-
-impl Layer {
-    /// Also makes these fields contexts, as `key=value`. No others reach the log.
-    #[must_use]
-    pub fn fields(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.fields.extend(names.into_iter().map(Into::into));
-        self
-    }
+pub(super) struct Spans {
+    pub fields: Vec<String>,
 }
 
 /// The chosen fields of one span.
 #[derive(Default)]
 struct Values(Vec<(&'static str, String)>);
 
-struct Visitor<'a>(&'a Layer, Values);
+struct Visitor<'a>(&'a Spans, Values);
 
 impl Visit for Visitor<'_> {
     fn record_str(&mut self, field: &Field, value: &str) {
@@ -81,7 +60,7 @@ fn guards(values: Option<&Values>) -> Vec<ContextGuard> {
     values.map(|(key, value)| ContextGuard::__new().__with(key, value)).collect()
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let mut visitor = Visitor(self, Values::default());
         attributes.record(&mut visitor);
