@@ -107,12 +107,12 @@ fn report() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Runs `sprofile-merge`, built from this checkout.
+/// Runs `sprofile-merge`, built from this checkout in the quickest way.
 fn merge(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../sprofile-merge/Cargo.toml");
-    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
     eprintln!("$ sprofile-merge {}", arguments.join(" "));
     let mut command = Command::new(env!("CARGO"));
-    command.args(["run", "--profile", profile, "--manifest-path", manifest, "--"]).args(arguments);
+    command.args(["run", "--profile", "demo", "--no-default-features"]);
+    command.args(["--manifest-path", manifest, "--"]).args(arguments);
     if command.status()?.success() { Ok(()) } else { Err("sprofile-merge failed".into()) }
 }
