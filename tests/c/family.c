@@ -1,5 +1,6 @@
 /* Knows nothing of sprofile, and makes and ends processes and threads in each of the usual ways. */
 #define _GNU_SOURCE
+#include "work.h"
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -8,28 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
-
-static long cpu_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
-/* Uses 200 ms of CPU time. */
-#define WORK(name)                                      \
-    __attribute__((noinline)) void *name(void *same) {  \
-        for (long end = cpu_ms() + 200; cpu_ms() < end;) \
-            for (volatile int n = 0; n < 10000; n++) {} \
-        return same;                                    \
-    }
 
 WORK(in_worker)
 WORK(in_forked)
 WORK(before_exec)
 WORK(after_failed_exec)
 WORK(after_exec)
+WORK(before_list)
 
 static void report(const char *name) {
     int status;
@@ -39,6 +26,12 @@ static void report(const char *name) {
 }
 
 int main(int count, char **arguments) {
+    if (count > 2) {
+        for (int at = 1; at < count; at++) printf("%s ", arguments[at]);
+        puts(getenv("GIVEN") ? "and a variable" : "alone");
+        fflush(stdout);
+        quick_exit(8);
+    }
     if (count > 1) {
         after_exec(NULL);
         return 5;
@@ -67,6 +60,16 @@ int main(int count, char **arguments) {
         execv(arguments[0], again);
     }
     report("replaced");
+    /* More arguments than any processor passes in registers. */
+#define LIST arguments[0], "1", "2", "3", "4", "5", "6", "7", "8", "9", NULL
+    if (fork() == 0) {
+        if (execl("/no/such/program", LIST) != -1 || errno != ENOENT) _exit(99);
+        before_list(NULL);
+        execlp(arguments[0], LIST);
+    }
+    report("listed");
+    if (fork() == 0) execle(arguments[0], LIST, (char *[]){"GIVEN=1", NULL});
+    report("given variables");
     if (vfork() == 0) _exit(6);
     report("vforked");
     if (fork() == 0) _exit(unshare(CLONE_NEWUSER) == 0 ? 0 : errno);

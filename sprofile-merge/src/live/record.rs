@@ -1,21 +1,19 @@
 //! Runs a command with the recorder preloaded, and stays out of its way.
 
-use super::{Record, library, logs_in, program, status_field};
+use super::processes::Processes;
+use super::{Record, library, logs_in, program};
 use crate::analysis::summary::Summary;
 use crate::text::console::{Console, say};
 use crate::{Error, Keep, Logs, Measure, Query, human};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
-use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use rustix::process::{Pid, Resource, Rlimit, setrlimit};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{env, fs, thread};
 
 /// Tells this command's logs from those of others in the same folder.
@@ -50,10 +48,11 @@ impl Record {
         let (library, job) = (library::path()?, self.job()?);
         let mut command = Command::new(name);
         self.set_variables(command.args(arguments), &library, &job);
-        let signals =
-            listen().map_err(|cause| Error::Refused(format!("cannot handle signals: {cause}")))?;
-        let mut child = match command.spawn() {
-            Ok(child) => child,
+        let mut processes = Processes::new()
+            .map_err(|cause| Error::Refused(format!("cannot watch over a command: {cause}")))?;
+        let deadline = self.duration.map(|duration| Instant::now() + duration + SETTLING);
+        let child = match command.spawn() {
+            Ok(child) => Pid::from_child(&child),
             Err(cause) => {
                 // As a shell would.
                 console.status = Some(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 });
@@ -74,13 +73,19 @@ impl Record {
                     is_due
                 })
             });
-            let status = relay(signals, &mut child);
+            let status = processes.wait_for(child);
             drop(ending);
             (status, early.is_some_and(|early| early.join().unwrap_or(true)))
         });
         let status = status?;
         if !is_summarized {
-            self.summarize(&job, children_cpu());
+            let running = wait_for_the_rest(&mut processes, deadline);
+            // The kernel tells us a process's CPU time only once it has ended.
+            self.summarize(&job, children_cpu().filter(|_| running.is_empty()));
+            if !running.is_empty() {
+                let how = if self.duration.is_some() { "" } else { ", and still recorded" };
+                say("note", &format!("still running{how}: {}", running.join(", ")));
+            }
         }
         console.status = Some(mirror(status));
         Ok(())
@@ -145,6 +150,18 @@ impl Record {
     }
 }
 
+/// Waits for what the command left running, and says why if that takes a while.
+fn wait_for_the_rest(processes: &mut Processes, deadline: Option<Instant>) -> Vec<String> {
+    let soon = Instant::now() + SETTLING;
+    let running = processes.wait_for_the_rest(Some(deadline.map_or(soon, |end| end.min(soon))));
+    if running.is_empty() {
+        return running;
+    }
+    let names = running.join(", ");
+    say("note", &format!("the command left {names} running; Ctrl-C ends only the wait for that"));
+    processes.wait_for_the_rest(deadline)
+}
+
 /// Says so if the command's processes used much more CPU time than their logs hold.
 fn compare_with_kernel(logs: &Logs, query: Query, kernel: u64) -> Result<(), Error> {
     let profile = Query { symbols: None, ..query }.profile(logs, Keep::default())?;
@@ -170,33 +187,6 @@ fn children_cpu() -> Option<u64> {
     let fields = stat.rsplit_once(')')?.1.split_whitespace().skip(13).take(2);
     let ticks: u64 = fields.map(|field| field.parse::<u64>().ok()).sum::<Option<_>>()?;
     Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
-}
-
-/// Catches the signals that are meant for the command. One that is ignored, as under `nohup`, is
-/// left so, for the command to inherit.
-fn listen() -> io::Result<SignalsInfo<WithRawSiginfo>> {
-    let ignored =
-        status_field("self", "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
-    let relayed =
-        relayed.into_iter().filter(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0);
-    SignalsInfo::new(relayed.chain([SIGCHLD]))
-}
-
-/// Passes signals on until the child ends. It is reaped only here, so its id is never another's.
-fn relay(mut signals: SignalsInfo<WithRawSiginfo>, child: &mut Child) -> io::Result<ExitStatus> {
-    for info in &mut signals {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        // The terminal has sent its keys' signals to the child too.
-        let is_from_keys = info.si_code > 0 && matches!(info.si_signo, SIGINT | SIGQUIT);
-        let is_for_child = info.si_signo != SIGCHLD && !is_from_keys;
-        if let Some(signal) = Signal::from_named_raw(info.si_signo).filter(|_| is_for_child) {
-            let _ = kill_process(Pid::from_child(child), signal);
-        }
-    }
-    child.wait()
 }
 
 /// Ends as the child did: dies of its signal, or gives its exit status.

@@ -11,6 +11,7 @@
 
 #[macro_use]
 mod next;
+mod lists;
 mod process;
 mod threads;
 
@@ -25,6 +26,7 @@ extern "C" fn on_load() {
         process::find_all();
         threads::find_all();
         recorder::start();
+        process::finish_at_quick_exit();
     });
 }
 

@@ -19,7 +19,7 @@ macro_rules! wrap {
 
         $(#[unsafe(no_mangle)]
         #[allow(non_snake_case)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             type Signature = unsafe extern "C" fn($($type),*) -> $result;
             // SAFETY: null, or libc's function, which has this signature.
             let next: Option<Signature> = unsafe { std::mem::transmute(hidden::$name.address()) };

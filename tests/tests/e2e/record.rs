@@ -1,6 +1,6 @@
 use crate::{HOST, compile_c};
 use sprofile_format::Ending;
-use sprofile_tests::{Host, Outcome, sibling};
+use sprofile_tests::{Host, Outcome, Recording, sibling};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
@@ -31,11 +31,62 @@ fn every_kind_of_child_is_recorded_to_its_end() {
     compile_c("family.c", &program, &["-pthread"]);
     let Outcome { status, log, .. } = record_unchanged(&[program.to_str().unwrap()]);
     assert_eq!(status.code(), Some(7));
-    for function in ["in_worker", "in_forked", "before_exec", "after_failed_exec", "after_exec"] {
+    let execs = ["before_exec", "after_failed_exec", "after_exec", "before_list"];
+    assert_whole(&log, &[&["in_worker", "in_forked"][..], &execs].concat());
+}
+
+/// Checks that each function has its 200 ms, and that every process was recorded to its end.
+#[track_caller]
+fn assert_whole(log: &Recording, functions: &[&str]) {
+    for function in functions {
         let cpu = log.cpu(|row| row.calls(function) && row.is_whole());
         assert!((0.1..0.26).contains(&cpu), "{function}: {cpu}");
     }
     assert!(log.epochs.iter().all(|(_, ending, _)| *ending == Ending::Exited), "{:?}", log.epochs);
+}
+
+fn detaching_program() -> (tempfile::TempDir, String) {
+    let dir = tempfile::tempdir().unwrap();
+    let program = dir.path().join("detach");
+    compile_c("detach.c", &program, &[]);
+    (dir, program.to_str().unwrap().into())
+}
+
+#[test]
+fn what_outlives_the_command_is_in_the_summary() {
+    let (_dir, program) = detaching_program();
+    for (way, code) in [("daemon", 0), ("forks", 3), ("exec", 3)] {
+        let Outcome { status, log, stderr, .. } = record(&[], &[&program, way]).spawn().wait();
+        assert_eq!(status.code(), Some(code));
+        assert_whole(&log, &["in_parent", "in_daemon"]);
+        assert!(stderr.contains("in_parent") && stderr.contains("in_daemon"), "{stderr}");
+        assert!(!stderr.contains("killed or") && !stderr.contains("still running"), "{stderr}");
+    }
+}
+
+#[test]
+fn a_signal_or_the_deadline_ends_the_wait_and_not_the_daemon() {
+    let (_dir, program) = detaching_program();
+    for options in [&[][..], &["--for", "3s"]] {
+        let mut running = record(options, &[&program, "stay"]).spawn();
+        if options.is_empty() {
+            running.until_logged(|log| log.cpu(|row| row.calls("in_daemon")) > 0.0);
+            running.signal(libc::SIGTERM);
+        }
+        let Outcome { status, stderr, dir: _kept, .. } = running.wait();
+        assert_eq!(status.code(), Some(3), "{stderr}");
+        assert!(stderr.contains("in_daemon") && !stderr.contains("killed or"), "{stderr}");
+        let pid = stderr.rsplit_once("detach[").unwrap().1.trim_end_matches(['\n', ']']);
+        assert!(std::fs::exists(format!("/proc/{pid}/exe")).unwrap(), "{stderr}");
+    }
+}
+
+#[test]
+fn a_child_from_before_the_command_is_not_waited_for() {
+    let merge = sibling(HOST, "sprofile-merge");
+    let script = "mkfifo pipe; cat pipe & exec \"$0\" record -- true >pipe";
+    let outcome = Host::new("sh", &["-c", script, merge.to_str().unwrap()]).spawn().wait();
+    assert!(outcome.status.success() && !outcome.stderr.contains("running;"), "{}", outcome.stderr);
 }
 
 #[test]
