@@ -14,13 +14,17 @@ const { rangeFlags, rows, stateOf, totals } = help;
 const dir = mkdtempSync(path.join(tmpdir(), "sprofile-viewer-"));
 const logs = path.join(dir, "logs");
 const url = pathToFileURL(path.join(dir, "report.html")).href;
-let browser, page, problems;
+const loadTimes = new Map();
+let browser, page, problems, batch;
 
 before(async () => {
   const killed = help.record(logs, "batch", "2", 10_000, 1);
   const finishing = [help.record(logs, "api", "1", 12, 1), help.record(logs, "api", "2", 12, 5)];
+  const noteLoad = async (child) => loadTimes.set(child.pid, Number(await help.firstLine(child)));
+  batch = killed.pid;
   try {
-    await Promise.all(finishing.map((child) => once(child, "exit")));
+    const exits = finishing.map((child) => once(child, "exit"));
+    await Promise.all([...exits, ...[killed, ...finishing].map(noteLoad)]);
     await help.until(() => top("--service", "batch").total > 0);
   } finally {
     killed.kill("SIGKILL");
@@ -45,19 +49,9 @@ const key = (text) => page.locator(`[data-key^="${text}"]`).first();
 const poolTrack = () => page.getByRole("img", { name: "worker-*" }).first();
 const sorted = (list) => list.map((item) => JSON.stringify(item)).sort();
 
-/** Any one instant may hold time that no sample covers, so a check of a stack tries a few. */
-async function atSomeInstant(check) {
-  for (const x of [0.15, 0.21, 0.27]) {
-    if (
-      await check(x).then(
-        () => true,
-        () => false,
-      )
-    )
-      return;
-  }
-  await check(0.33);
-}
+/** The 2 s from when a process's worker-1 began to load. At `LOADING` of them, it still waits. */
+const loadRange = (pid) => `range=${loadTimes.get(pid)}-${loadTimes.get(pid) + 2000}`;
+const LOADING = 0.2;
 
 async function open(state = "") {
   await page.mouse.move(0, 0);
@@ -127,14 +121,13 @@ test("a lane's names, its contexts and the legend filter everything", async () =
   await press("Clear all");
   await agrees();
 
-  await painted(page);
+  await open(`${await stateOf(page)}&${loadRange(Number(pid))}`);
   const lane = page.getByRole("img", { name: "worker-1" });
   await lane.scrollIntoViewIfNeeded();
-  await atSomeInstant(async (x) => {
-    await page.mouse.move(...(await pointIn(lane, x, 0.2)));
-    assert.match(await page.getByRole("tooltip").innerText(), /State[^]*b\.csv[^]*job/);
-    await page.mouse.click(...(await pointIn(lane, x, 0.55)));
-  });
+  await page.mouse.move(...(await pointIn(lane, LOADING, 0.2)));
+  assert.match(await page.getByRole("tooltip").innerText(), /sleep[^]*b\.csv[^]*load[^]*job/);
+  await page.mouse.click(...(await pointIn(lane, LOADING, 0.55)));
+  await key("chip time").click();
   await agrees("--context", "file=b.csv");
 });
 
@@ -251,36 +244,31 @@ test("the contexts and waits tables agree with the command", async () => {
   assert.deepEqual(new Map(shown), told);
 });
 
-test("a click on a lane lists all threads at that instant", () =>
-  atSomeInstant(async (x) => {
-    await open("service=batch");
-    await page.mouse.click(...(await pointIn(poolTrack(), x, 0.2)));
-    const at = new Date(Number((await stateOf(page)).get("at"))).toISOString();
-    const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
-    const told = groups.flatMap(({ threads }) => threads.map((row) => `${row.thread} ${row.tid}`));
-    const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
-    const shown = await rows(page);
-    assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));
-    assert.equal(
-      shown.find(([name]) => name.startsWith("worker-1"))[5].split(" ")[0],
-      "file=b.csv",
-    );
-    await page.getByRole("button", { name: /^worker-0 \d+$/ }).click();
-    assert.match(await page.locator("aside .stack").innerText(), /job/);
-  }));
+test("a click on a lane lists all threads at that instant", async () => {
+  await open(`service=batch&${loadRange(batch)}`);
+  await page.mouse.click(...(await pointIn(poolTrack(), LOADING, 0.2)));
+  const at = new Date(Number((await stateOf(page)).get("at"))).toISOString();
+  const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
+  const told = groups.flatMap(({ threads }) => threads.map((row) => `${row.thread} ${row.tid}`));
+  const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
+  const shown = await rows(page);
+  assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));
+  assert.equal(shown.find(([name]) => name.startsWith("worker-1"))[5].split(" ")[0], "file=b.csv");
+  await page.getByRole("button", { name: /^worker-0 \d+$/ }).click();
+  assert.match(await page.locator("aside .stack").innerText(), /job/);
+});
 
-test("a click between pixels acts on what the tooltip named", () =>
-  atSomeInstant(async (part) => {
-    await open("service=batch");
-    const [x, y] = await pointIn(poolTrack(), part, 0.2);
-    await page.mouse.move(Math.floor(x) + 0.95, y);
-    const named = await page.locator(".tooltip .title").innerText({ timeout: 2000 });
-    await page.mouse.down();
-    await page.mouse.up();
-    const at = new Date(Number((await stateOf(page)).get("at")));
-    // The tooltip has fewer digits when the recording is long.
-    assert.equal(named, `worker-* at ${at.toISOString().slice(11, 23)}`.slice(0, named.length));
-  }));
+test("a click between pixels acts on what the tooltip named", async () => {
+  await open(`service=batch&${loadRange(batch)}`);
+  const [x, y] = await pointIn(poolTrack(), LOADING, 0.2);
+  await page.mouse.move(Math.floor(x) + 0.95, y);
+  const named = await page.locator(".tooltip .title").innerText();
+  await page.mouse.down();
+  await page.mouse.up();
+  const at = new Date(Number((await stateOf(page)).get("at")));
+  // The tooltip has fewer digits when the recording is long.
+  assert.equal(named, `worker-* at ${at.toISOString().slice(11, 23)}`.slice(0, named.length));
+});
 
 test("two tag values, and two ranges, compare", async () => {
   await open("view=compare&service=api&measure=wall");

@@ -23,13 +23,15 @@ export const json = (...args) => JSON.parse(merge(...args, "--json"));
 export const record = (dir, service, version, rounds, weight) =>
   spawn(VIEWED, [rounds, weight], {
     env: { SPROFILE_DIR: dir, SPROFILE_SERVICE: service, SPROFILE_TAGS: `version=${version}` },
-    stdio: "ignore",
+    stdio: ["ignore", "pipe", "ignore"],
   });
+
+export const firstLine = async (child) => (await once(createInterface(child.stdout), "line"))[0];
 
 export async function serve(...args) {
   const stdio = ["ignore", "pipe", "ignore"];
   const server = spawn(MERGE, ["serve", "--no-open", ...args], { stdio });
-  const [url] = await once(createInterface(server.stdout), "line");
+  const url = await firstLine(server);
   return { url, stop: () => server.kill() };
 }
 

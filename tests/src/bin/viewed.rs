@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::process::Command;
 use std::sync::Mutex;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 const MARKUP: &str = "</script><img src=x onerror=\"document.title='hit'\">\u{202e}";
 
@@ -32,9 +32,21 @@ fn store(table: &Mutex<()>) {
     thread::sleep(Duration::from_millis(25));
 }
 
+/// A wait too long to be missed, at a time that the tests are told.
 #[inline(never)]
-fn job(file: &str, weight: u64, table: &Mutex<()>) {
+fn load(file: &str) {
+    if file == "b.csv" {
+        println!("{}", UNIX_EPOCH.elapsed().unwrap_or_default().as_millis());
+    }
+    thread::sleep(Duration::from_millis(600));
+}
+
+#[inline(never)]
+fn job(file: &str, is_first: bool, weight: u64, table: &Mutex<()>) {
     let _file = sprofile::ctx!(file = file);
+    if is_first {
+        load(file);
+    }
     parse(weight);
     let _step = sprofile::ctx!("storing");
     store(table);
@@ -69,7 +81,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     thread::scope(|scope| {
         for (at, file) in ["a.csv", "b.csv", MARKUP].into_iter().enumerate() {
             let table = &table;
-            let work = move || (0..rounds).for_each(|_| job(file, weight, table));
+            let work = move || (0..rounds).for_each(|round| job(file, round == 0, weight, table));
             thread::Builder::new().name(format!("worker-{at}")).spawn_scoped(scope, work)?;
         }
         let doomed = thread::Builder::new().name("<b>bold</b>".into()).spawn(|| {
