@@ -1,27 +1,17 @@
 #!/bin/bash
 # Builds with the minimum Rust version for each platform in docs/platforms.md, and runs what can be.
-# usage: platforms.sh [all | PART...]    With no argument, the quick parts.
+# usage: platforms.sh [--build | all | PART...]    With no argument, the quick parts.
 set -euo pipefail
+source .ci/env.sh
 
 quick=(linkers static aarch64 unsupported)
 slow=(workspace musl)
 
-version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml).0
-rust=${SPROFILE_CI_TOOLS:-$HOME/.cache/sprofile-ci}/rust-$version
+rust=$tools/rust-$minimum_rust
 x86=x86_64-unknown-linux-gnu
 arm=aarch64-unknown-linux-gnu
 others=(aarch64-apple-darwin x86_64-pc-windows-msvc)
 everything=(totals contexts cpu-callers cpu-root wait-callers wait-root)
-
-packages=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross musl-tools libunwind-14-dev)
-if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
-    apt-get update -qq && apt-get install -qq -y --no-install-recommends "${packages[@]}"
-fi
-if [ ! -x "$rust/bin/rustc" ]; then
-    parts=("rust=$version" "rust-src=$version")
-    for target in "$x86" "$arm" "${others[@]}"; do parts+=("rust-std-$target=$version"); done
-    micromamba create -q -y -p "$rust" -c conda-forge --no-deps "${parts[@]}"
-fi
 
 out=${CARGO_TARGET_DIR:-$PWD/target}/platforms
 mkdir -p "$out"
@@ -129,6 +119,7 @@ workspace() {
 
 # No standard library is packaged for musl, so it is built here. musl has no unwind tables.
 musl() {
+    apt_install musl-tools libunwind-14-dev
     local lib=$out/musl
     mkdir -p "$lib"
     cp -u /usr/lib/x86_64-linux-musl/{libc.a,*crt*.o} /usr/lib/llvm-14/lib/libunwind.a "$lib"
@@ -144,6 +135,10 @@ musl() {
 
 case ${1:-} in
 "") set -- "${quick[@]}" ;;
+--build)
+    run() { :; }
+    set -- "${quick[@]}"
+    ;;
 all) set -- "${quick[@]}" "${slow[@]}" ;;
 esac
 for part in "$@"; do

@@ -1,10 +1,18 @@
 #!/bin/bash
 # The recorder's tests in an optimised build, with those that are slow or need root or perf.
 set -euo pipefail
+source .ci/env.sh
+reuse_zstd
 
-command -v perf >/dev/null || { apt-get update -qq && apt-get install -qq -y linux-perf; }
-e2e() { cargo test --release -p sprofile-tests --test e2e -- "$@"; }
+e2e() { cargo test --release "${zstd[@]}" -p sprofile-tests --test e2e "$@"; }
+e2e --quiet --no-run
+[ "${1:-}" != --build ] || exit 0
 
-e2e accuracy:: contexts:: hostile:: parser:: waits::
-e2e --ignored ::slow_ ::as_root_ ::with_perf_
-e2e --ignored ::alone_
+e2e -- accuracy:: contexts:: hostile:: parser:: waits::
+e2e -- --ignored ::slow_ ::as_root_ ::with_perf_
+e2e -- --ignored ::alone_
+
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
+SPROFILE_PRELOAD=target/release/deps/libsprofile_preload.so \
+    target/debug/sprofile-merge record --dir "$logs" -- sleep 0.3 2>&1 | grep 'sleep\['

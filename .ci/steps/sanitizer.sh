@@ -1,9 +1,14 @@
 #!/bin/bash
 # The hostile hosts under AddressSanitizer.
 set -euo pipefail
+source .ci/env.sh
+reuse_zstd
 
 target=x86_64-unknown-linux-gnu
 # Leaks are not checked: the recorder never frees what a signal can reach.
 export RUSTFLAGS=-Zsanitizer=address ASAN_OPTIONS=detect_leaks=0
-cargo +nightly build --target $target -p sprofile-tests --bin host --bin soak
-"target/$target/debug/soak" once
+cargo +nightly build --quiet "${zstd[@]}" --target-dir target/sanitizer --target $target \
+    -p sprofile-tests --bin host --bin soak
+[ "${1:-}" != --build ] || exit 0
+
+"target/sanitizer/$target/debug/soak" once

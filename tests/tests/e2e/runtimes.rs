@@ -1,4 +1,4 @@
-//! Programs that were written elsewhere. `.ci/steps/runtimes.sh` installs them.
+//! Programs that were written elsewhere. `.ci/tools.sh` installs them.
 
 use crate::record::record_unchanged;
 use sprofile_tests::{Recording, Row};
