@@ -1,7 +1,9 @@
 //! Entry points for the fuzz targets: the parsers that read what the host or the kernel wrote.
 
-use crate::sys::proc;
-use crate::unwind::{Memory, Module, Modules, Registers, Unwinder, prologue};
+use crate::model::{Memory, Module, Modules, Registers};
+use crate::os::proc;
+use crate::unwind::Unwinder;
+use crate::unwind::x86_64::prologue;
 use crate::writer::elf::{self, Source, SymbolTable};
 use std::sync::Arc;
 

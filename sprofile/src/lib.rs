@@ -15,29 +15,14 @@
 //!
 //! Recording needs Linux on x86_64 or aarch64. Elsewhere everything compiles, guards do nothing,
 //! and [`start`] says once that it cannot record.
+#![deny(unsafe_code)]
 
-mod allocator;
-mod config;
-mod context;
-mod error;
-pub mod jit;
-mod logical;
-mod profiler;
-mod stats;
-pub mod sync;
-mod work;
-
-#[cfg(recorder)]
-mod follow;
-#[cfg(recorder)]
-mod sampler;
-#[cfg_attr(recorder, path = "session/mod.rs")]
-#[cfg_attr(not(recorder), path = "session/unsupported.rs")]
+// The layers, which docs/design.md maps.
+mod annotate;
+mod capture;
+mod model;
+mod os;
 mod session;
-#[cfg(recorder)]
-mod signal;
-#[cfg(recorder)]
-mod sys;
 #[cfg(recorder)]
 mod unwind;
 #[cfg(recorder)]
@@ -51,21 +36,20 @@ pub mod fuzz;
 #[cfg(recorder)]
 use std::sync::atomic;
 
-pub use allocator::Allocator;
-pub use config::{Clock, Config, Mode, Symbols};
-pub use context::{ContextGuard, ContextValue};
-pub use error::Error;
-pub use logical::{FrameGuard, Function};
-pub use profiler::Profiler;
+pub use annotate::context::{ContextGuard, ContextValue};
+pub use annotate::logical::{FrameGuard, Function};
+#[cfg(feature = "tower")]
+pub use annotate::work::tower;
+#[cfg(feature = "tracing")]
+pub use annotate::work::tracing;
+pub use annotate::work::{Contexts, InContext, Request, RequestHandle, inherit, inherit_fn};
+pub use annotate::{jit, sync};
+pub use capture::allocator::Allocator;
+pub use model::{Clock, Error, Mode, Stats, Symbols};
 #[cfg(recorder)]
 #[doc(hidden)]
 pub use session::preload as __preload;
-pub use stats::Stats;
-#[cfg(feature = "tower")]
-pub use work::tower;
-#[cfg(feature = "tracing")]
-pub use work::tracing;
-pub use work::{Contexts, InContext, Request, RequestHandle, inherit, inherit_fn};
+pub use session::{Config, Profiler};
 
 /// Starts recording, sampling once per `interval`, until the process exits.
 ///

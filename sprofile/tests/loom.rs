@@ -3,19 +3,26 @@
 #![cfg(recorder)]
 
 #[allow(dead_code)]
-#[path = "../src/context/buffer.rs"]
+#[path = "../src/annotate/context/buffer.rs"]
 mod buffer;
 #[allow(dead_code)]
-#[path = "../src/context/entry.rs"]
+#[path = "../src/annotate/context/entry.rs"]
 mod entry;
-#[path = "../src/signal/ring.rs"]
+#[allow(dead_code)]
+#[path = "../src/model"]
+mod model {
+    pub mod entry;
+    pub mod text;
+}
+#[allow(dead_code)]
+#[path = "../src/annotate/stacks/ring.rs"]
 mod ring;
 
 use buffer::{Buffer, Ticket};
-use entry::Kind;
 use loom::cell::Cell;
 use loom::sync::atomic;
-use loom::{model, thread};
+use loom::thread;
+use model::entry::{Kind, contexts};
 use ring::Ring;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -52,7 +59,7 @@ fn receive(ring: &Ring<'_>) -> Option<Vec<u64>> {
 #[test]
 fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
     static WRAPPED: AtomicBool = AtomicBool::new(false);
-    model(|| {
+    loom::model(|| {
         let ring = new_ring(4);
         let consumer = beside(&ring, |ring| Vec::from_iter((0..2).filter_map(|_| receive(ring))));
         let sent: Vec<_> =
@@ -68,7 +75,7 @@ fn records_arrive_whole_and_in_order_as_the_ring_wraps() {
 #[test]
 fn two_handlers_lose_only_what_they_are_refused() {
     static REFUSED: AtomicBool = AtomicBool::new(false);
-    model(|| {
+    loom::model(|| {
         let ring = new_ring(8);
         let produce = |ring: &Ring<'_>, word| send(ring, &[word]).then(|| vec![word]);
         let (other, consumer) = (beside(&ring, move |r| produce(r, 2)), beside(&ring, receive));
@@ -86,7 +93,7 @@ fn two_handlers_lose_only_what_they_are_refused() {
 /// The cell stands for the lane's stack. Loom fails any two uses of it that are not ordered.
 #[test]
 fn a_draft_gives_sole_use_of_its_lane_and_if_dropped_publishes_nothing() {
-    model(|| {
+    loom::model(|| {
         let lane = Rc::new((new_ring(4), Cell::new(0)));
         let handle = |(ring, stack): &(Rc<Ring<'_>>, Cell<u32>)| {
             ring.begin(1).map_or(0, |mut draft| {
@@ -104,7 +111,7 @@ fn a_draft_gives_sole_use_of_its_lane_and_if_dropped_publishes_nothing() {
 /// The cell stands for an old unwinder, which is freed once the lane has been seen idle.
 #[test]
 fn a_lane_seen_idle_has_finished_with_what_it_read() {
-    model(|| {
+    loom::model(|| {
         let ring: &'static Ring<'_> = Box::leak(Box::new(new_ring(4)));
         let (draft, unwinder) = (ring.begin(1), Rc::new(Cell::new("in use")));
         let handler = beside(&unwinder, move |unwinder| {
@@ -121,7 +128,7 @@ fn a_lane_seen_idle_has_finished_with_what_it_read() {
 /// Loom never lets a load see a later store, so a cell stands for the words being read.
 #[test]
 fn room_is_reused_only_after_the_consumer_has_read_it() {
-    model(|| {
+    loom::model(|| {
         let shared = Rc::new((new_ring(2), Cell::new("first")));
         assert!(send(&shared.0, &[1]));
         let producer = beside(&shared, |(ring, words)| {
@@ -144,12 +151,12 @@ fn enter(buffer: &Buffer<8>, value: &str) -> Ticket {
 fn check_copies(work: fn(&Buffer<8>), stages: &'static [&str]) {
     let seen = std::sync::Arc::new(std::sync::Mutex::new(vec![false; stages.len()]));
     let marks = seen.clone();
-    model(move || {
+    loom::model(move || {
         let buffer = Rc::new(Buffer::new());
         let reader = beside(&buffer, |buffer| buffer.to_words(buffer.version()));
         work(&buffer);
         if let Some(words) = reader.join().unwrap() {
-            let values: Vec<_> = entry::contexts(&words).map(|entry| entry.value).collect();
+            let values: Vec<_> = contexts(&words).map(|entry| entry.value).collect();
             let text = values.join(&b' ');
             let stage = stages.iter().position(|stage| stage.as_bytes() == text);
             let stage = stage.unwrap_or_else(|| panic!("a torn copy: {}", text.escape_ascii()));

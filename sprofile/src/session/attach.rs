@@ -9,71 +9,71 @@
 //!
 //! A recording ends at its deadline, or as soon as the caller shuts its end or dies.
 
-use super::{Command, Reply, Request, Shared, bell};
-use crate::Error;
-use crate::config::check_interval;
-use crate::sys::socket;
-use crate::sys::time::{self, SECOND};
-
+use super::config::check_interval;
+use super::control::{Command, Control, PATIENCE};
+use crate::model::Health;
+use crate::model::time::{MS, SECOND};
+use crate::os::descriptors::{self, Private};
+use crate::os::{Wakeup, socket, time};
 use sprofile_format::{NoteKind, RunId};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Sender, sync_channel};
 use std::time::Duration;
 
 /// How soon the thread sees that the run is over, should nothing wake it.
 const LONGEST_SLEEP: u64 = SECOND;
-const SNAPSHOT_INTERVAL: u64 = 10 * time::MS;
-/// How many times longer than the host this thread waits for a command.
-const PATIENCE_FACTOR: usize = 5;
+const SNAPSHOT_INTERVAL: u64 = 10 * MS;
 
-pub(super) struct Door {
-    run: RunId,
-    shared: Arc<Shared>,
-    requests: Sender<Request>,
+type Socket = Private<UnixListener>;
+type Caller = Private<UnixStream>;
+
+pub(super) struct Listener {
+    address: io::Result<SocketAddr>,
+    health: Arc<Health>,
+    control: Control,
     closed: AtomicBool,
+    on_close: Wakeup,
 }
 
-impl Door {
-    pub fn new(run: RunId, shared: Arc<Shared>, requests: Sender<Request>) -> Arc<Self> {
-        Arc::new(Self { run, shared, requests, closed: AtomicBool::new(false) })
+impl Listener {
+    pub fn new(run: RunId, health: Arc<Health>, control: Control) -> Arc<Self> {
+        let name = format!("sprofile-attach-{}-{run}", std::process::id());
+        let (address, (closed, on_close)) =
+            (SocketAddr::from_abstract_name(name), Default::default());
+        Arc::new(Self { address, health, control, closed, on_close })
     }
 
-    fn address(&self) -> io::Result<SocketAddr> {
-        let name = format!("sprofile-attach-{}-{}", std::process::id(), self.run);
-        SocketAddr::from_abstract_name(name)
-    }
-
-    /// Makes `serve` return: at once if the calling thread may use a descriptor to wake it.
-    pub fn close(&self, may_knock: bool) {
+    /// Makes `serve` return: at once if the calling thread has descriptors to wake it with.
+    pub fn close(&self) {
         self.closed.store(true, SeqCst);
-        if may_knock {
-            let _ = self.address().and_then(|address| UnixStream::connect_addr(&address));
+        self.on_close.notify();
+        if let (Ok(address), Some(_)) = (&self.address, descriptors::file_thread()) {
+            let _ = Caller::new(|| UnixStream::connect_addr(address));
         }
     }
 
-    pub fn serve(&self, has_private_descriptors: bool) {
+    pub fn serve(&self) {
         // The host could close a shared descriptor, and its children would inherit it.
-        let listener = match has_private_descriptors {
-            true => self.address().and_then(|address| UnixListener::bind_addr(&address)),
-            false => Err(io::Error::other("it needs close_range, from Linux 5.9")),
+        let listener = match (&self.address, descriptors::file_thread()) {
+            (Ok(address), Some(_)) => Socket::new(|| UnixListener::bind_addr(address)),
+            _ => Err(io::Error::other("it needs close_range or unshare")),
         };
         let listener = listener.inspect_err(|cause| {
-            self.shared.degrade(NoteKind::Degraded, format!("attach is unavailable: {cause}"));
+            self.health.degrade(NoteKind::Degraded, format!("attach is unavailable: {cause}"));
         });
         let Ok(listener) = listener else {
             // The sampler counts on this thread's being there.
-            while !self.closed.load(SeqCst) {
-                bell::wait(bell::count(), LONGEST_SLEEP / 10);
+            while let (count, false) = (self.on_close.count(), self.closed.load(SeqCst)) {
+                self.on_close.wait(count, u64::MAX);
             }
             return;
         };
         while !self.closed.load(SeqCst) {
-            if socket::readable([&listener], LONGEST_SLEEP) == [true]
+            if let Ok([true]) = listener.with(|own| Ok(socket::readable([own], LONGEST_SLEEP)))
                 && let Some(caller) = self.admit(&listener)
                 && let Err(reason) = self.answer(&caller, &listener)
             {
@@ -82,11 +82,13 @@ impl Door {
         }
     }
 
-    fn admit(&self, listener: &UnixListener) -> Option<UnixStream> {
+    fn admit(&self, listener: &Socket) -> Option<Caller> {
         // Anyone can call, so calls must not be a way to use up the host's CPU.
         let rest = || std::thread::sleep(Duration::from_millis(10));
-        let (caller, _) = listener.accept().inspect_err(|_| rest()).ok()?;
-        if !socket::is_from_owner_or_root(&caller) {
+        let caller = Caller::new(|| Ok(listener.with(UnixListener::accept)?.0))
+            .inspect_err(|_| rest())
+            .ok()?;
+        if !caller.with(|caller| Ok(socket::is_from_owner_or_root(caller))).unwrap_or(false) {
             say(&caller, &[b"refused", b"only its own user or root can attach"]);
             rest();
             return None;
@@ -94,12 +96,19 @@ impl Door {
         Some(caller).filter(|_| !self.closed.load(SeqCst))
     }
 
-    fn answer(&self, caller: &UnixStream, listener: &UnixListener) -> Result<(), String> {
-        let mut line = String::new();
-        caller
-            .set_read_timeout(Some(Duration::from_secs(1)))
-            .and_then(|()| BufReader::new(caller.take(100)).read_line(&mut line))
-            .map_err(|cause| format!("the request did not arrive: {cause}"))?;
+    fn answer(&self, caller: &Caller, listener: &Socket) -> Result<(), String> {
+        let (mut line, mut len) = ([0; 100], 0);
+        let read_line = |mut caller: &UnixStream| {
+            caller.set_read_timeout(Some(Duration::from_secs(1)))?;
+            while !line.contains(&b'\n')
+                && let more @ 1.. = caller.read(&mut line[len..])?
+            {
+                len += more;
+            }
+            Ok(())
+        };
+        caller.with(read_line).map_err(|cause| format!("the request did not arrive: {cause}"))?;
+        let line = String::from_utf8_lossy(&line[..len]);
         let unknown = || "it does not know this request; use its release of sprofile-merge";
         let number = |text: &str| text.parse::<u64>().map_err(|_| unknown());
         let ended = match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -135,44 +144,36 @@ impl Door {
         if self.closed.load(SeqCst) { Ok(ended) } else { detached.map(|()| ended) }
     }
 
-    fn say_started(&self, caller: &UnixStream, time: u64) {
-        let path = self.shared.stats().path.clone().unwrap_or_default();
+    fn say_started(&self, caller: &Caller, time: u64) {
+        let path = self.health.stats().path.clone().unwrap_or_default();
         say(caller, &[b"started", time.to_string().as_bytes(), path.as_os_str().as_bytes()]);
     }
 
-    fn wait(&self, caller: &UnixStream, listener: &UnixListener, deadline: u64) {
+    fn wait(&self, caller: &Caller, listener: &Socket, deadline: u64) {
         while let (false, left @ 1..) =
             (self.closed.load(SeqCst), deadline.saturating_sub(time::monotonic()))
         {
-            let [has_left, knocks] = socket::readable([caller, listener], left.min(LONGEST_SLEEP));
+            let poll = |caller: &UnixStream| {
+                listener.with(|own| Ok(socket::readable([caller, own], left.min(LONGEST_SLEEP))))
+            };
+            let [has_left, has_another] = caller.with(poll).unwrap_or([true, false]);
             if has_left {
                 return;
             }
-            if knocks && let Some(other) = self.admit(listener) {
+            if has_another && let Some(other) = self.admit(listener) {
                 say(&other, &[b"refused", b"another attach is under way; wait for it to end"]);
             }
         }
     }
 
     fn send(&self, command: Command) -> Result<(), String> {
-        let (reply, answer) = sync_channel(1);
-        let _ = self.requests.send(Request {
-            command,
-            caller: None,
-            reply: Some(Reply::Caller(reply)),
-        });
-        bell::ring();
         // No host thread is waiting, and a starved process is just the kind that people attach to.
-        let mut tries =
-            std::iter::repeat_with(|| super::await_reply(&answer)).take(PATIENCE_FACTOR);
-        let is_final = |result: &Result<(), Error>| {
-            !matches!(result, Err(Error::TimedOut)) || self.closed.load(SeqCst)
-        };
-        tries.find(is_final).unwrap_or(Err(Error::TimedOut)).map_err(|error| error.to_string())
+        self.control.send(command, None, 5 * PATIENCE).map_err(|error| error.to_string())
     }
 }
 
 /// A caller that has gone needs no answer.
-fn say(caller: &UnixStream, fields: &[&[u8]]) {
-    socket::send(caller, &[&fields.join(&0)[..], &[0]].concat());
+fn say(caller: &Caller, fields: &[&[u8]]) {
+    let message = [&fields.join(&0)[..], &[0]].concat();
+    let _ = caller.with(|caller| socket::send(caller, &message));
 }

@@ -1,14 +1,15 @@
 //! The process's one current profiler, and what happens to it on exit, fork and panic.
 
-use super::{Command, Session, THREAD_PREFIX};
-use crate::signal::Lanes;
-use crate::sys::{self, arch, loader};
+use super::control::{Command, PATIENCE};
+use super::{Session, threads};
+use crate::annotate::follow::notices;
+use crate::annotate::stacks::SAMPLE_LANES;
+use crate::os::{self, Leaked, arch, loader};
 use parking_lot::Mutex;
 use sprofile_format::Ending;
-use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A forked child makes its own, since a thread that it does not have may hold its parent's lock.
 pub(super) struct ThisProcess {
@@ -16,29 +17,29 @@ pub(super) struct ThisProcess {
     pub current: Mutex<Option<Arc<Session>>>,
 }
 
-static THIS: AtomicPtr<ThisProcess> = AtomicPtr::new(null_mut());
+static THIS: Leaked<ThisProcess> = Leaked::none();
 
 impl ThisProcess {
     pub fn get() -> Option<&'static Self> {
-        // SAFETY: null or leaked. The id is checked too, since a bare `clone` runs no fork hook.
-        unsafe { THIS.load(Acquire).as_ref() }.filter(|this| this.pid == std::process::id())
+        // The id is checked too, since a bare `clone` runs no fork hook.
+        THIS.get().filter(|this| this.pid == std::process::id())
     }
 
     pub fn get_or_create() -> &'static Self {
         loop {
-            let old = THIS.load(Acquire);
+            let old = THIS.get();
             if let Some(this) = Self::get() {
                 return this;
             }
             let new =
                 Box::leak(Box::new(Self { pid: std::process::id(), current: Mutex::new(None) }));
-            let _ = THIS.compare_exchange(old, new, AcqRel, Acquire);
+            THIS.replace(old, new);
         }
     }
 }
 
 pub(super) fn current() -> Option<Arc<Session>> {
-    ThisProcess::get()?.current.try_lock_for(super::PATIENCE)?.clone()
+    ThisProcess::get()?.current.try_lock_for(PATIENCE)?.clone()
 }
 
 /// Children inherit these, so once is enough.
@@ -46,18 +47,19 @@ pub(super) fn install(log_panics: bool) {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.swap(true, Relaxed) {
         loader::pin_ourselves();
-        sys::at_fork(
+        os::at_fork(
             Some(loader::before_fork),
             Some(loader::after_fork_in_parent),
             Some(after_fork),
         );
-        sys::at_exit(at_exit);
+        os::handler::watch_forks();
+        os::at_exit(at_exit);
     }
     static PANIC_HOOK: AtomicBool = AtomicBool::new(false);
     if log_panics && !std::thread::panicking() && !PANIC_HOOK.swap(true, Relaxed) {
         let previous = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |info| {
-            let is_ours = sys::thread_name_text().starts_with(THREAD_PREFIX);
+            let is_ours = os::thread_name_text().starts_with(threads::PREFIX);
             if let Some(session) =
                 (!is_ours).then(current).flatten().filter(|session| session.log_panics)
             {
@@ -69,9 +71,10 @@ pub(super) fn install(log_panics: bool) {
 }
 
 extern "C" fn after_fork() {
-    THIS.store(null_mut(), Relaxed);
-    Lanes::forget_after_fork();
-    crate::allocator::capture::forget_after_fork();
+    THIS.set(None);
+    SAMPLE_LANES.set(None);
+    notices::forget_after_fork();
+    crate::capture::allocator::records::forget_after_fork();
     loader::after_fork_in_child();
 }
 

@@ -3,11 +3,12 @@
 //! A forked child most often calls `exec` at once. So its recorder waits a moment before it makes a
 //! file or its workers, and costs next to nothing if the child is gone by then.
 
-use super::bell::{self, WAITER, Wish};
-use super::{Session, hooks};
-use crate::error::warn;
-use crate::sys::time::{self, MS, SECOND};
-use crate::{Config, Error, Mode, signal, sys};
+use super::control::{self, Ask, WAITER};
+use super::{Config, Session, hooks};
+use crate::capture::handler::SIGNALS;
+use crate::model::Error;
+use crate::model::time::{MS, SECOND};
+use crate::os::{self, handler, time, warn};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -44,7 +45,7 @@ impl Launch {
         if self != Self::Deferred {
             return true;
         }
-        sys::futex_wait(&STATE, WAITING, GRACE);
+        os::futex_wait(&STATE, WAITING, GRACE);
         STATE.compare_exchange(WAITING, RUNNING, SeqCst, SeqCst).is_ok()
     }
 
@@ -52,7 +53,7 @@ impl Launch {
     pub(super) fn ended(self) {
         if self != Self::Embedded {
             STATE.store(OFF, SeqCst);
-            sys::futex_wake(&STATE);
+            os::futex_wake(&STATE);
         }
     }
 }
@@ -64,10 +65,10 @@ pub fn start() {
         if STEPPED_ASIDE.load(SeqCst) {
             return Ok(());
         }
-        config.dir = std::path::absolute(&config.dir).unwrap_or(config.dir);
+        config.log.dir = std::path::absolute(&config.log.dir).unwrap_or(config.log.dir);
         launch(config.clone(), Launch::Preloaded)?;
         let _ = CONFIG.set(config);
-        sys::at_exit(at_exit);
+        os::at_exit(at_exit);
         Ok(())
     });
     match started {
@@ -80,16 +81,13 @@ pub fn start() {
 pub fn start_soon() {
     let is_wanted = |config: &&Config| !STEPPED_ASIDE.load(SeqCst) && !config.has_expired();
     if let Some(config) = CONFIG.get().filter(is_wanted)
-        && hooks::current().is_none_or(|session| !session.shared.stats().running)
+        && hooks::current().is_none_or(|session| !session.health.stats().running)
     {
         let _ = launch(config.clone(), Launch::Deferred);
     }
 }
 
 fn launch(mut config: Config, how: Launch) -> Result<(), Error> {
-    if signal::check(signal::DEFAULT).is_err() {
-        config.mode = Mode::Passive;
-    }
     config.launch = how;
     STARTED.store(time::monotonic(), SeqCst);
     STATE.store(if how == Launch::Deferred { WAITING } else { RUNNING }, SeqCst);
@@ -103,20 +101,15 @@ pub fn finish() -> bool {
         return false;
     }
     match STATE.compare_exchange(WAITING, CANCELLED, SeqCst, SeqCst) {
-        Ok(_) => sys::futex_wake(&STATE),
+        Ok(_) => os::futex_wake(&STATE),
         Err(RUNNING) => {
-            WAITER.store(sys::tid(), SeqCst);
-            bell::wish(Wish::Exit);
+            WAITER.store(os::tid(), SeqCst);
+            control::ask(Ask::Exit);
         }
         Err(_) => return false,
     }
     // Bounded, since this thread may hold a lock that the writer needs, such as malloc's.
-    let deadline = time::monotonic() + 2 * SECOND;
-    while let (state @ 1.., left @ 1..) =
-        (STATE.load(SeqCst), deadline.saturating_sub(time::monotonic()))
-    {
-        sys::futex_wait(&STATE, state, left);
-    }
+    os::wait_for_zero(&STATE, 2 * SECOND);
     true
 }
 
@@ -129,7 +122,7 @@ extern "C" fn at_exit() {
 
 /// The sampling signal, while it is in use.
 pub fn signal() -> Option<i32> {
-    Some(signal::DEFAULT).filter(|&signal| STATE.load(SeqCst) != OFF && signal::is_ours(signal))
+    SIGNALS.into_iter().find(|&signal| STATE.load(SeqCst) != OFF && handler::is_installed(signal))
 }
 
 /// Stops for good and gives up the signal, for a program that starts its own profiler. If it does
@@ -145,21 +138,8 @@ pub fn step_aside() {
     {
         let _ = std::fs::remove_file(path);
     }
-    if signal::is_ours(signal::DEFAULT) {
-        sys::signals::reset(signal::DEFAULT);
-    }
-}
-
-/// Asks a preloaded copy of the recorder, if there is one, to [`step_aside`].
-pub(crate) fn take_over() {
-    #[cfg(not(target_feature = "crt-static"))]
-    // SAFETY: only `sprofile-preload` defines that name, with this signature. A failure is cleared.
-    unsafe {
-        let function = libc::dlsym(libc::RTLD_DEFAULT, c"sprofile_preload_step_aside".as_ptr());
-        if function.is_null() {
-            libc::dlerror();
-        } else {
-            std::mem::transmute::<*mut libc::c_void, extern "C" fn()>(function)();
-        }
-    }
+    SIGNALS
+        .into_iter()
+        .filter(|&signal| handler::is_installed(signal))
+        .for_each(os::signals::reset);
 }

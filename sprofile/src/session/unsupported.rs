@@ -1,6 +1,7 @@
 //! Stands in for the recorder where there is none.
 
-use crate::{Config, Error, Stats};
+use super::Config;
+use crate::model::{Error, Stats};
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -4,7 +4,7 @@
 //! handlers can read and write at once.
 
 use super::cfi::{Cfa, Row, Saved};
-use crate::sys::arch::{FP, IS_X86, SP};
+use super::{FP, IS_X86, SP};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const INDEX_BITS: u32 = 13;

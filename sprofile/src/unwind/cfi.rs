@@ -6,7 +6,7 @@
 
 use super::Memory;
 use super::cursor::Cursor;
-use crate::sys::arch::{FP, RA};
+use super::{FP, RA};
 
 /// Bounds the time that wrong data can take.
 const LONGEST_ENTRY: u64 = 1 << 17;

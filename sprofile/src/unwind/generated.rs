@@ -6,13 +6,11 @@
 //! still reach the root.
 
 use super::cfi::{self, Cfa};
-use super::cursor::Cursor;
-use super::{Memory, Registers, Walker, follows_call, prologue};
-use crate::sys::arch::{FP, IS_X86};
+use super::x86_64::{by_code, prologue};
+use super::{FP, IS_X86, Memory, Registers, Walker, follows_call};
 
 /// The most stack that is searched for a native owner of the frame pointer.
 const LARGEST_FRAME: u64 = 64 << 10;
-const PUSH_RBP: u8 = 0x55;
 
 impl<M: Memory> Walker<'_, M> {
     pub(super) fn without_tables(&mut self) -> Option<()> {
@@ -48,52 +46,4 @@ impl<M: Memory> Walker<'_, M> {
                 && prologue::may_span(self.memory, &row, address, fp - slot - 8)
         })
     }
-}
-
-/// Follows x86_64 code that does nothing but build and drop a frame around a call, as trampolines,
-/// prologues and epilogues do. Gives the return address's place and the caller's frame pointer.
-fn by_code(
-    memory: &mut impl Memory,
-    mut pc: u64,
-    mut sp: u64,
-    mut fp: Option<u64>,
-    mut may_be_entry: bool,
-) -> Option<(u64, Option<u64>)> {
-    for _ in 0..6 {
-        let mut code = [0; 7];
-        let mut cursor = Cursor::new(pc, 7);
-        // Code can end at the last byte of its mapping.
-        code.fill_with(|| cursor.byte(memory).unwrap_or(0));
-        let len = match code {
-            [0xC3 | 0xC2, ..] => return Some((sp, fp)),
-            [PUSH_RBP, 0x48, 0x89, 0xE5, ..] | [PUSH_RBP, 0x48, 0x8B, 0xEC, ..] if may_be_entry => {
-                return Some((sp, fp));
-            }
-            // A stub in the PLT, for which lld writes no tables: a jump, then a push or padding.
-            [0xFF, 0x25, .., 0x68 | 0x66] if may_be_entry && matches!(pc % 16, 0 | 4) => {
-                return Some((sp, fp));
-            }
-            // `mov rbp, rsp`, just after the push.
-            [0x48, 0x89, 0xE5, ..] | [0x48, 0x8B, 0xEC, ..] if may_be_entry => {
-                let before = Cursor::new(pc.wrapping_sub(1), 1).byte(memory)?;
-                return (before == PUSH_RBP).then_some((sp.wrapping_add(8), fp));
-            }
-            // `pop rbp`
-            [0x5D, ..] => {
-                (fp, sp) = (memory.word(sp), sp.wrapping_add(8));
-                1
-            }
-            // `call reg`, and `endbr64`
-            [0xFF, 0xD0..=0xD7, ..] => 2,
-            [0xF3, 0x0F, 0x1E, 0xFA, ..] => 4,
-            _ => {
-                let (change, rest) = prologue::rsp_change(&code)?;
-                sp = sp.wrapping_add_signed(change.into());
-                code.len() - rest.len()
-            }
-        };
-        may_be_entry &= code[0] == 0xF3;
-        pc = pc.wrapping_add(len as u64);
-    }
-    None
 }

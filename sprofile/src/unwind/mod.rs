@@ -3,38 +3,43 @@
 //! Everything here takes its bytes from a [`Memory`], and makes no system call of its own. A walk
 //! from complete registers neither allocates, locks nor panics, so a signal handler can run it.
 
+#[cfg_attr(not(target_arch = "aarch64"), allow(dead_code))]
+mod aarch64;
 mod cache;
 pub(crate) mod cfi;
 mod cursor;
 mod expression;
 mod generated;
-mod modules;
-pub(crate) mod prologue;
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub(crate) mod x86_64;
 
-use crate::sys::arch::{FP, IS_X86, RA, SP};
-use cache::{FROM_PROLOGUE, INTERRUPTED, Marks, RETURNING, Rule};
+use crate::model::{Memory, Modules, Registers};
+use cache::{Cache, FROM_PROLOGUE, INTERRUPTED, Marks, RETURNING, Rule};
 use cfi::{Cfa, Row, Saved};
-use cursor::Cursor;
-pub(crate) use modules::{Module, Modules, Unwinder};
+use native::{ADDRESS_BITS, FP, RA, SP, follows_call};
+use x86_64::prologue;
 
-pub(crate) trait Memory {
-    /// The word at `address`; `None` if that is unaligned or unreadable.
-    fn word(&mut self, address: u64) -> Option<u64>;
+#[cfg(target_arch = "aarch64")]
+use aarch64 as native;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as native;
 
-    /// A hint that this module's tables are about to be read.
-    fn enter(&mut self, _: &Module) {}
+const IS_X86: bool = cfg!(target_arch = "x86_64");
+
+/// Modules with the rules learnt about them, which are void once one is unloaded.
+#[derive(Default)]
+pub(crate) struct Unwinder {
+    pub modules: Modules,
+    cache: Cache,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Registers {
-    pub pc: u64,
-    pub sp: u64,
-    /// Unknown for a blocked thread: `/proc` does not give it.
-    pub fp: Option<u64>,
-    /// aarch64's link register.
-    pub lr: Option<u64>,
+impl Unwinder {
+    pub fn new(modules: Modules) -> Self {
+        Self { modules, cache: Cache::default() }
+    }
 }
 
 /// How a walk went.
@@ -49,9 +54,6 @@ pub(crate) struct Walk {
     /// The furthest that the stack pointer moved from one frame to the next.
     pub longest_step: u64,
 }
-
-/// Leaves out the signature that aarch64 may put in a return address.
-const ADDRESS_BITS: u64 = if IS_X86 { u64::MAX } else { (1 << 48) - 1 };
 
 /// Why a walk stops at a frame.
 enum Stop {
@@ -281,17 +283,4 @@ fn caller(rule: Rule, now: Registers, memory: &mut impl Memory) -> Option<Regist
     let pc = if ra_below == 0 { now.lr? } else { memory.word(sp.wrapping_sub(ra_below))? };
     let fp = if fp_below == 0 { now.fp } else { memory.word(sp.wrapping_sub(fp_below)) };
     Some(Registers { pc: pc & ADDRESS_BITS, sp, fp, lr: None })
-}
-
-/// Whether the instruction before `address` can be a call.
-fn follows_call(memory: &mut impl Memory, address: u64) -> bool {
-    let len = if IS_X86 { 8 } else { 4 };
-    let Some(before) = Cursor::new(address.wrapping_sub(len), len).unsigned(memory, len) else {
-        return false;
-    };
-    if IS_X86 {
-        return prologue::ends_in_call(before.to_le_bytes());
-    }
-    // BL, or BLR and its authenticating forms.
-    before >> 26 == 0b10_0101 || before & 0xFEFF_F000 == 0xD63F_0000
 }

@@ -4,15 +4,15 @@ mod tables;
 #[cfg(target_arch = "x86_64")]
 mod walks;
 
-use super::Module;
-use crate::sys::memory::{Live, Pages};
-use crate::sys::{self, loader};
+use crate::model::Module;
+use crate::os::memory::{Live, Pages};
+use crate::os::{self, loader};
 use gimli::{BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, UnwindSection};
 
 type Bytes = EndianSlice<'static, LittleEndian>;
 
 fn live() -> Live<'static> {
-    Live::new(sys::tid(), Box::leak(Pages::new()))
+    Live::new(os::tid(), Box::leak(Pages::new()))
 }
 
 /// A loaded module's unwind tables, as gimli reads them.
@@ -33,7 +33,7 @@ impl Oracle {
     }
 
     fn new(module: Module) -> Self {
-        let segment = module.permanent.range();
+        let segment = os::memory::permanent_around(module.unwind_index);
         let from = |address: u64| {
             assert!(segment.contains(&address));
             // SAFETY: a read-only segment that stays mapped.

@@ -1,10 +1,10 @@
 //! An index of an ELF file's function symbols, at 12 bytes each. Names stay in the file until one
 //! is needed. The file is read, never mapped: it may be truncated at any time.
 
+use crate::os::loader::build_id;
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::pod::{self, Pod};
-use object::read::elf::NoteIterator;
 
 const MOST_SYMBOLS: usize = 1 << 22;
 const LONGEST_NAME: usize = 4096;
@@ -29,13 +29,6 @@ fn header(source: &impl Source) -> Option<FileHeader64<Le>> {
     let header = items::<FileHeader64<Le>>(source, 0, 1)?.pop()?;
     (header.e_ident.magic == elf::ELFMAG && header.e_ident.class == elf::ELFCLASS64)
         .then_some(header)
-}
-
-pub(crate) fn build_id(notes: &[u8], align: u64) -> Option<&[u8]> {
-    let mut notes = NoteIterator::<FileHeader64<Le>>::new(Le, align, notes).ok()?;
-    std::iter::from_fn(|| notes.next().ok()?)
-        .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(Le) == elf::NT_GNU_BUILD_ID)
-        .map(|note| note.desc())
 }
 
 /// A file's build id; empty if it has none.

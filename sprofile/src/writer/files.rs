@@ -2,21 +2,21 @@
 
 use super::naming;
 use super::retention::{Outcome, Retention};
-use crate::sys::time::{self, SECOND, nanos};
-use crate::sys::{self, Limit};
-use crate::{Config, Error};
+use crate::model::Error;
+use crate::model::settings::LogSettings;
+use crate::model::time::{SECOND, nanos};
+use crate::os::files::File;
+use crate::os::{self, Limit, time};
 use sprofile_format::{Process, RunId};
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, TryLockError};
 use std::io::{self, Write};
-use std::os::fd::IntoRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 const LEAST_FILE_BYTES: u64 = 4096;
 
 struct Open {
-    /// `None` only while it is dropped.
-    file: Option<File>,
+    file: File,
     identity: (u64, u64),
     bytes: u64,
     opened: u64,
@@ -25,7 +25,7 @@ struct Open {
 impl Open {
     /// The file, unless the host has closed its descriptor and perhaps reused the number.
     fn ours(&self) -> Option<(&File, fs::Metadata)> {
-        let file = self.file.as_ref()?;
+        let file = &self.file;
         file.metadata()
             .ok()
             .filter(|now| (now.dev(), now.ino()) == self.identity)
@@ -37,8 +37,8 @@ impl Drop for Open {
     fn drop(&mut self) {
         match self.ours() {
             // A forked child may share the descriptor, and would keep the lock.
-            Some((file, _)) => drop(file.unlock()),
-            None => drop(self.file.take().map(File::into_raw_fd)),
+            Some((file, _)) => drop(file.with(fs::File::unlock)),
+            None => self.file.forget(),
         }
     }
 }
@@ -67,23 +67,24 @@ fn create(dir: &Path, path: &Path) -> Result<File, Error> {
         .mode(0o750)
         .create(dir)
         .map_err(|cause| Error::log(dir, cause))?;
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o640)
-        .custom_flags(libc::O_NOFOLLOW)
-        .open(path);
+    let file =
+        File::open(path, libc::O_WRONLY | libc::O_APPEND | libc::O_CREAT | libc::O_NOFOLLOW, 0o640);
     file.map_err(|cause| Error::log(path, cause))
 }
 
 impl Files {
     /// Creates the first file, so that a bad folder is an error from `start`. It is left closed:
     /// the writer's descriptors are not the caller's.
-    pub fn new(config: &Config, process: Process, run: RunId) -> Result<Self, Error> {
+    pub fn new(
+        config: &LogSettings,
+        process: Process,
+        run: RunId,
+        is_deferred: bool,
+    ) -> Result<Self, Error> {
         let dir =
             std::path::absolute(&config.dir).map_err(|cause| Error::log(&config.dir, cause))?;
         let path = dir.join(naming::file_name(&process, run, process.started_ns, 0));
-        if config.launch != crate::session::preload::Launch::Deferred {
+        if !is_deferred {
             create(&dir, &path)?;
         }
         Ok(Self {
@@ -112,7 +113,7 @@ impl Files {
         let most = self
             .file_size
             .min(2 * self.share())
-            .min(sys::limit(Limit::FileSize) / 2)
+            .min(os::limit(Limit::FileSize) / 2)
             .max(LEAST_FILE_BYTES);
         let now = time::monotonic() + SECOND / 10;
         self.open
@@ -145,7 +146,9 @@ impl Files {
         // Until it is locked, another process's retention may look at it or delete it.
         for _ in 0..100 {
             let file = create(&self.dir, &self.path)?;
-            let locked = file.try_lock();
+            let locked = file
+                .with(|file| Ok(file.try_lock()))
+                .map_err(|cause| Error::log(&self.path, cause))?;
             let is_busy = matches!(locked, Err(TryLockError::WouldBlock));
             if let Err(TryLockError::Error(cause)) = locked {
                 self.lock_failure = Some(cause);
@@ -153,7 +156,7 @@ impl Files {
             let now = file.metadata().map_err(|cause| Error::log(&self.path, cause))?;
             if !is_busy && now.nlink() > 0 {
                 return Ok(Open {
-                    file: Some(file),
+                    file,
                     identity: (now.dev(), now.ino()),
                     bytes: 0,
                     opened: time::monotonic(),
@@ -171,7 +174,7 @@ impl Files {
             None => self.open()?,
         };
         let written = match open.ours() {
-            Some((mut file, _)) => file.write_all(bytes),
+            Some((file, _)) => file.with(|mut file| file.write_all(bytes)),
             None => Err(io::Error::other("the program closed the log's descriptor")),
         };
         if written.is_ok() {

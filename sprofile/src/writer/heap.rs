@@ -1,50 +1,10 @@
 //! Writes changes in the heap, and remembers what is held so that each epoch can restate it.
 
-use super::batch::{Batch, Entry, Identity, Site};
 use super::intern::Interner;
+use crate::model::batch::{Batch, Entry, Site};
+use crate::model::heap::{Change, Row};
 use sprofile_format::{Error, Event, HeapChange, Note, NoteKind};
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
-use std::sync::Arc;
-
-/// See [`HeapChange`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Change {
-    pub allocated: u64,
-    pub samples: u32,
-    pub live: i64,
-    pub blocks: i64,
-}
-
-impl Change {
-    /// One block more or less.
-    pub fn of_block(weight: u64, blocks: i64) -> Self {
-        Self { live: blocks * weight.min(i64::MAX as u64) as i64, blocks, ..Self::default() }
-    }
-
-    /// Whether it changes the live heap.
-    pub fn is_lasting(&self) -> bool {
-        (self.live, self.blocks) != (0, 0)
-    }
-}
-
-impl AddAssign for Change {
-    fn add_assign(&mut self, other: Self) {
-        self.allocated = self.allocated.saturating_add(other.allocated);
-        self.samples = self.samples.saturating_add(other.samples);
-        self.live = self.live.saturating_add(other.live);
-        self.blocks += other.blocks;
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Row {
-    /// Stands for the thread and site, for as long as they hold anything.
-    pub origin: u64,
-    pub thread: Option<Arc<Identity>>,
-    pub site: Arc<Site>,
-    pub change: Change,
-}
 
 impl Row {
     /// Bytes that were allocated in batches that never reached the log.

@@ -1,12 +1,11 @@
 //! Turns the sampler's addresses and context words into the log's definitions.
 
-use super::batch::{Doing, Identity, Site, Stack};
+use super::generated::Generated;
 use super::symbols::Names;
-use crate::Symbols;
-use crate::context::{entry, text};
-use crate::logical;
-use crate::sys::syscalls;
-use crate::unwind::{Module, Modules};
+use crate::model::batch::{Doing, Identity, Site, Stack};
+use crate::model::code_names::{HostNames, as_logical};
+use crate::model::{Module, Modules, Symbols, entry, text};
+use crate::os::syscalls;
 use foldhash::HashMap;
 use sprofile_format::{
     self as format, Activity, ActivityId, ContextId, Error, Frame, FrameId, FrameKind, ModuleId,
@@ -18,7 +17,7 @@ pub(super) type Log = format::Writer<Vec<u8>>;
 pub(super) struct Interner {
     pub log: Log,
     pub names: Names,
-    pub generated: crate::jit::Names,
+    pub generated: Generated,
     symbols: Symbols,
     /// The wall clock's reading when the monotonic one read zero. Fixed for an epoch.
     pub origin: u64,
@@ -30,12 +29,12 @@ pub(super) struct Interner {
 }
 
 impl Interner {
-    pub fn new(log: Log, symbols: Symbols, names: Names) -> Self {
+    pub fn new(log: Log, symbols: Symbols, host: HostNames) -> Self {
         let (modules, frames, expansions) = Default::default();
         Self {
             log,
-            names,
-            generated: crate::jit::Names::new(),
+            names: Names::default(),
+            generated: Generated::new(host),
             symbols,
             origin: 0,
             exact_origin: 0,
@@ -102,7 +101,7 @@ impl Interner {
         let Some(words) = words else { return add(ContextId::NONE, "", "[unknown]") };
         entry::contexts(words).try_fold(ContextId::NONE, |parent, entry| {
             let key = text::escaped(&entry.key);
-            add(parent, key.strip_prefix("r#").unwrap_or(&key), &text::value(&entry))
+            add(parent, key.strip_prefix("r#").unwrap_or(&key), &entry::value(&entry))
         })
     }
 
@@ -118,7 +117,7 @@ impl Interner {
                 let mut stack = if *complete { StackId::NONE } else { StackId::CUT };
                 for &address in addresses.iter().rev() {
                     let module = modules.find(address);
-                    if module.is_none() && logical::stack::decode(address).is_none() {
+                    if module.is_none() && as_logical(address).is_none() {
                         let frame = self.generated_frame(address, time)?;
                         stack = self.log.stack(stack, frame)?;
                         continue;
@@ -144,7 +143,7 @@ impl Interner {
     }
 
     fn logical_frame(&mut self, function: u32, line: u32) -> Result<Frame, Error> {
-        let (function, mut frame) = (logical::functions::get(function), Frame::default());
+        let (function, mut frame) = ((self.generated.host.function)(function), Frame::default());
         let (name, file, kind) = match function.as_deref() {
             Some((name, file)) if name.is_empty() => ("[anonymous]", &**file, FrameKind::Logical),
             Some((name, file)) => (&**name, &**file, FrameKind::Logical),
@@ -162,7 +161,7 @@ impl Interner {
         }
         let start = self.expansions.len() as u32;
         let mut frame = Frame::default();
-        if let Some((function, line)) = logical::stack::decode(address) {
+        if let Some((function, line)) = as_logical(address) {
             frame = self.logical_frame(function, line)?;
         } else if let Some(module) = module {
             (frame.module, frame.address) =

@@ -3,29 +3,32 @@
 //! What cannot be written is dropped and counted, and the next chunk that can be starts a new
 //! epoch and carries the lost time as `[lost]`.
 
-pub(crate) mod batch;
 pub(crate) mod elf;
 mod files;
-pub(crate) mod heap;
+mod generated;
+mod heap;
 mod intern;
 mod naming;
+mod perf_map;
+mod queue;
 mod retention;
 mod symbols;
-pub(crate) mod work;
+mod work;
 
-use crate::session::Shared;
-use crate::sys::time::{self, MS, SECOND};
-use crate::{Error, Symbols};
-use batch::{Batch, Doing, Entry, Seen, Site, Times, Totals};
-
+use crate::model::batch::{Batch, Doing, Entry, Seen, Site, Times, Totals};
+use crate::model::code_names::HostNames;
+use crate::model::heap::Row;
+use crate::model::time::{MS, SECOND};
+use crate::model::{Error, Health, Symbols};
+use crate::os::time;
 pub(crate) use files::Files;
 use intern::{Interner, Log};
+pub(crate) use queue::{Queue, queue};
 use sprofile_format::{
     self as format, Ending, EpochId, Event, Note, NoteKind, Snapshot, ThreadUpdate, Tick,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 /// An epoch's length bounds the reach of damage, and its size the writer's memory.
@@ -34,7 +37,7 @@ const EPOCH_BYTES: usize = 2 << 20;
 const CLOCK_STEP: u64 = 50 * MS;
 
 struct Writer {
-    shared: Arc<Shared>,
+    health: Arc<Health>,
     files: Files,
     interner: Interner,
     /// When the open epoch began.
@@ -54,22 +57,22 @@ struct Writer {
 }
 
 pub(crate) fn run(
-    batches: Receiver<Batch>,
-    shared: Arc<Shared>,
+    batches: queue::Batches,
+    health: Arc<Health>,
     files: Files,
     symbols: Symbols,
-    keep_open: bool,
+    names: HostNames,
 ) {
     let log = match Log::new(Vec::new()) {
         Ok(log) => log,
         Err(error) => {
-            return shared.stats().error = Some(Error::system(std::io::Error::other(error)));
+            return health.stats().error = Some(Error::system(std::io::Error::other(error)));
         }
     };
-    let interner = Interner::new(log, symbols, symbols::Names::new(keep_open));
+    let interner = Interner::new(log, symbols, names);
     let (written, idle, deleted) = Default::default();
     let mut writer = Writer {
-        shared,
+        health,
         files,
         interner,
         epoch: None,
@@ -84,7 +87,7 @@ pub(crate) fn run(
     };
     for batch in batches {
         let result = writer.write(&batch);
-        batch.replies.iter().for_each(|reply| reply.send(result.clone()));
+        batch.replies.iter().for_each(|reply| reply(result.clone()));
         if batch.ending.is_none() {
             writer.tidy();
         }
@@ -128,7 +131,7 @@ impl Writer {
                 self.abandon_epoch();
             }
         }
-        let mut stats = self.shared.stats();
+        let mut stats = self.health.stats();
         stats.error = result.clone().err();
         stats.interval = Duration::from_nanos(batch.interval);
         stats.cpu_time += Duration::from_nanos(
@@ -165,9 +168,9 @@ impl Writer {
         self.files.append(&bytes)?;
         if let Some(cause) = self.files.lock_failure.take() {
             let text = format!("old logs are not deleted, since logs cannot be locked: {cause}");
-            self.shared.degrade(NoteKind::Degraded, text);
+            self.health.degrade(NoteKind::Degraded, text);
         }
-        let mut stats = self.shared.stats();
+        let mut stats = self.health.stats();
         stats.bytes_written += bytes.len() as u64;
         if stats.path.as_ref() != Some(&self.files.path) {
             stats.path = Some(self.files.path.clone());
@@ -256,7 +259,7 @@ impl Writer {
             }
         }
         if let Some(problem) = self.interner.generated.after_batch() {
-            self.shared.degrade(NoteKind::Degraded, problem);
+            self.health.degrade(NoteKind::Degraded, problem);
             self.state_degradations(batch.time)?;
         }
         self.interner.other_modules(&batch.modules)?;
@@ -285,7 +288,7 @@ impl Writer {
             (tick.cpu_ns, tick.profiler_ns) = (host_cpu, own_cpu);
             self.entry(&Entry::Tick(time, tick))?;
             if allocated > 0 {
-                heap::Row::lost(allocated).write(time, &mut self.interner)?;
+                Row::lost(allocated).write(time, &mut self.interner)?;
             }
             notes.push((NoteKind::Loss, samples, why));
         }
@@ -313,7 +316,7 @@ impl Writer {
     }
 
     fn state_degradations(&mut self, time: u64) -> Result<(), format::Error> {
-        let degraded = self.shared.degraded_from(self.stated);
+        let degraded = self.health.degraded_from(self.stated);
         self.stated += degraded.len();
         degraded
             .into_iter()

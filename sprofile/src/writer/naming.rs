@@ -1,6 +1,6 @@
 //! Log file names: `<service>-<host>-<pid>-<UTC time>-<run id>-<n>.sprof`.
 
-use crate::sys::time::SECOND;
+use crate::model::time::SECOND;
 use sprofile_format::{EXTENSION, Process, RunId};
 
 /// A service's or host's name as it can stand in a file name.

@@ -4,11 +4,11 @@
 //! deleted only under that lock, so a live one never is.
 
 use super::naming;
+use crate::os::files::{self, File};
 use sprofile_format::{Item, Process, Reader};
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -41,20 +41,20 @@ struct Log {
 }
 
 fn open(path: &Path) -> Option<File> {
-    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()
+    File::open(path, libc::O_NOFOLLOW | libc::O_NONBLOCK, 0).ok()
 }
 
 /// Oldest first.
 fn list(dir: &Path, process: &Process) -> Vec<Log> {
     let (prefix, host) = (naming::safe(&process.service) + "-", naming::safe(&process.host));
-    let describe = |entry: fs::DirEntry| {
-        let name = entry.file_name();
+    let describe = |name: std::ffi::OsString| {
+        let path = dir.join(&name);
         let parts = naming::parse(name.to_str()?)?;
         let on_this_host = parts.service_and_host.strip_prefix(&prefix)? == host;
-        let file = entry.metadata().ok().filter(fs::Metadata::is_file)?;
+        let file = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
         let (modified, size) = (file.modified().ok()?, file.len().max(1).next_multiple_of(BLOCK));
         Some(Log {
-            path: entry.path(),
+            path,
             modified,
             run: parts.run.into(),
             number: parts.number,
@@ -62,15 +62,15 @@ fn list(dir: &Path, process: &Process) -> Vec<Log> {
             on_this_host,
         })
     };
-    let mut logs: Vec<Log> =
-        fs::read_dir(dir).into_iter().flatten().flatten().filter_map(describe).collect();
+    let mut logs: Vec<Log> = files::list(dir).into_iter().flatten().filter_map(describe).collect();
     logs.sort_by_key(|log| (log.modified, log.number));
     logs
 }
 
 /// A name can fit several services (`api` on host `gw-1`, `api-gw` on `1`), or be a user's own file.
 fn belongs(log: &Log, service: &str) -> Option<bool> {
-    let mut reader = Reader::new(open(&log.path)?.take(1 << 20));
+    let file = open(&log.path)?;
+    let mut reader = Reader::new((&file).take(1 << 20));
     loop {
         match reader.read().ok()? {
             Some(Item::Batch(batch)) => {
@@ -112,7 +112,8 @@ impl Retention {
                 break;
             }
             // Shared, so that two of us can reach the same file and both count it as gone.
-            let locked = open(&log.path).filter(|file| file.try_lock_shared().is_ok());
+            let locked = open(&log.path)
+                .filter(|file| file.with(|file| Ok(file.try_lock_shared()?)).is_ok());
             if locked.is_some() && fs::remove_file(&log.path).is_ok() {
                 outcome.deleted += 1;
                 outcome.deleted_bytes += log.size;
@@ -129,7 +130,11 @@ impl Retention {
 fn live_writers(logs: &[Log]) -> u64 {
     let mut runs = HashSet::new();
     let newest = logs.iter().rev().filter(|log| runs.insert(&log.run)).take(1024);
-    let is_locked =
-        |file: File| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock));
+    let is_locked = |file: File| {
+        matches!(
+            file.with(|file| Ok(file.try_lock_shared())),
+            Ok(Err(fs::TryLockError::WouldBlock))
+        )
+    };
     newest.filter(|log| open(&log.path).is_some_and(is_locked)).count() as u64
 }

@@ -1,15 +1,16 @@
 //! Names for addresses, from the very file that is loaded and no other.
 
 use super::elf::{self, Source, SymbolTable};
-use crate::context::text::escaped;
-use crate::sys::{self, memory};
-use crate::unwind::{Module, Modules};
+use crate::model::text::escaped;
+use crate::model::{Module, Modules};
+use crate::os::files::File;
+use crate::os::{self, descriptors, memory};
 use foldhash::HashMap;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// An open file still gives names after an upgrade has replaced it.
@@ -25,7 +26,7 @@ impl Source for Image {
     fn read(&self, offset: u64, into: &mut [u8]) -> usize {
         match self {
             Self::File(file) => file.read_at(into, offset),
-            Self::Memory(start) => memory::read(sys::tid(), start.wrapping_add(offset), into),
+            Self::Memory(start) => memory::read(os::tid(), start.wrapping_add(offset), into),
         }
         .unwrap_or(0)
     }
@@ -39,9 +40,7 @@ impl Image {
         let own = module.is_program.then_some(Path::new("/proc/thread-self/exe"));
         own.into_iter().chain([Path::new(OsStr::from_bytes(&module.path))]).find_map(|path| {
             // Not blocking, in case a FIFO has taken the file's place.
-            let image = Self::File(
-                File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?,
-            );
+            let image = Self::File(File::open(path, libc::O_NONBLOCK, 0).ok()?);
             let same_id = *elf::file_build_id(&image)? == *module.build_id;
             (same_id && (!module.build_id.is_empty() || Some(path) == own || is_mapped(module)))
                 .then_some(image)
@@ -59,13 +58,14 @@ impl Image {
 
 /// Whether the kernel still gives the module's path, not `(deleted)`, for what is at its address.
 fn is_mapped(module: &Module) -> bool {
-    let (Ok(maps), Ok(path)) =
-        (File::open("/proc/thread-self/maps"), fs::canonicalize(OsStr::from_bytes(&module.path)))
-    else {
+    let (Ok(maps), Ok(path)) = (
+        File::open("/proc/thread-self/maps", libc::O_RDONLY, 0),
+        fs::canonicalize(OsStr::from_bytes(&module.path)),
+    ) else {
         return false;
     };
     let start = format!("{:08x}-", module.range.start & !(memory::PAGE - 1));
-    let mut lines = BufReader::new(maps).split(b'\n').map_while(Result::ok);
+    let mut lines = BufReader::new(&maps).split(b'\n').map_while(Result::ok);
     lines
         .find(|line| line.starts_with(start.as_bytes()))
         .is_some_and(|line| line.ends_with(path.as_os_str().as_bytes()))
@@ -77,17 +77,13 @@ struct Loaded {
     image: Option<Image>,
 }
 
+#[derive(Default)]
 pub(super) struct Names {
     /// By the module's serial. `None` for one that has no symbols to be had.
     tables: HashMap<u32, Option<Loaded>>,
-    keep_open: bool,
 }
 
 impl Names {
-    pub fn new(keep_open: bool) -> Self {
-        Self { tables: HashMap::default(), keep_open }
-    }
-
     fn loaded(&mut self, module: &Module) -> Option<&mut Loaded> {
         if !self.tables.contains_key(&module.serial) {
             self.close_some();
@@ -119,7 +115,7 @@ impl Names {
 
     fn close_some(&mut self) {
         let open = self.tables.values_mut().flatten().filter(|loaded| loaded.image.is_some());
-        open.skip(if self.keep_open { MOST_KEPT_OPEN } else { 0 })
+        open.skip(if descriptors::file_thread().is_some() { MOST_KEPT_OPEN } else { 0 })
             .for_each(|loaded| loaded.image = None);
     }
 
@@ -142,7 +138,7 @@ pub(super) struct SourceFrame {
 pub(super) fn source_frames(address: u64) -> Vec<SourceFrame> {
     let mut frames = Vec::new();
     // `resolve` takes the loader's lock, and expects a return address.
-    sys::loader::between_forks(|| {
+    os::loader::between_forks(|| {
         backtrace::resolve(address.wrapping_add(1) as *mut _, |symbol| {
             frames.push(SourceFrame {
                 function: symbol.name().map(|name| escaped(name.as_bytes())).unwrap_or_default(),

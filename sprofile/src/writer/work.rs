@@ -1,56 +1,11 @@
-//! Requests, pending tasks and lock waits: what the sampler sends, and how it is written.
+//! Writes requests, pending tasks and lock waits.
 
-use super::batch::{Identity, Site};
 use super::intern::Interner;
 use crate::RequestHandle;
-use crate::context::text::escaped;
-use crate::follow::{self, Waiting};
-use crate::sys::time;
+use crate::model::text::escaped;
+use crate::model::work::{Party, Waiting, Work, requests};
+use crate::os::time;
 use sprofile_format::{self as format, Error, Event, RequestId, SpanId, TraceId};
-use std::sync::Arc;
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Pending {
-    pub from: u64,
-    pub to: u64,
-    pub awaiting: u64,
-    pub queued: u64,
-    pub count: u32,
-}
-
-#[derive(Clone)]
-pub(crate) struct Party {
-    pub thread: Arc<Identity>,
-    pub site: Arc<Site>,
-}
-
-#[derive(Clone)]
-pub(crate) struct LockWait {
-    pub serial: u64,
-    pub waiting: Waiting,
-    pub length: u64,
-    pub weight: u64,
-    pub ongoing: bool,
-    pub waiter: Party,
-    pub holder: Option<Party>,
-}
-
-pub(crate) enum Work {
-    End { request: RequestHandle, duration: u64, weight_milli: u64 },
-    Task { contexts: Arc<[u64]>, pending: Pending },
-    Lock(LockWait),
-}
-
-impl Work {
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::End { .. } => 0,
-                Self::Task { contexts, .. } => 8 * contexts.len(),
-                Self::Lock(wait) => wait.holder.as_ref().map_or(0, |holder| holder.site.bytes()),
-            }
-    }
-}
 
 /// As an epoch's origin, but not rounded, so that two processes' requests line up.
 pub(super) fn exact_origin() -> u64 {
@@ -72,7 +27,7 @@ impl Interner {
 
     /// Defines each request in a copy of a buffer, and gives the innermost.
     pub(super) fn request(&mut self, words: Option<&[u64]>) -> Result<RequestId, Error> {
-        let mut requests = follow::requests(words.unwrap_or_default());
+        let mut requests = requests(words.unwrap_or_default());
         requests.try_fold(RequestId::NONE, |_, handle| self.define(&handle))
     }
 

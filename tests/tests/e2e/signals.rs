@@ -35,7 +35,9 @@ fn exec_while_sampled() {
 fn signal_is_owned() {
     let outcome = host("signal_is_owned").run();
     assert!(outcome.text("refusal").contains("Config::signal"));
-    assert!(outcome.log.cpu_samples().count() >= 5);
+    for name in ["chosen", "free"] {
+        assert!(outcome.log.cpu(|row| row.within(name) && row.is_whole()) > 0.1, "{name}");
+    }
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_thousand_tasks_keep_their_own_contexts() {
                 assert_eq!(row.contexts, [format!("task={}", digits.parse::<u32>().unwrap())]);
                 tasks.insert(digits);
                 samples += 1;
-            } else if !row.calls("sprofile::work::") && row.is_whole() {
+            } else if !row.calls("sprofile::annotate::work::") && row.is_whole() {
                 assert!(row.contexts.is_empty(), "{row:?}");
             }
         }

@@ -1,11 +1,12 @@
 //! `rbp` worked out from code: the shapes that compilers write, and real functions.
 
 use super::{Oracle, live};
-use crate::sys::arch::{self, FP, SP};
-use crate::sys::loader;
+use crate::os::arch;
+use crate::os::loader;
 use crate::unwind::cfi::{self, Cfa};
 use crate::unwind::cursor::Cursor;
-use crate::unwind::prologue::{ends_in_call, frame_size, in_memory};
+use crate::unwind::x86_64::prologue::{ends_in_call, frame_size, in_memory};
+use crate::unwind::{FP, SP};
 use crate::unwind::{Memory, Modules, Unwinder};
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;

@@ -1,10 +1,10 @@
 //! Our reading of real unwind tables, against gimli's.
 
 use super::{Oracle, live};
-use crate::sys::arch::{FP, RA};
 use crate::unwind::Memory;
 use crate::unwind::cfi::{self, Cfa, Saved};
 use crate::unwind::cursor::Cursor;
+use crate::unwind::{FP, RA};
 use gimli::{CfaRule, Register, RegisterRule, UnwindExpression};
 
 /// Of a larger module, this many evenly spaced functions are compared.

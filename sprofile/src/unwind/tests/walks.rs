@@ -1,7 +1,8 @@
 //! Walks over a small made-up process, first as it should be and then with wrong data.
 
 use super::prologues::hex;
-use crate::unwind::{Memory, Module, Modules, Registers, Unwinder, Walk};
+use crate::model::{Memory, Module, Modules, Registers};
+use crate::unwind::{Unwinder, Walk};
 use std::sync::Arc;
 
 const INDEX: u64 = 0x100;

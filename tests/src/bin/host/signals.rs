@@ -90,15 +90,26 @@ pub fn exec_while_sampled() {
     burn(ms(60_000));
 }
 
+/// Leaves any terminal that the test has, since that would rule out `SIGWINCH`.
+fn leave_terminal() {
+    // SAFETY: takes no arguments.
+    assert!(unsafe { libc::setsid() } > 0);
+}
+
 pub fn signal_is_owned() {
+    leave_terminal();
     catch(libc::SIGURG);
-    let refusal = config(1).try_start().unwrap_err();
+    let refusal = config(1).signal(libc::SIGURG).try_start().unwrap_err();
     assert!(matches!(refusal, Error::SignalInUse(libc::SIGURG)));
     fact("refusal", refusal);
     assert!(matches!(config(1).signal(libc::SIGSEGV).try_start(), Err(Error::InvalidConfig(_))));
     start(config(1).mode(Mode::Passive)).stop().unwrap();
-    start(config(1).signal(libc::SIGRTMIN() + 3));
-    burn(ms(100));
+    for (name, config) in [("chosen", config(1).signal(libc::SIGRTMIN() + 3)), ("free", config(1))]
+    {
+        let (_c, profiler) = (ctx!(name), start(config));
+        burn(ms(200));
+        profiler.stop().unwrap();
+    }
     assert_eq!(CAUGHT.load(Relaxed), 0);
 }
 

@@ -1,0 +1,82 @@
+//! What the host's threads and the sampler share in order to follow requests, tasks and locks.
+//!
+//! Nothing is reported unless it was sampled. A sample *marks* the requests and the lock wait that
+//! it lands in, and *arms* that lock. Whoever ends a marked thing, or releases an armed lock, takes
+//! the mark and posts a [`Notice`] for the sampler. So notices are bounded by marks, marks by their
+//! tables, and the host never waits for the sampler.
+
+pub(crate) mod local;
+mod marks;
+pub(crate) mod notices;
+pub(crate) mod tasks;
+
+use crate::RequestHandle;
+use crate::annotate::context::registry::ThreadBuffer;
+use crate::model::entry::Kind;
+use crate::model::work::{Waiting, requests};
+use crate::os::time;
+use marks::Marks;
+use notices::Notice;
+use sprofile_format::LockKind;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use marks::advance;
+
+/// Requests and lock waits, by id. The count says whether a tick, rather than the handler, saw it.
+static SAMPLED: Marks<4096> = Marks::new();
+/// Locks, by address. The count is of the releases that are wanted.
+static ARMED: Marks<128> = Marks::new();
+
+impl Waiting {
+    /// Asks for the lock's next release, or for one more notification.
+    pub fn arm(&self) {
+        let more = self.kind == LockKind::Condvar;
+        ARMED.mark(self.lock, |wanted| if more { wanted.saturating_add(1) } else { 1 });
+    }
+
+    pub fn end(&self) {
+        if SAMPLED.take(self.id).is_some() {
+            notices::post(Notice::WaitEnded { id: self.id, time: time::monotonic() });
+        }
+    }
+}
+
+/// Marks the requests that a tick has found in a true copy of a buffer.
+pub(crate) fn mark_requests(words: &[u64]) {
+    for request in requests(words) {
+        SAMPLED.mark(request.span(), |_| 1);
+    }
+}
+
+/// Marks those and the lock wait. This follows the copy at once, since either may be about to end.
+pub(crate) fn mark(words: &[u64]) {
+    mark_requests(words);
+    if let Some(waiting) = Waiting::within(words).filter(|wait| SAMPLED.mark(wait.id, |_| 1)) {
+        waiting.arm();
+    }
+}
+
+/// Marks this thread's requests. Safe in a signal handler.
+pub(crate) fn mark_own(buffer: &ThreadBuffer) {
+    for (_, entry) in buffer.visible().filter(|entry| entry.0 == Kind::Request) {
+        if let Some(span) = entry.get(1 + RequestHandle::SPAN) {
+            SAMPLED.mark(span.load(Relaxed), |at_tick| at_tick);
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn end_request(request: &RequestHandle) {
+    #[cold]
+    fn report(request: &RequestHandle, at_tick: bool) {
+        notices::post(Notice::RequestEnded { request: *request, time: time::monotonic(), at_tick });
+    }
+    if let Some(at_tick) = SAMPLED.take(request.span()) {
+        report(request, at_tick > 0);
+    }
+}
+
+/// Whether a release of this lock is wanted. One that wakes `all` answers every waiter.
+pub(crate) fn claim_release(lock: u64, all: bool) -> bool {
+    if all { ARMED.take(lock).is_some_and(|wanted| wanted > 0) } else { ARMED.take_one(lock) }
+}

@@ -1,0 +1,63 @@
+//! Reports from the host's threads to the sampler, which neither side waits for.
+
+use crate::RequestHandle;
+use crate::annotate::own_allocations::unsampled;
+use crate::model::Tid;
+use crate::os::Leaked;
+use crossbeam_channel::{Receiver, Sender};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// As many as there can be marks.
+const ROOM: usize = (1 << 15) + 1024;
+
+/// Times are on the monotonic clock.
+pub(crate) enum Notice {
+    RequestEnded { request: RequestHandle, time: u64, at_tick: bool },
+    WaitEnded { id: u64, time: u64 },
+    Released(Releaser),
+}
+
+/// Who released a lock or notified a condition variable, and from where.
+pub(crate) struct Releaser {
+    pub lock: u64,
+    pub time: u64,
+    /// Whether it concerns every waiter, or only the first.
+    pub all: bool,
+    pub tid: Tid,
+    /// For when the thread is gone before the sampler reads this.
+    pub name: String,
+    /// For [`Place::parse`](crate::annotate::stacks::Place::parse).
+    pub place: Vec<u64>,
+}
+
+/// Made for the first notice, since most programs have none.
+static QUEUE: Leaked<(Sender<Box<Notice>>, Receiver<Box<Notice>>)> = Leaked::none();
+static LOST: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn post(notice: Notice) {
+    unsampled(|| {
+        if QUEUE.get().is_none() {
+            QUEUE.replace(None, Box::leak(Box::new(crossbeam_channel::bounded(ROOM))));
+        }
+        if QUEUE.get().is_none_or(|(sender, _)| sender.try_send(Box::new(notice)).is_err()) {
+            LOST.fetch_add(1, Relaxed);
+        }
+    });
+}
+
+/// Those that are waiting, oldest first.
+pub(crate) fn take() -> impl Iterator<Item = Notice> {
+    let waiting = QUEUE.get().into_iter().flat_map(|(_, queue)| queue.try_iter().take(queue.len()));
+    waiting.map(|notice| *notice)
+}
+
+/// How many found no room since the last call.
+pub(crate) fn take_lost() -> u64 {
+    LOST.swap(0, Relaxed)
+}
+
+/// A thread that the child does not have may have been halfway through a post.
+pub(crate) fn forget_after_fork() {
+    QUEUE.set(None);
+}

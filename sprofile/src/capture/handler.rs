@@ -1,0 +1,98 @@
+//! The signal handler that samples a running thread.
+//!
+//! It can interrupt any instruction of the host, in `malloc` or under any lock. So it:
+//!
+//! - uses only atomics and memory set aside beforehand: no lock, allocation, TLS or panic;
+//! - reads in place only what is known to stay mapped, and the rest through the kernel;
+//! - runs on a stack of its own with every signal blocked, and keeps `errno`;
+//! - stays installed for good, because a late signal must find it.
+
+use super::timers::Slot;
+use crate::annotate::context::registry;
+use crate::annotate::follow;
+use crate::annotate::stacks::{Place, SAMPLE_LANES, Start};
+use crate::model::{Error, Registers, Tid};
+use crate::os::handler::{self, Interrupted, Origin};
+use crate::os::{arch, memory, proc, signals, time};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The only signals that are ignored by default, and that the kernel gives no meaning to.
+pub(crate) const SIGNALS: [i32; 2] = [libc::SIGURG, libc::SIGWINCH];
+/// A record in the ring is a place and these last words.
+const TRAILER: usize = 3;
+
+pub(crate) struct RawSample<'a> {
+    pub tid: Tid,
+    /// The thread's CPU clock.
+    pub clock: u64,
+    /// How long the handler took.
+    pub cost: u64,
+    pub place: Place<'a>,
+}
+
+impl<'a> RawSample<'a> {
+    pub fn parse(record: &'a [u64]) -> Option<Self> {
+        let (place, &[tid, clock, cost]) = record.split_last_chunk::<TRAILER>()?;
+        Some(Self { tid: tid as Tid, clock, cost, place: Place::parse(place)? })
+    }
+}
+
+/// Refuses a signal that cannot be used, or that the host handles.
+pub(crate) fn check(signal: i32) -> Result<(), Error> {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP};
+    let fatal = [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP];
+    match signals::is_free(signal).ok().filter(|_| !fatal.contains(&signal)) {
+        Some(is_free) if is_free || handler::is_installed(signal) => Ok(()),
+        Some(_) => Err(Error::SignalInUse(signal)),
+        None => Err(Error::InvalidConfig(format!(
+            "signal {signal} cannot be used; choose SIGURG, SIGPROF or a real-time one"
+        ))),
+    }
+}
+
+/// A signal that the host does not handle, and that would do it no harm if it reset its handlers.
+///
+/// A terminal sends `SIGWINCH` when it is resized, which a handler would turn into an interrupted call.
+pub(crate) fn free_signal() -> Option<i32> {
+    SIGNALS.into_iter().find(|&signal| {
+        check(signal).is_ok() && (signal == libc::SIGURG || proc::has_terminal() == Some(false))
+    })
+}
+
+#[allow(unsafe_code)]
+pub(crate) fn install(signal: i32) -> Result<(), Error> {
+    static SAMPLE: fn(Origin, &Interrupted<'_>) = sample;
+    // SAFETY: the handler keeps the rules at the top of this file.
+    unsafe { handler::install(signal, &SAMPLE) }.map_err(Error::system)
+}
+
+fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
+    let (Some((slot, tid)), Some(lanes)) = (Slot::of(origin), SAMPLE_LANES.get()) else { return };
+    let Some(mut record) = lanes.begin(TRAILER) else { return lanes.lose() };
+    let (began, clock, mut all) = (time::monotonic(), time::own_cpu(), [0; 32]);
+    let registers = interrupted.registers(&mut all);
+    if !record.push_place(Start { tid, registers, interrupted: Some(&all), known: &slot.stack }) {
+        return;
+    }
+    registry::find(tid).into_iter().for_each(follow::mark_own);
+    slot.resume();
+    back_off_if_restarting(slot, tid, registers);
+    for word in [tid.into(), clock, time::monotonic().wrapping_sub(began)] {
+        record.words.push(word);
+    }
+    record.words.commit();
+}
+
+/// A call such as `fork` starts over when a signal arrives, so one that outlasts the period would
+/// never finish. A thread caught about to make the same call three times running is left alone.
+fn back_off_if_restarting(slot: &Slot, tid: Tid, registers: Registers) {
+    let place = (registers.pc ^ registers.sp.rotate_left(24)) << 8;
+    let last = slot.repeats.load(Relaxed);
+    let count = if last & !0xFF == place { (last & 0xFF) + 1 } else { 0 };
+    slot.repeats.store(place | count.min(3), Relaxed);
+    let mut code = [0; 4];
+    if count == 2 && memory::read(tid, registers.pc, &mut code).is_ok() && arch::is_syscall(code) {
+        slot.repeats.store(0, Relaxed);
+        slot.back_off();
+    }
+}

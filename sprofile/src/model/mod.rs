@@ -1,0 +1,37 @@
+//! The plain data that the layers pass to each other.
+
+mod error;
+pub(crate) mod settings;
+mod stats;
+
+pub use error::Error;
+pub use settings::{Clock, Mode, Symbols};
+pub use stats::Stats;
+
+#[cfg(recorder)]
+pub(crate) mod batch;
+#[cfg(recorder)]
+pub(crate) mod code_names;
+#[cfg(recorder)]
+pub(crate) mod entry;
+#[cfg(recorder)]
+mod health;
+#[cfg(recorder)]
+pub(crate) mod heap;
+#[cfg(recorder)]
+mod modules;
+#[cfg(recorder)]
+pub(crate) mod text;
+#[cfg(recorder)]
+pub(crate) mod time;
+#[cfg(recorder)]
+pub(crate) mod work;
+
+#[cfg(recorder)]
+pub(crate) use health::Health;
+#[cfg(recorder)]
+pub(crate) use modules::{Memory, Module, Modules, Registers};
+
+/// The kernel's id for a thread.
+#[cfg(recorder)]
+pub(crate) type Tid = u32;

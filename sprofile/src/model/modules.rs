@@ -1,0 +1,62 @@
+//! What a stack is walked from: registers, memory and the loaded modules.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+/// An executable or shared library at one address.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Module {
+    pub path: Box<[u8]>,
+    pub build_id: Box<[u8]>,
+    pub bias: u64,
+    pub range: Range<u64>,
+    /// The address of `.eh_frame_hdr`; 0 if it has none.
+    pub unwind_index: u64,
+    /// It can never be unloaded.
+    pub fixed: bool,
+    pub is_program: bool,
+    pub is_vdso: bool,
+    /// Tells it from every other in the run.
+    pub serial: u32,
+    /// When it was first seen, on the monotonic clock.
+    pub seen: u64,
+}
+
+/// Modules in address order.
+#[derive(Clone, Default)]
+pub(crate) struct Modules(Arc<[Arc<Module>]>);
+
+impl Modules {
+    pub fn new(mut modules: Vec<Arc<Module>>) -> Self {
+        modules.sort_by_key(|module| module.range.start);
+        Self(modules.into())
+    }
+
+    pub fn all(&self) -> &[Arc<Module>] {
+        &self.0
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Module> {
+        let after = self.0.partition_point(|module| module.range.start <= address);
+        let module = self.0.get(after.checked_sub(1)?)?;
+        module.range.contains(&address).then_some(module)
+    }
+}
+
+pub(crate) trait Memory {
+    /// The word at `address`; `None` if that is unaligned or unreadable.
+    fn word(&mut self, address: u64) -> Option<u64>;
+
+    /// A hint that this module's tables are about to be read.
+    fn enter(&mut self, _: &Module) {}
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    /// Unknown for a blocked thread: `/proc` does not give it.
+    pub fp: Option<u64>,
+    /// aarch64's link register.
+    pub lr: Option<u64>,
+}

@@ -1,0 +1,108 @@
+//! What differs between processors.
+
+use crate::model::Registers;
+use std::arch::asm;
+
+pub(crate) use this::*;
+
+/// The stack pointer in the caller's frame.
+#[inline(always)]
+pub(crate) fn stack_pointer() -> u64 {
+    let sp;
+    // SAFETY: only copies a register. Without `nostack`, the caller's frame has been made by now.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("mov {}, sp", out(reg) sp, options(nomem, preserves_flags));
+    }
+    sp
+}
+
+#[cfg(target_arch = "x86_64")]
+mod this {
+    use super::*;
+
+    /// The interrupted registers, and all the general ones in DWARF's order.
+    pub(in crate::os) fn interrupted(context: &libc::ucontext_t, all: &mut [u64; 32]) -> Registers {
+        use libc::*;
+        let order = [
+            REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8, REG_R9,
+            REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
+        ];
+        for (value, index) in all.iter_mut().zip(order) {
+            *value = context.uc_mcontext.gregs[index as usize] as u64;
+        }
+        Registers { pc: all[16], sp: all[7], fp: Some(all[6]), lr: None }
+    }
+
+    /// Whether `code` starts with a system call instruction.
+    pub(crate) fn is_syscall(code: [u8; 4]) -> bool {
+        code.starts_with(&[0x0F, 0x05])
+    }
+
+    /// The registers here, in the caller's frame.
+    #[inline(always)]
+    pub(crate) fn here() -> Registers {
+        let (pc, sp, fp);
+        // SAFETY: only copies registers.
+        unsafe {
+            asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+                 out("rax") pc, out("rcx") sp, out("rdx") fp, options(nomem, nostack));
+        }
+        Registers { pc, sp, fp: Some(fp), lr: None }
+    }
+
+    /// Reads a word that Rust may regard as uninitialised or as another's.
+    ///
+    /// # Safety
+    ///
+    /// It must be readable.
+    #[inline(always)]
+    pub(crate) unsafe fn load(address: u64) -> u64 {
+        let word;
+        // SAFETY: the caller vouches for the address.
+        unsafe {
+            asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(readonly, nostack))
+        };
+        word
+    }
+}
+
+/// See the x86_64 module for what each item does.
+#[cfg(target_arch = "aarch64")]
+mod this {
+    use super::*;
+
+    pub(in crate::os) fn interrupted(context: &libc::ucontext_t, all: &mut [u64; 32]) -> Registers {
+        let machine = &context.uc_mcontext;
+        all[..31].copy_from_slice(&machine.regs);
+        all[31] = machine.sp;
+        Registers { pc: machine.pc, sp: machine.sp, fp: Some(all[29]), lr: Some(all[30]) }
+    }
+
+    pub(crate) fn is_syscall(code: [u8; 4]) -> bool {
+        u32::from_le_bytes(code) == 0xD400_0001
+    }
+
+    #[inline(always)]
+    pub(crate) fn here() -> Registers {
+        let (pc, sp, fp, lr);
+        // SAFETY: only copies registers.
+        unsafe {
+            asm!("adr x0, .", "mov x1, sp", "mov x2, x29", "mov x3, x30",
+                 out("x0") pc, out("x1") sp, out("x2") fp, out("x3") lr, options(nomem, nostack));
+        }
+        Registers { pc, sp, fp: Some(fp), lr: Some(lr) }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn load(address: u64) -> u64 {
+        let word;
+        // SAFETY: the caller vouches for the address.
+        unsafe {
+            asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(readonly, nostack))
+        };
+        word
+    }
+}

@@ -1,0 +1,184 @@
+//! What the dynamic loader has loaded.
+
+use crate::model::Module;
+use crate::model::time::SECOND;
+use object::read::elf::NoteIterator;
+use object::{LittleEndian as Le, elf};
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// How many modules have ever been loaded and unloaded.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Counts {
+    pub loads: u64,
+    pub unloads: u64,
+}
+
+// Listing takes a loader lock that glibc does not reset in a forked child, which would hang in
+// its next panic or `dlopen`. So no fork overlaps a listing.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+static LISTING: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) extern "C" fn before_fork() {
+    FORKS.fetch_add(1, SeqCst);
+    // Bounded, in case the forking thread itself holds the lock that the listing waits for.
+    super::wait_for_zero(&LISTING, 2 * SECOND);
+}
+
+pub(crate) extern "C" fn after_fork_in_parent() {
+    FORKS.fetch_sub(1, SeqCst);
+}
+
+pub(crate) fn after_fork_in_child() {
+    FORKS.store(0, SeqCst);
+    LISTING.store(0, SeqCst);
+}
+
+/// Runs something that takes the loader's lock, unless a fork is under way.
+pub(crate) fn between_forks<T>(body: impl FnOnce() -> T) -> Option<T> {
+    /// Ends the listing even if `body` panics, or every later fork would wait out its deadline.
+    struct Listing;
+    impl Drop for Listing {
+        fn drop(&mut self) {
+            LISTING.fetch_sub(1, SeqCst);
+            if FORKS.load(SeqCst) != 0 {
+                super::futex_wake(&LISTING);
+            }
+        }
+    }
+    LISTING.fetch_add(1, SeqCst);
+    let _listing = Listing;
+    (FORKS.load(SeqCst) == 0).then(body)
+}
+
+/// Calls `visit` under the loader's lock for each module, in load order, until it returns false.
+fn each<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) -> Option<()> {
+    unsafe extern "C" fn step<F: FnMut(&libc::dl_phdr_info) -> bool>(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> i32 {
+        // SAFETY: the loader passes a valid `info`, and the `visit` given below.
+        unsafe { (!(*visit.cast::<F>())(&*info)).into() }
+    }
+    // SAFETY: `visit` outlives the call.
+    between_forks(|| unsafe { libc::dl_iterate_phdr(Some(step::<F>), (&raw mut visit).cast()) })
+        .map(drop)
+}
+
+pub(crate) fn counts() -> Option<Counts> {
+    let mut counts = Counts::default();
+    each(|info| {
+        counts = Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs };
+        false
+    })
+    .map(|()| counts)
+}
+
+/// The modules in load order. The program comes first, with an empty path.
+pub(crate) fn modules() -> Option<(Counts, Vec<Module>)> {
+    // SAFETY: reads values that the kernel gave at startup.
+    let (loader, vdso) =
+        unsafe { (libc::getauxval(libc::AT_BASE), libc::getauxval(libc::AT_SYSINFO_EHDR)) };
+    let (mut counts, mut found) = (Counts::default(), Vec::new());
+    each(|info| {
+        counts = Counts { loads: info.dlpi_adds, unloads: info.dlpi_subs };
+        found.push(describe(info));
+        true
+    })?;
+    // Libraries loaded at startup are never unloaded. They precede all others, and the loader
+    // itself is one of them.
+    let last_fixed = found.iter().position(|(module, _)| loader != 0 && module.bias == loader);
+    for (index, (module, _)) in found.iter_mut().enumerate() {
+        module.is_vdso = vdso != 0 && module.range.contains(&vdso);
+        let is_ours = module.range.contains(&(modules as *const () as u64));
+        module.fixed = index <= last_fixed.unwrap_or(0) || module.is_vdso || is_ours;
+    }
+    let fixed = found.iter().filter(|(module, _)| module.fixed).map(|(_, tables)| tables.clone());
+    // SAFETY: readable segments of modules that stay loaded; see also `pin_ourselves`.
+    between_forks(|| unsafe { super::memory::set_permanent(fixed) })?;
+    let modules = found.into_iter().map(|(module, _)| module);
+    Some((counts, modules.filter(|module| !module.range.is_empty()).collect()))
+}
+
+/// A module, and the readable segment that holds its unwind tables.
+fn describe(info: &libc::dl_phdr_info) -> (Module, std::ops::Range<u64>) {
+    let mut module = Module { bias: info.dlpi_addr, ..Module::default() };
+    if info.dlpi_phdr.is_null() {
+        return (module, 0..0);
+    }
+    // SAFETY: the loader keeps the headers valid while it holds its lock.
+    let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+    if !info.dlpi_name.is_null() {
+        // SAFETY: and the name too.
+        module.path = unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes().into();
+    }
+    let of = |kind| headers.iter().filter(move |header| header.p_type == kind);
+    let span = |header: &libc::Elf64_Phdr| {
+        let start = info.dlpi_addr.wrapping_add(header.p_vaddr);
+        start..start.saturating_add(header.p_memsz)
+    };
+    let readable_around = |address| {
+        let readable = of(libc::PT_LOAD).filter(|header| header.p_flags & libc::PF_R != 0);
+        readable.map(span).find(|segment| segment.contains(&address)).unwrap_or(0..0)
+    };
+    let all = of(libc::PT_LOAD).map(span).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    module.range = all.unwrap_or(0..0);
+    module.unwind_index = of(libc::PT_GNU_EH_FRAME).next().map_or(0, |header| span(header).start);
+    for header in of(libc::PT_NOTE) {
+        let notes = span(header);
+        if module.build_id.is_empty()
+            && !notes.is_empty()
+            && notes.end <= readable_around(notes.start).end
+        {
+            // SAFETY: they lie in a readable segment, which the lock keeps mapped.
+            let notes = unsafe {
+                std::slice::from_raw_parts(notes.start as *const u8, header.p_memsz as usize)
+            };
+            module.build_id = build_id(notes, header.p_align).unwrap_or_default().into();
+        }
+    }
+    let tables = readable_around(module.unwind_index);
+    (module, tables)
+}
+
+pub(crate) fn build_id(notes: &[u8], align: u64) -> Option<&[u8]> {
+    let mut notes = NoteIterator::<elf::FileHeader64<Le>>::new(Le, align, notes).ok()?;
+    std::iter::from_fn(|| notes.next().ok()?)
+        .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(Le) == elf::NT_GNU_BUILD_ID)
+        .map(|note| note.desc())
+}
+
+/// Keeps the library that holds this code loaded for good: its signal handler stays installed.
+pub(crate) fn pin_ourselves() {
+    #[cfg(not(target_feature = "crt-static"))]
+    // SAFETY: `dladdr` fills `info`, whose name is valid while we are loaded. `RTLD_NOLOAD` runs no
+    // code. If we are in the program itself the call fails, and the error is cleared.
+    unsafe {
+        let (mut ours, mut program): (libc::Dl_info, libc::Dl_info) = std::mem::zeroed();
+        libc::dladdr(libc::getauxval(libc::AT_PHDR) as *const _, &mut program);
+        if libc::dladdr(pin_ourselves as *const _, &mut ours) != 0
+            && ours.dli_fbase != program.dli_fbase
+        {
+            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+            if libc::dlopen(ours.dli_fname, flags).is_null() {
+                libc::dlerror();
+            }
+        }
+    }
+}
+
+/// Asks a preloaded copy of the recorder, if there is one, to stop for good.
+pub(crate) fn stop_preloaded_recorder() {
+    #[cfg(not(target_feature = "crt-static"))]
+    // SAFETY: only `sprofile-preload` defines that name, with this signature. A failure is cleared.
+    unsafe {
+        let function = libc::dlsym(libc::RTLD_DEFAULT, c"sprofile_preload_step_aside".as_ptr());
+        if function.is_null() {
+            libc::dlerror();
+        } else {
+            std::mem::transmute::<*mut libc::c_void, extern "C" fn()>(function)();
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Clocks, in nanoseconds, and CPU timers. Reading a clock is safe in a signal handler.
+
+use super::{Tid, check};
+use crate::model::time::SECOND;
+use std::io;
+
+pub(super) fn spec(ns: u64) -> libc::timespec {
+    libc::timespec { tv_sec: (ns / SECOND) as _, tv_nsec: (ns % SECOND) as _ }
+}
+
+fn read(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = spec(0);
+    // SAFETY: writes one `timespec`.
+    let ok = unsafe { libc::clock_gettime(clock, &mut time) } == 0;
+    ok.then(|| total(time))
+}
+
+fn total(time: libc::timespec) -> u64 {
+    (time.tv_sec as u64).wrapping_mul(SECOND).wrapping_add(time.tv_nsec as u64)
+}
+
+pub(crate) fn monotonic() -> u64 {
+    read(libc::CLOCK_MONOTONIC).unwrap_or(0)
+}
+
+pub(crate) fn wall() -> u64 {
+    read(libc::CLOCK_REALTIME).unwrap_or(0)
+}
+
+pub(crate) fn since_boot() -> u64 {
+    read(libc::CLOCK_BOOTTIME).unwrap_or(0)
+}
+
+/// The unit of times in `/proc/PID/stat`.
+pub(crate) fn clock_tick() -> u64 {
+    // SAFETY: takes no pointer.
+    SECOND / unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u64
+}
+
+pub(crate) fn process_cpu() -> u64 {
+    read(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or(0)
+}
+
+/// The vDSO cannot read this clock, and would only add calls on the way to the kernel.
+#[inline]
+pub(crate) fn own_cpu() -> u64 {
+    let mut time = spec(0);
+    // SAFETY: writes one `timespec`.
+    unsafe { libc::syscall(libc::SYS_clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    total(time)
+}
+
+/// The kernel's name for a thread's CPU clock.
+fn thread_clock(tid: Tid) -> libc::clockid_t {
+    (!tid << 3 | 6) as libc::clockid_t
+}
+
+/// `None` once the thread has exited.
+pub(crate) fn thread_cpu(tid: Tid) -> Option<u64> {
+    read(thread_clock(tid))
+}
+
+/// A timer that signals one thread as it uses CPU time, and so never while it is blocked.
+pub(crate) struct CpuTimer(i32);
+
+impl CpuTimer {
+    /// The handler gets `value` with each signal.
+    pub fn new(tid: Tid, signal: i32, value: u64) -> io::Result<Self> {
+        // SAFETY: all zeros is a valid `sigevent`.
+        let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_signo = signal;
+        event.sigev_value.sival_ptr = value as *mut _;
+        event.sigev_notify_thread_id = tid as i32;
+        let (clock, mut id) = (thread_clock(tid), 0i32);
+        // SAFETY: reads one `sigevent` and writes one id. libc's wrapper would allocate.
+        check(unsafe {
+            libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id)
+        })?;
+        Ok(Self(id))
+    }
+
+    pub fn id(&self) -> i32 {
+        self.0
+    }
+
+    /// Fires after `first_ns` and then every `period_ns`; never if `first_ns` is 0. It fails once
+    /// the thread has exited. Safe in a signal handler.
+    pub fn set(id: i32, first_ns: u64, period_ns: u64) -> io::Result<()> {
+        let times = libc::itimerspec { it_value: spec(first_ns), it_interval: spec(period_ns) };
+        // SAFETY: reads one `itimerspec`.
+        check(unsafe { libc::syscall(libc::SYS_timer_settime, id, 0, &raw const times, 0usize) })
+            .map(drop)
+    }
+}
+
+impl Drop for CpuTimer {
+    fn drop(&mut self) {
+        // SAFETY: takes no pointer, and the timer is ours.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+    }
+}

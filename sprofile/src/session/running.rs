@@ -1,0 +1,164 @@
+//! A profiler from its start to its stop, as the host sees it.
+
+use super::Config;
+pub(crate) use super::control::Command;
+use super::control::{self, Control, PATIENCE, Request};
+use super::hooks::{self, ThisProcess};
+use super::preload::Launch;
+use super::threads::{self, Keeper};
+use crate::annotate::stacks::{Lanes, SAMPLE_LANES};
+use crate::capture::allocator::records;
+use crate::capture::handler;
+use crate::model::text::escaped;
+use crate::model::time::nanos;
+use crate::model::{Error, Health, Mode, Stats, Tid};
+use crate::os::{self, time};
+use crate::writer::Files;
+use parking_lot::Mutex;
+use sprofile_format::{Ending, Process, RunId};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+pub(crate) struct Session {
+    process: &'static ThisProcess,
+    pub(super) health: Arc<Health>,
+    control: Control,
+    /// Disconnects when the threads have finished.
+    finished: Mutex<Receiver<()>>,
+    tids: Arc<Mutex<Vec<Tid>>>,
+    pub(super) log_panics: bool,
+}
+
+impl Session {
+    pub fn start(config: Config) -> Result<Arc<Self>, Error> {
+        if config.launch == Launch::Embedded {
+            os::loader::stop_preloaded_recorder();
+        }
+        let process = ThisProcess::get_or_create();
+        let mut current = process.current.lock();
+        if current.as_ref().is_some_and(|session| session.health.stats().running) {
+            return Err(Error::AlreadyRunning);
+        }
+        let signal = match config.signal {
+            _ if config.mode == Mode::Passive => None,
+            Some(signal) => handler::check(signal).map(|()| Some(signal))?,
+            None => handler::free_signal(),
+        };
+        let is_deferred = config.launch == Launch::Deferred;
+        let files = Files::new(&config.log, describe(&config), RunId(os::random()), is_deferred)?;
+        let path = files.path.clone();
+        let session = records::starting(|| Self::launch(process, config, signal, files))
+            .inspect_err(|_| drop(std::fs::remove_file(path)))?;
+        Ok(current.insert(Arc::new(session)).clone())
+    }
+
+    fn launch(
+        process: &'static ThisProcess,
+        config: Config,
+        signal: Option<i32>,
+        files: Files,
+    ) -> Result<Self, Error> {
+        Lanes::get_or_create(&SAMPLE_LANES).map_err(Error::system)?;
+        let (control, inbox) = control::open();
+        #[cfg(feature = "signals")]
+        let registered = super::signals::register(config.signals, signal)?;
+        hooks::install(config.log_panics);
+        signal.map(handler::install).transpose()?;
+
+        let (paused, interval, path) = (config.paused, config.interval, Some(files.path.clone()));
+        let (health, tids): (Arc<Health>, Arc<_>) = Default::default();
+        *health.stats() = Stats { running: true, paused, interval, path, ..Stats::default() };
+        let (finishing, finished) = channel();
+        let session = Self {
+            process,
+            health: health.clone(),
+            control: control.clone(),
+            finished: Mutex::new(finished),
+            tids: Arc::clone(&tids),
+            log_panics: config.log_panics,
+        };
+        let (launch, starter) = (config.launch, os::tid());
+        let keeper = Keeper { config, health, files, signal, control, inbox, starter, tids };
+        let keep = move || {
+            if launch.await_turn() {
+                keeper.run(move || {
+                    #[cfg(feature = "signals")]
+                    drop(registered);
+                });
+            } else {
+                keeper.health.stats().running = false;
+            }
+            launch.ended();
+            drop::<Sender<()>>(finishing);
+        };
+        os::signals::blocking_all(|| threads::spawn("keep", keep)).map_err(Error::system)?;
+        Ok(session)
+    }
+
+    /// In a forked child the threads are gone, and their locks may be held.
+    fn check_is_here(&self) -> Result<(), Error> {
+        let this = ThisProcess::get().filter(|&process| std::ptr::eq(process, self.process));
+        this.map(drop).ok_or(Error::NotRunning)
+    }
+
+    pub fn send(&self, command: Command) -> Result<(), Error> {
+        self.check_is_here()?;
+        self.control.send(command, Some(os::tid()), PATIENCE)
+    }
+
+    pub fn stop(&self) -> Result<(), Error> {
+        let (deadline, result) = (Instant::now() + PATIENCE, self.end(Ending::Stopped));
+        // The kernel counts a thread a little past its last instruction, and until then refuses
+        // calls that need a single one, such as `unshare`.
+        while !matches!(result, Err(Error::NotRunning | Error::TimedOut))
+            && self.tids.lock().iter().any(|&tid| time::thread_cpu(tid).is_some())
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        result
+    }
+
+    pub(super) fn end(&self, ending: Ending) -> Result<(), Error> {
+        self.check_is_here()?;
+        let (command, caller) = (Command::Stop(ending), Some(os::tid()));
+        let _ = self.control.post(Request { command, caller, reply: None });
+        let deadline = Instant::now() + PATIENCE;
+        let finished = self.finished.try_lock_until(deadline).ok_or(Error::TimedOut)?;
+        match finished.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Err(RecvTimeoutError::Timeout) => Err(Error::TimedOut),
+            _ => self.health.stats().error.clone().map_or(Ok(()), Err),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        if let Err(error) = self.check_is_here() {
+            return Stats { error: Some(error), ..Stats::default() };
+        }
+        let degraded = self.health.degraded_from(0).into_iter().map(|(_, text)| text).collect();
+        let stats = self.health.stats().clone();
+        Stats { degraded, paused: stats.paused && stats.running, ..stats }
+    }
+}
+
+fn describe(config: &Config) -> Process {
+    let program = || {
+        let path =
+            std::env::current_exe().ok().or_else(|| std::env::args_os().next().map(Into::into))?;
+        let name = escaped(path.file_name()?.as_encoded_bytes());
+        Some(name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned())
+    };
+    let mut process = Process::default();
+    process.service = config.service.clone().or_else(program).unwrap_or_else(|| "unknown".into());
+    process.host = escaped(&os::host_name());
+    process.pid = std::process::id();
+    process.tags = config.tags.clone();
+    process.started_ns = time::wall();
+    process.interval_ns = nanos(config.interval);
+    process.mode = config.mode.name().into();
+    process.arch = std::env::consts::ARCH.into();
+    process.cores = os::cores() as u32;
+    process.recorder = concat!("sprofile ", env!("CARGO_PKG_VERSION")).into();
+    process
+}

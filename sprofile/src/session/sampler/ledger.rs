@@ -1,0 +1,231 @@
+//! One thread's accounts. The kernel says how much CPU, ready and wait time there was; samples draw
+//! on that to get their weights, so totals agree with the kernel's however the samples fall.
+
+use crate::model::batch::Times;
+use crate::model::time::MS;
+
+/// What the kernel has counted so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reading {
+    pub wall: u64,
+    pub cpu: u64,
+    pub ready: Option<u64>,
+    pub voluntary_switches: Option<u64>,
+    pub runnable: bool,
+}
+
+/// The sampler's pace, which sets what a sample may weigh.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Scale {
+    pub interval: u64,
+    /// The time since the last tick.
+    pub step: u64,
+    /// How much of the step the whole process stood still.
+    pub frozen: u64,
+    /// Weights are multiples of this, which keeps the log small. Remainders carry over.
+    pub unit: u64,
+}
+
+impl Scale {
+    pub fn new(interval: u64, step: u64) -> Self {
+        Self { interval, step, frozen: 0, unit: (interval / 20).next_multiple_of(50_000).min(MS) }
+    }
+
+    /// The part of the step that a sighting stands for. A stop has a sample of its own.
+    pub fn moving(&self) -> u64 {
+        self.step.saturating_sub(self.frozen)
+    }
+
+    pub fn round(&self, ns: u64) -> u64 {
+        ns - ns % self.unit
+    }
+
+    /// The most CPU time that one sample stands for. A new random phase can put two periods between
+    /// samples, and a timer fires only on a scheduler tick that finds its thread running.
+    pub fn most_cpu(&self) -> u64 {
+        5 * self.interval / 2 + 40 * MS
+    }
+
+    fn most_wait(&self) -> u64 {
+        8 * self.interval.max(self.step)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub last: Reading,
+    /// The CPU clock up to which time has been given out.
+    cpu_paid: u64,
+    ready: u64,
+    /// Ready time credited before the kernel reports it, which it does only once the thread runs.
+    ready_advance: u64,
+    /// Negative when waits have been given more than there was.
+    wait: i64,
+    wait_paid: u64,
+}
+
+impl Ledger {
+    pub fn new(last: Reading) -> Self {
+        Self { last, cpu_paid: last.cpu, ready: 0, ready_advance: 0, wait: 0, wait_paid: 0 }
+    }
+
+    /// Whether the thread cannot have blocked between the last reading and this one.
+    pub fn stayed_runnable(&self, now: &Reading) -> bool {
+        self.last.runnable && now.runnable && now.voluntary_switches == self.last.voluntary_switches
+    }
+
+    /// The ready time that is new in a reading, and the time that it leaves unexplained. That is
+    /// negative when the kernel reports ready time from before the last reading.
+    pub fn ready_and_gap(&self, now: &Reading) -> (u64, i64) {
+        let reported =
+            now.ready.zip(self.last.ready).map_or(0, |(now, last)| now.saturating_sub(last));
+        let (cpu, ready) =
+            (now.cpu.saturating_sub(self.last.cpu), reported.saturating_sub(self.ready_advance));
+        (ready, now.wall.saturating_sub(self.last.wall) as i64 - (cpu + ready) as i64)
+    }
+
+    /// Takes in a reading. For `frozen` nanoseconds of it the whole process stood still.
+    pub fn advance(&mut self, now: Reading, frozen: u64) {
+        let (mut ready, mut gap) = self.ready_and_gap(&now);
+        if now.cpu > self.last.cpu || now.ready > self.last.ready {
+            self.ready_advance = 0;
+        }
+        if self.stayed_runnable(&now) {
+            // Late ready time may have passed for wait before; beyond that, a shortfall is noise.
+            let to_ready = (gap - gap.clamp(0, frozen as i64))
+                .max(gap.min(0) - gap.min(0).max(-self.wait.max(0)));
+            self.ready_advance += to_ready.max(0) as u64;
+            ready = ready.saturating_add_signed(to_ready);
+            gap -= to_ready;
+        }
+        self.ready += ready;
+        self.wait += gap;
+        self.last = Reading { ready: now.ready.or(self.last.ready), ..now };
+    }
+
+    /// Leaves the CPU time that is owed to someone else, and says how much.
+    pub fn forgo_cpu(&mut self) -> u64 {
+        let owed = self.owed().cpu;
+        self.cpu_paid += owed;
+        owed
+    }
+
+    /// The weight of a sample taken at `clock`, up to `most`, and the time that is too far back.
+    pub fn cpu_sample(&mut self, clock: u64, most: Option<u64>, scale: Scale) -> (u64, u64) {
+        let excess = self.excess_cpu(clock, scale);
+        let weight = scale.round(clock.saturating_sub(self.cpu_paid).min(most.unwrap_or(u64::MAX)));
+        self.cpu_paid += weight;
+        (weight, excess)
+    }
+
+    /// CPU time that no later sample could stand for.
+    pub fn excess_cpu(&mut self, clock: u64, scale: Scale) -> u64 {
+        let excess = scale.round(clock.saturating_sub(self.cpu_paid + scale.most_cpu()));
+        self.cpu_paid += excess;
+        excess
+    }
+
+    /// Takes the handler's time off the host's. Measured by the wall clock, it may include a preemption.
+    pub fn deduct(&mut self, cost: u64) -> u64 {
+        let cost = cost.min(MS).min(self.last.cpu.saturating_sub(self.cpu_paid));
+        self.cpu_paid += cost;
+        cost
+    }
+
+    /// The share of ready time for the first of `samples` CPU samples.
+    pub fn ready_share(&mut self, samples: usize, scale: Scale) -> u64 {
+        let share = scale.round(self.ready / samples as u64);
+        self.ready -= share;
+        share
+    }
+
+    /// The weight of a sighting in a wait.
+    ///
+    /// Every sighting standing for one step is unbiased, but drifts from the kernel's total. Each
+    /// taking the whole balance is exact, but cheats a short wait that follows CPU work. So the
+    /// weight leans towards the balance, and the total stays within 1% of the kernel's.
+    pub fn wait_sample(&mut self, scale: Scale) -> u64 {
+        let step = scale.moving() as i64;
+        let slack = (2 * step).min(self.wait_paid as i64 / 100);
+        let weight = (step + (self.wait - step) / 8).clamp(self.wait - slack, self.wait + slack);
+        self.pay_wait(scale.round((weight.max(0) as u64).min(scale.most_wait())))
+    }
+
+    /// Wait time that no later sighting could stand for.
+    pub fn excess_wait(&mut self, scale: Scale) -> u64 {
+        self.pay_wait(scale.round(self.owed().wait.saturating_sub(scale.most_wait())))
+    }
+
+    pub fn pay_wait(&mut self, wait: u64) -> u64 {
+        self.wait -= wait as i64;
+        self.wait_paid += wait;
+        wait
+    }
+
+    /// The time that no sample carries yet.
+    pub fn owed(&self) -> Times {
+        let cpu = self.last.cpu.saturating_sub(self.cpu_paid);
+        Times { cpu, ready: self.ready, wait: self.wait.max(0) as u64 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(wall: u64, cpu: u64, ready: u64, switches: u64, runnable: bool) -> Reading {
+        let (ready, voluntary_switches) = (Some(ready * MS), Some(switches));
+        Reading { wall: wall * MS, cpu: cpu * MS, ready, voluntary_switches, runnable }
+    }
+
+    #[test]
+    fn starvation_is_ready_time_before_and_after_the_kernel_reports_it() {
+        let mut ledger = Ledger::new(reading(0, 0, 0, 0, false));
+        // Wakes at 4 ms, runs for 2, and is then starved until 806.
+        for wall in (10..=800).step_by(10) {
+            ledger.advance(reading(wall, 2, 0, 1, true), 0);
+        }
+        assert_eq!(ledger.owed(), Times { cpu: 2 * MS, ready: 790 * MS, wait: 8 * MS });
+        ledger.advance(reading(810, 6, 800, 1, true), 0);
+        assert_eq!(ledger.owed(), Times { cpu: 6 * MS, ready: 800 * MS, wait: 4 * MS });
+    }
+
+    #[test]
+    fn a_frozen_process_was_not_ready() {
+        let mut ledger = Ledger::new(reading(0, 0, 0, 0, true));
+        ledger.advance(reading(1000, 10, 0, 0, true), 980 * MS);
+        assert_eq!(ledger.owed(), Times { cpu: 10 * MS, ready: 10 * MS, wait: 980 * MS });
+    }
+
+    #[test]
+    fn a_stop_is_not_paid_again_as_wait_after_a_long_history() {
+        let mut ledger = Ledger::new(reading(0, 0, 0, 0, false));
+        ledger.advance(reading(600_000, 0, 0, 1, false), 0);
+        ledger.pay_wait(600_000 * MS);
+        ledger.advance(reading(601_600, 0, 0, 2, false), 1500 * MS);
+        ledger.pay_wait(1500 * MS);
+        let scale = Scale { frozen: 1500 * MS, ..Scale::new(100 * MS, 1600 * MS) };
+        assert_eq!(ledger.wait_sample(scale), 100 * MS);
+    }
+
+    #[test]
+    fn a_wait_after_cpu_work_keeps_its_share_and_the_total_is_the_kernels() {
+        // Cycles of 200 ms of CPU, 50 ms in A and 150 ms in B, sampled about every 100 ms.
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut ledger = Ledger::new(reading(0, 0, 0, 0, true));
+        let (mut wall, mut a, mut all) = (0, 0, 0);
+        for _ in 0..40_000 {
+            let step = rng.u64(75..=125);
+            wall += step;
+            let (cycles, phase) = (wall / 400, wall % 400);
+            ledger.advance(reading(wall, cycles * 200 + phase.min(200), 0, wall, phase < 200), 0);
+            if phase >= 200 {
+                let weight = ledger.wait_sample(Scale::new(100 * MS, step * MS));
+                all += weight;
+                a += if phase < 250 { weight } else { 0 };
+            }
+        }
+        assert!((a as f64 / all as f64 - 0.25).abs() < 0.02, "{a} of {all}");
+        assert!(all.abs_diff(wall / 2 * MS) < 500 * MS);
+    }
+}

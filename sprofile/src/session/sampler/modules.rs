@@ -1,0 +1,99 @@
+//! Follows the loading and unloading of modules.
+
+use crate::model::batch::Stack;
+use crate::model::{Module, Modules};
+use crate::os::loader::{self, Counts};
+use crate::unwind::Unwinder;
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(super) struct ModuleWatch {
+    counts: Option<Counts>,
+    /// As the loader gave them, to tell which are still there.
+    listed: Vec<(Module, Arc<Module>)>,
+    pub unwinder: Arc<Unwinder>,
+    /// Addresses that may have held other code when the latest samples were taken.
+    doubtful: Vec<Range<u64>>,
+    serial: u32,
+}
+
+impl ModuleWatch {
+    /// If anything has changed, makes a new unwinder and returns the modules that are gone.
+    pub fn refresh(&mut self, now: u64) -> Option<Vec<Arc<Module>>> {
+        self.doubtful.clear();
+        let counts = loader::counts();
+        if counts.is_some() && counts == self.counts {
+            return None;
+        }
+        let Some((counts, loaded)) = loader::modules() else {
+            self.doubt_all();
+            return None;
+        };
+        let mut gone = std::mem::take(&mut self.listed);
+        for (index, raw) in loaded.into_iter().enumerate() {
+            let kept =
+                gone.iter().position(|(old, _)| *old == raw).map(|at| gone.swap_remove(at).1);
+            let module = kept.unwrap_or_else(|| {
+                self.serial += 1;
+                let (is_program, serial) = (index == 0, self.serial);
+                Arc::new(Module {
+                    path: full_path(&raw, is_program),
+                    is_program,
+                    serial,
+                    seen: now,
+                    ..raw.clone()
+                })
+            });
+            self.listed.push((raw, module));
+        }
+        self.doubtful.extend(gone.iter().map(|(module, _)| module.range.clone()));
+        // Something came and went unseen, perhaps just where another module is now.
+        if self
+            .counts
+            .is_some_and(|old| counts.unloads.wrapping_sub(old.unloads) > gone.len() as u64)
+        {
+            self.doubt_all();
+        }
+        self.counts = Some(counts);
+        let modules = Modules::new(self.listed.iter().map(|(_, module)| module.clone()).collect());
+        self.unwinder = Arc::new(Unwinder::new(modules));
+        Some(gone.into_iter().map(|(_, module)| module).collect())
+    }
+
+    fn doubt_all(&mut self) {
+        let movable = self.listed.iter().filter(|(module, _)| !module.fixed);
+        self.doubtful.extend(movable.map(|(module, _)| module.range.clone()));
+    }
+
+    /// A stack that was walked earlier, as far as it certainly lies in the current modules.
+    pub fn stack(&self, mut frames: Vec<u64>, reached_root: bool) -> Stack {
+        let is_doubtful = |frame: &u64| self.doubtful.iter().any(|range| range.contains(frame));
+        let doubt = frames.iter().position(is_doubtful);
+        frames.truncate(doubt.unwrap_or(usize::MAX));
+        self.fresh_stack(frames, reached_root && doubt.is_none())
+    }
+
+    /// A stack that was walked with the current unwinder.
+    pub fn fresh_stack(&self, frames: Vec<u64>, complete: bool) -> Stack {
+        Stack::Frames { addresses: frames.into(), complete, modules: self.unwinder.modules.clone() }
+    }
+}
+
+/// A path that still works after the host changes directory.
+fn full_path(module: &Module, is_program: bool) -> Box<[u8]> {
+    let path = if module.is_vdso {
+        Ok("[vdso]".into())
+    } else if is_program {
+        // Emulators give the program only under the first name, which fails once `main` has exited.
+        std::fs::read_link("/proc/self/exe")
+            .or_else(|_| std::fs::read_link("/proc/thread-self/exe"))
+            .or_else(|_| std::env::args_os().next().map(Into::into).ok_or(()))
+    } else {
+        std::path::absolute(OsStr::from_bytes(&module.path)).map_err(drop)
+    };
+    let path = path.map_or(module.path.to_vec(), |path| path.into_os_string().into_vec());
+    path.strip_suffix(b" (deleted)").unwrap_or(&path).into()
+}

@@ -1,0 +1,165 @@
+//! Gathers what the sampler finds, and hands it to the writer without ever waiting for the disk.
+
+use crate::model::Health;
+use crate::model::Modules;
+use crate::model::batch::Reply;
+use crate::model::batch::{Batch, Entry, Identity, Site, Times};
+use crate::model::time::SECOND;
+use crate::os::time;
+use crate::writer::Queue;
+
+use crossbeam_channel::TrySendError;
+use sprofile_format::{Ending, NoteKind, Tick};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A batch is sent early at this size, which with the queue's length bounds memory.
+const FULL_BYTES: usize = 256 << 10;
+const LAST_BATCH_PATIENCE: u64 = 2 * SECOND;
+
+pub(super) struct Outbox {
+    writer: Queue,
+    health: Arc<Health>,
+    batch: Batch,
+    bytes: usize,
+    /// The time of the current tick, to the millisecond as in the log.
+    pub now: u64,
+    /// The time of the last batch. Idle waits are final up to here.
+    pub flushed: u64,
+    unsampled: Arc<Site>,
+    pub writer_is_gone: bool,
+}
+
+pub(super) use crate::model::time::whole_ms;
+
+impl Outbox {
+    pub fn new(writer: Queue, health: Arc<Health>, now: u64) -> Self {
+        let (now, unsampled) = (whole_ms(now), Site::marker("[unsampled]", Default::default()));
+        Self {
+            writer,
+            health,
+            batch: Batch::default(),
+            bytes: 0,
+            now,
+            flushed: now,
+            unsampled,
+            writer_is_gone: false,
+        }
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.bytes += size_of::<Entry>();
+        self.batch.entries.push(entry);
+    }
+
+    /// `count` is 1 for an observation, and 0 for time known some other way.
+    pub fn sample(
+        &mut self,
+        thread: Option<&Arc<Identity>>,
+        site: &Arc<Site>,
+        times: Times,
+        count: u32,
+    ) {
+        if count == 0 && times == Times::default() {
+            return;
+        }
+        self.bytes += site.bytes();
+        self.batch.totals.times += times;
+        self.batch.totals.samples += u64::from(count);
+        self.push(Entry::Sample {
+            thread: thread.cloned(),
+            site: site.clone(),
+            time: self.now,
+            times,
+            count,
+        });
+    }
+
+    pub fn work(&mut self, work: crate::model::work::Work) {
+        self.bytes += work.bytes();
+        self.push(Entry::Work(Box::new(work)));
+    }
+
+    pub fn unsampled(&mut self, thread: Option<&Arc<Identity>>, times: Times) {
+        self.sample(thread, &self.unsampled.clone(), times, 0);
+    }
+
+    /// Counts this batch's part of an idle wait, which has no sample of its own.
+    pub fn count_idle(&mut self, from: u64, to: u64) {
+        self.batch.totals.times.wait += to.saturating_sub(from.max(self.flushed));
+    }
+
+    pub fn tick(&mut self, tick: Tick) {
+        self.batch.totals.host_cpu += tick.cpu_ns;
+        self.batch.totals.own_cpu += tick.profiler_ns;
+        self.push(Entry::Tick(self.now, tick));
+    }
+
+    pub fn heap(&mut self, time: u64, row: Box<crate::model::heap::Row>) {
+        self.bytes += row.site.bytes();
+        self.batch.totals.allocated =
+            self.batch.totals.allocated.saturating_add(row.change.allocated);
+        self.push(Entry::Heap(time, row));
+    }
+
+    pub fn note(&mut self, kind: NoteKind, value: u64, text: String) {
+        self.push(Entry::Note { time: self.now, kind, value, text });
+    }
+
+    pub fn ring_was_full(&mut self, samples: u64) {
+        self.batch.ring_losses += samples;
+    }
+
+    /// Says once that something cannot be recorded.
+    pub fn degrade(&self, kind: NoteKind, text: String) {
+        self.health.degrade(kind, text);
+    }
+
+    pub fn reply_when_written(&mut self, reply: Reply) {
+        self.batch.replies.push(reply);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    /// Returns false if the writer is too far behind. The batch is then dropped, and counted in the
+    /// next one, which must state the idle waits again.
+    pub fn send(
+        &mut self,
+        pending: Times,
+        interval: u64,
+        modules: Modules,
+        ending: Option<Ending>,
+    ) -> bool {
+        let (from, time) = (self.flushed, self.now);
+        let mut batch = Box::new(Batch {
+            from,
+            time,
+            pending,
+            interval,
+            modules,
+            ending,
+            ..std::mem::take(&mut self.batch)
+        });
+        (self.bytes, self.flushed) = (0, time);
+        let deadline = if ending.is_some() { time::monotonic() + LAST_BATCH_PATIENCE } else { 0 };
+        loop {
+            (batch, self.writer_is_gone) = match self.writer.try_send(batch) {
+                Ok(()) => return true,
+                Err(TrySendError::Full(batch)) => (batch, false),
+                Err(TrySendError::Disconnected(batch)) => (batch, true),
+            };
+            if self.writer_is_gone || time::monotonic() >= deadline {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.health.stats().lost_samples += batch.totals.samples;
+        let mut dropped = batch.dropped.unwrap_or_default();
+        dropped += batch.totals;
+        (self.batch.dropped, self.batch.ring_losses) = (Some(dropped), batch.ring_losses);
+        batch.replies.iter().for_each(|reply| reply(Err(crate::Error::TimedOut)));
+        false
+    }
+}

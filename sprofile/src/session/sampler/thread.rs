@@ -1,0 +1,429 @@
+//! One host thread, from when it is found until it exits.
+
+use super::Pass;
+use super::arming::Arming;
+use super::ledger::{Ledger, Reading};
+use super::mask::Evidence;
+use super::outbox::{Outbox, whole_ms};
+use super::probe::{self, Sighting};
+use super::switches::Switches;
+use super::youth::Youth;
+use crate::model::Tid;
+use crate::model::batch::{Doing, Entry, Identity, Seen, Site, Stack, Times};
+use crate::model::text::escaped;
+use crate::model::time::MS;
+use crate::os::proc::{self, Leaf, TaskFiles};
+use crate::os::time;
+use sprofile_format::State;
+use std::sync::Arc;
+
+/// A thread that blocked less than this long ago is likely to be woken soon.
+pub(super) const RECENT: u64 = 100 * MS;
+
+/// A sample from the handler that has yet to be weighed.
+pub(super) struct CpuSample {
+    pub clock: u64,
+    pub cost: u64,
+    pub site: Arc<Site>,
+}
+
+/// The wait that a thread was in when last seen.
+struct Wait {
+    site: Arc<Site>,
+    since: u64,
+    steady: bool,
+    /// When the log began to extend it for free.
+    idle_from: Option<u64>,
+}
+
+pub(super) struct Thread {
+    pub identity: Arc<Identity>,
+    pub arming: Arming,
+    pub files: TaskFiles,
+    pub samples: Vec<CpuSample>,
+    /// When it was last visited.
+    pub seen: u64,
+    /// The number of that tick.
+    pub visited_in: u64,
+    ledger: Ledger,
+    wait: Option<Wait>,
+    /// Its latest CPU sample, and when.
+    ran: Option<(Arc<Site>, u64)>,
+    /// Time for which it was stopped, off its ledger and not yet logged.
+    stopped: Option<(Arc<Site>, u64)>,
+    /// Ticks for which it has been runnable with no sample.
+    unseen_ticks: u32,
+    youth: Option<Youth>,
+    switches: Switches,
+}
+
+impl Thread {
+    /// Starts following a thread. One that began after `born_after` is followed from its birth.
+    pub fn find(
+        tid: Tid,
+        serial: u32,
+        born_after: Option<u64>,
+        pass: &mut Pass<'_>,
+    ) -> Option<Self> {
+        let mut files = TaskFiles::default();
+        let seen = pass.probe.look(tid, time::thread_cpu(tid)?, &mut files, pass.out)?;
+        let now = seen.reading;
+        // One that could not be listed may be far older, and its past is already accounted for.
+        let born_after = born_after.filter(|&time| now.cpu <= now.wall.saturating_sub(time));
+        let mut thread = Self {
+            identity: Arc::new(Identity { tid, serial, name: escaped(&seen.status.name) }),
+            arming: Arming::default(),
+            files,
+            samples: Vec::new(),
+            seen: now.wall,
+            visited_in: pass.number,
+            ledger: Ledger::new(now),
+            wait: None,
+            ran: None,
+            stopped: None,
+            unseen_ticks: 0,
+            youth: None,
+            switches: Switches::new(&seen, born_after.is_some()),
+        };
+        thread.arming.update(tid, &seen, Evidence::None, now.runnable, pass).ok()?;
+        if let Some(born_after) = born_after {
+            thread.account_for_youth(born_after, pass);
+        }
+        thread.attribute(Some(seen), pass);
+        Some(thread)
+    }
+
+    fn account_for_youth(&mut self, born_after: u64, pass: &mut Pass<'_>) {
+        let (now, tid) = (self.ledger.last, self.identity.tid);
+        let stat = pass.probe.read(tid, &mut self.files, Leaf::Stat);
+        let started = stat.ok().and_then(proc::parse_start_time);
+        let is_asked = now.runnable && self.arming.fire(pass.rng);
+        let (youth, ledger) = Youth::new(now, started, born_after, is_asked, pass);
+        (self.youth, self.ledger) = (Some(youth), ledger);
+        pass.books.explain(now.cpu);
+        let Times { cpu, ready, wait } = self.ledger.owed();
+        let born = now.wall.saturating_sub(cpu + ready + wait);
+        self.account_for_stop(pass.probe.freezes.since(born), pass);
+    }
+
+    /// Takes `frozen` nanoseconds of its wait as stopped.
+    fn account_for_stop(&mut self, frozen: u64, pass: &mut Pass<'_>) {
+        let wait = self.ledger.pay_wait(pass.scale.round(self.ledger.owed().wait.min(frozen)));
+        if wait > 0 {
+            self.stopped = Some((self.site_without_stack("[stopped]", State::Stopped), wait));
+            // A sample ends at its tick, so a stop that came during this one belongs to the next.
+            if pass.probe.freezes.since(pass.out.now) <= MS {
+                self.log_stop(pass.out);
+            }
+        }
+    }
+
+    fn log_stop(&mut self, out: &mut Outbox) {
+        if let Some((site, wait)) = self.stopped.take() {
+            out.sample(Some(&self.identity), &site, Times::wait(wait), 0);
+        }
+    }
+
+    /// Moves the time since the last reading to its ledger.
+    fn take_in(&mut self, now: Reading, frozen: u64, pass: &mut Pass<'_>) {
+        pass.books.explain(now.cpu - self.ledger.last.cpu);
+        self.ledger.advance(now, frozen);
+    }
+
+    /// How long it has been idle, if it is.
+    pub fn idle_for(&self) -> Option<u64> {
+        self.wait
+            .as_ref()
+            .filter(|wait| wait.idle_from.is_some())
+            .map(|wait| self.seen - wait.since)
+    }
+
+    /// Brings the thread's accounts up to date. Returns false if it has exited.
+    pub fn visit(&mut self, pass: &mut Pass<'_>) -> bool {
+        self.log_stop(pass.out);
+        let (tid, before) = (self.identity.tid, self.ledger.last);
+        // A clock that has gone back belongs to a new thread with the same id.
+        let Some(clock) = time::thread_cpu(tid).filter(|&clock| clock >= before.cpu) else {
+            return false;
+        };
+        let steady = self
+            .wait
+            .as_ref()
+            .filter(|wait| wait.steady && clock == before.cpu && self.samples.is_empty());
+        // A still clock also fits a thread that was woken and has had no core yet. Asking costs, so
+        // it is done where that is likely, and before a flush makes the wait final.
+        let may_be_woken =
+            steady.is_some_and(|wait| pass.kind.is_contended || pass.out.now < wait.since + RECENT);
+        if steady.is_some() && (!may_be_woken || !pass.probe.is_woken(tid, &mut self.files)) {
+            self.stay_idle(pass);
+            return true;
+        }
+        if self.kept_running(clock, pass) {
+            return true;
+        }
+        let Some(seen) = pass.probe.look(tid, clock, &mut self.files, pass.out) else {
+            return false;
+        };
+        let now = seen.reading;
+        let evidence = if seen.steady {
+            Evidence::Sure
+        } else if now.cpu > before.cpu && self.ledger.stayed_runnable(&now) {
+            Evidence::Likely
+        } else {
+            Evidence::None
+        };
+        if now.cpu < before.cpu || self.arming.update(tid, &seen, evidence, true, pass).is_err() {
+            return false;
+        }
+        let frozen = pass.probe.freezes.since(self.seen);
+        self.take_in(now, frozen, pass);
+
+        // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
+        let skipped = whole_ms(pass.last_tick).saturating_sub(self.seen);
+        self.end_idle(
+            self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
+            frozen,
+            pass.out,
+        );
+        self.account_for_stop(frozen, pass);
+        self.seen = now.wall;
+        if seen.status.state != State::Unknown {
+            let name = escaped(&seen.status.name);
+            if name != self.identity.name {
+                self.identity = Arc::new(Identity { name, ..*self.identity });
+            }
+            self.switches.update(&seen);
+        }
+        if let Some(site) = seen.wait.as_ref().filter(|_| skipped > 0) {
+            let unseen = self.ledger.owed().wait.saturating_sub(pass.scale.moving());
+            let wait = self.ledger.pay_wait(pass.scale.round(unseen));
+            pass.out.sample(Some(&self.identity), site, Times::wait(wait), 0);
+        }
+        self.attribute(Some(seen), pass);
+        if self.switches.are_due(self.seen) {
+            self.report_switches(false, pass.out);
+        }
+        true
+    }
+
+    /// The cheap visit, between flushes, to a thread whose clock and ready time fill all the time
+    /// since the last one.
+    fn kept_running(&mut self, clock: u64, pass: &mut Pass<'_>) -> bool {
+        let before = self.ledger.last;
+        if pass.kind.sweep
+            || !before.runnable
+            || !self.arming.is_set_for(clock, pass.scale.interval)
+        {
+            return false;
+        }
+        let (wall, ready) =
+            (pass.probe.now(), pass.probe.ready(self.identity.tid, &mut self.files));
+        let now = Reading { wall, cpu: clock, ready, ..before };
+        if self.ledger.ready_and_gap(&now).1.unsigned_abs() > (pass.scale.step / 200).min(MS / 2) {
+            return false;
+        }
+        self.take_in(now, 0, pass);
+        self.seen = wall;
+        self.attribute(None, pass);
+        true
+    }
+
+    fn stay_idle(&mut self, pass: &mut Pass<'_>) {
+        if let Some(wait @ Wait { idle_from: None, .. }) = &mut self.wait {
+            let from = whole_ms(self.seen).max(pass.out.flushed);
+            wait.idle_from = Some(from);
+            pass.out.push(Entry::Idle(
+                Seen { thread: self.identity.clone(), site: wait.site.clone(), since: wait.since },
+                from,
+            ));
+            if pass.timers.is_some_and(|timers| !timers.are_plenty()) {
+                self.arming.disarm();
+            }
+        }
+        self.seen = self.seen.max(pass.out.now);
+    }
+
+    /// Ends the idle wait at `latest`, or earlier if the thread spent some of it `frozen` or waiting
+    /// for a core.
+    fn end_idle(&mut self, latest: u64, frozen: u64, out: &mut Outbox) {
+        if let Some(from) = self.wait.as_mut().and_then(|wait| wait.idle_from.take()) {
+            let most = self.ledger.owed().wait.saturating_sub(frozen);
+            let time = whole_ms(latest.min(from + most)).max(from).max(out.flushed);
+            self.ledger.pay_wait(time - from);
+            out.count_idle(from, time);
+            out.push(Entry::Wake { serial: self.identity.serial, time });
+        }
+    }
+
+    /// Gives the time on the books to the stacks that were seen.
+    fn attribute(&mut self, seen: Option<Sighting>, pass: &mut Pass<'_>) {
+        let had_samples = !self.samples.is_empty();
+        self.weigh_samples(pass);
+        let (scale, identity) = (pass.scale, Some(&self.identity));
+        let last_wait = self.wait.take();
+        self.wait = seen.and_then(|Sighting { wait, steady, .. }| {
+            Some(Wait { site: wait?, since: self.seen, steady, idle_from: None })
+        });
+        self.unseen_ticks = if had_samples || self.wait.is_some() {
+            0
+        } else {
+            self.unseen_ticks.saturating_add(1)
+        };
+        if pass.kind.caller == Some(self.identity.tid) {
+            // It is waiting for this very tick, so this is no random sample of its time.
+            if let Some(last) = last_wait {
+                let wait =
+                    self.ledger.pay_wait(scale.round(self.ledger.owed().wait.min(scale.moving())));
+                pass.out.sample(identity, &last.site, Times::wait(wait), 0);
+            }
+        } else if let Some(wait) = &self.wait {
+            pass.out.sample(identity, &wait.site, Times::wait(self.ledger.wait_sample(scale)), 1);
+        } else if !self.arming.is_armed() {
+            let site =
+                self.runnable_site(if pass.timers.is_some() { "[unsampled]" } else { "[running]" });
+            let (cpu, excess) = self.ledger.cpu_sample(self.ledger.last.cpu, None, scale);
+            let ready = self.ledger.ready_share(1, scale);
+            pass.out.unsampled(identity, Times::cpu(excess));
+            pass.out.sample(identity, &site, Times { cpu, ready, wait: 0 }, 1);
+            self.ran = Some((site, self.seen));
+        } else if self.unseen_ticks == 3 {
+            // Too starved to be sampled: at least say so.
+            pass.out.sample(identity, &self.runnable_site("[unsampled]"), Times::default(), 1);
+        }
+        let cpu = self.ledger.excess_cpu(self.ledger.last.cpu, scale);
+        pass.out.unsampled(identity, Times { cpu, ready: 0, wait: self.ledger.excess_wait(scale) });
+    }
+
+    fn runnable_site(&self, marker: &'static str) -> Arc<Site> {
+        let Times { cpu, ready, .. } = self.ledger.owed();
+        self.site_without_stack(marker, if ready > cpu { State::Ready } else { State::Running })
+    }
+
+    fn site_without_stack(&self, marker: &'static str, state: State) -> Arc<Site> {
+        let (context, doing) = (probe::context(self.identity.tid), Doing::state(state));
+        Arc::new(Site { stack: Stack::Marker(marker), context, doing })
+    }
+
+    fn weigh_samples(&mut self, pass: &mut Pass<'_>) {
+        self.samples.sort_by_key(|sample| sample.clock);
+        let (count, scale) = (self.samples.len(), pass.scale);
+        for (done, CpuSample { clock, cost, site }) in self.samples.drain(..).enumerate() {
+            // Only a thread that has since exited can have a sample past its last reading.
+            let beyond = clock.saturating_sub(self.ledger.last.cpu);
+            self.ledger.last.cpu += beyond;
+            pass.books.explain(beyond);
+            let weight = self.youth.as_mut().and_then(|youth| youth.weight(clock, scale));
+            let (cpu, excess) = self.ledger.cpu_sample(clock, weight, scale);
+            let claimed = pass.books.claim(weight.map_or(0, |weight| weight - cpu), scale);
+            pass.books.charge_handler(self.ledger.deduct(cost));
+            let ready = self.ledger.ready_share(count - done, scale);
+            pass.out.unsampled(Some(&self.identity), Times::cpu(excess));
+            pass.out.sample(
+                Some(&self.identity),
+                &site,
+                Times { cpu: cpu + claimed, ready, wait: 0 },
+                1,
+            );
+            self.ran = Some((site, self.seen));
+        }
+    }
+
+    fn report_switches(&mut self, exited: bool, out: &mut Outbox) {
+        let switches = self.switches.take(self.seen);
+        if exited || switches != [0; 2] {
+            out.push(Entry::Update {
+                thread: self.identity.clone(),
+                time: out.now,
+                switches,
+                exited,
+            });
+        }
+    }
+
+    /// Notes that a batch is about to be sent, and returns the time that no sample carries yet.
+    pub fn before_flush(&self, out: &mut Outbox) -> Times {
+        if let Some(from) = self.wait.as_ref().and_then(|wait| wait.idle_from) {
+            out.count_idle(from, out.now);
+        }
+        let mut owed = self.ledger.owed();
+        owed.wait += self.stopped.as_ref().map_or(0, |(_, wait)| *wait);
+        owed
+    }
+
+    /// States its idle wait again, after the batch that had it was dropped.
+    pub fn restate(&self, out: &mut Outbox) {
+        if self.idle_for().is_some() {
+            out.push(Entry::Idle(self.snapshot(0), out.now));
+        }
+    }
+
+    /// Where it was blocked when last seen, if it was.
+    pub fn wait_site(&self) -> Option<&Arc<Site>> {
+        self.wait.as_ref().map(|wait| &wait.site)
+    }
+
+    pub fn is_runnable(&self) -> bool {
+        self.wait.is_none()
+    }
+
+    /// Where it is now. A CPU sample counts if it was collected at `fresh` or later.
+    pub fn snapshot(&self, fresh: u64) -> Seen {
+        let (site, since) = match (&self.wait, &self.ran) {
+            (Some(wait), _) => (wait.site.clone(), wait.since),
+            (None, Some((site, at))) if *at >= fresh => (site.clone(), self.seen),
+            (None, _) => (self.runnable_site("[running]"), self.seen),
+        };
+        Seen { thread: self.identity.clone(), site, since }
+    }
+
+    /// Closes its accounts, and returns the remainders that are too small for a sample.
+    pub fn finish(mut self, exited: bool, pass: &mut Pass<'_>) -> Times {
+        self.log_stop(pass.out);
+        self.weigh_samples(pass);
+        let scale = pass.scale;
+        // When it exited is unknown. On average it went on as it was for half the time since. One
+        // seen from birth gets the rest of its first step, and so stands for those never seen.
+        // Whether it lived through a stop is unknown too, so it gets none of that.
+        let frozen = pass.probe.freezes.between(self.seen, pass.out.now);
+        let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen + frozen));
+        let rest = self.youth.as_ref().map_or(unseen / 2, |youth| youth.rest_of_step);
+        let mut credit = if exited { rest.min(unseen) } else { 0 };
+        if exited && self.youth.as_ref().is_some_and(|youth| youth.was_brief(last.cpu, scale)) {
+            pass.books.take_back(self.ledger.forgo_cpu());
+        }
+        if last.runnable {
+            // Only the ready part: the process's clock has the CPU time.
+            let ready = last.ready.unwrap_or(0) as f64;
+            credit = (credit as f64 * ready / (ready + last.cpu as f64 + 1.0)) as u64;
+        }
+        let end = self.seen.max(last.wall) + credit;
+        self.ledger.advance(Reading { wall: end, ..last }, 0);
+        self.end_idle(end.min(pass.out.now), 0, pass.out);
+
+        let owed = self.ledger.owed();
+        let rounded = Times {
+            cpu: scale.round(owed.cpu),
+            ready: scale.round(owed.ready),
+            wait: scale.round(owed.wait),
+        };
+        let mut left = rounded;
+        if let Some(wait) = &self.wait {
+            // For a thread seen once this is mostly others' time, and as uncertain as any sample.
+            let is_estimate = credit > 0
+                && self.youth.as_ref().is_some_and(|youth| youth.found_in + 1 == pass.number);
+            pass.out.sample(
+                Some(&self.identity),
+                &wait.site,
+                Times::wait(std::mem::take(&mut left.wait)),
+                u32::from(is_estimate),
+            );
+        }
+        if let Some((site, _)) = &self.ran {
+            let ready = Times { ready: std::mem::take(&mut left.ready), ..Times::default() };
+            pass.out.sample(Some(&self.identity), site, ready, 0);
+        }
+        pass.out.unsampled(Some(&self.identity), left);
+        self.report_switches(exited, pass.out);
+        owed - rounded
+    }
+}

@@ -1,0 +1,67 @@
+//! What is particular to x86_64.
+
+pub(crate) mod prologue;
+
+use super::cursor::Cursor;
+use crate::model::Memory;
+
+/// DWARF's numbers for the stack pointer, frame pointer and return address.
+pub(super) const SP: u64 = 7;
+pub(super) const FP: u64 = 6;
+pub(super) const RA: u64 = 16;
+pub(super) const ADDRESS_BITS: u64 = u64::MAX;
+const PUSH_RBP: u8 = 0x55;
+
+/// Whether the instruction before `address` can be a call.
+pub(super) fn follows_call(memory: &mut impl Memory, address: u64) -> bool {
+    let before = Cursor::new(address.wrapping_sub(8), 8).unsigned(memory, 8);
+    before.is_some_and(|code| prologue::ends_in_call(code.to_le_bytes()))
+}
+
+/// Follows code that does nothing but build and drop a frame around a call, as trampolines,
+/// prologues and epilogues do. Gives the return address's place and the caller's frame pointer.
+pub(super) fn by_code(
+    memory: &mut impl Memory,
+    mut pc: u64,
+    mut sp: u64,
+    mut fp: Option<u64>,
+    mut may_be_entry: bool,
+) -> Option<(u64, Option<u64>)> {
+    for _ in 0..6 {
+        let mut code = [0; 7];
+        let mut cursor = Cursor::new(pc, 7);
+        // Code can end at the last byte of its mapping.
+        code.fill_with(|| cursor.byte(memory).unwrap_or(0));
+        let len = match code {
+            [0xC3 | 0xC2, ..] => return Some((sp, fp)),
+            [PUSH_RBP, 0x48, 0x89, 0xE5, ..] | [PUSH_RBP, 0x48, 0x8B, 0xEC, ..] if may_be_entry => {
+                return Some((sp, fp));
+            }
+            // A stub in the PLT, for which lld writes no tables: a jump, then a push or padding.
+            [0xFF, 0x25, .., 0x68 | 0x66] if may_be_entry && matches!(pc % 16, 0 | 4) => {
+                return Some((sp, fp));
+            }
+            // `mov rbp, rsp`, just after the push.
+            [0x48, 0x89, 0xE5, ..] | [0x48, 0x8B, 0xEC, ..] if may_be_entry => {
+                let before = Cursor::new(pc.wrapping_sub(1), 1).byte(memory)?;
+                return (before == PUSH_RBP).then_some((sp.wrapping_add(8), fp));
+            }
+            // `pop rbp`
+            [0x5D, ..] => {
+                (fp, sp) = (memory.word(sp), sp.wrapping_add(8));
+                1
+            }
+            // `call reg`, and `endbr64`
+            [0xFF, 0xD0..=0xD7, ..] => 2,
+            [0xF3, 0x0F, 0x1E, 0xFA, ..] => 4,
+            _ => {
+                let (change, rest) = prologue::rsp_change(&code)?;
+                sp = sp.wrapping_add_signed(change.into());
+                code.len() - rest.len()
+            }
+        };
+        may_be_entry &= code[0] == 0xF3;
+        pc = pc.wrapping_add(len as u64);
+    }
+    None
+}
