@@ -24,6 +24,7 @@ pub(crate) struct Marker {
     pub epoch: EpochId,
     pub derived: bool,
     pub partial: bool,
+    pub copied: bool,
 }
 
 pub(crate) fn fnv1a(bytes: &[u8]) -> [u8; 4] {
@@ -38,7 +39,7 @@ impl Marker {
         out.extend(self.version.to_le_bytes());
         out.extend(self.epoch.run.0.to_le_bytes());
         out.extend(self.epoch.number.to_le_bytes());
-        out.push(u8::from(self.derived) | u8::from(self.partial) << 1);
+        out.push(u8::from(self.derived) | u8::from(self.partial) << 1 | u8::from(self.copied) << 2);
         out.extend(fnv1a(&out[start..]));
     }
 
@@ -52,6 +53,7 @@ impl Marker {
             epoch: EpochId::new(RunId(u64::from_le_bytes(*run)), u32::from_le_bytes(*number)),
             derived: flags[0] & 1 != 0,
             partial: flags[0] & 2 != 0,
+            copied: flags[0] & 4 != 0,
         })
     }
 }

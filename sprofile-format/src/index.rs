@@ -2,7 +2,7 @@
 
 use crate::chunk::{MARKER_LEN, MARKER_MAGIC, Marker};
 use crate::{EpochId, Error, Reader};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 /// The bytes from one epoch marker to the next. A [`Reader`](crate::Reader) can read them alone,
 /// so segments can be read in parallel, copied, or left out as duplicates.
@@ -21,6 +21,24 @@ pub struct Segment {
     pub derived: bool,
     /// Whether that derivation is partial.
     pub partial: bool,
+    /// Whether [`copy_segment`] wrote it. An epoch that is neither this nor derived is as its
+    /// recorder wrote it.
+    pub copied: bool,
+}
+
+/// Copies one segment's bytes, and marks them as a copy unless they are derived.
+///
+/// # Errors
+///
+/// Those of `input` and `out`.
+pub fn copy_segment(mut input: impl Read, mut out: impl Write) -> io::Result<()> {
+    let mut head = Vec::new();
+    input.by_ref().take(MARKER_LEN as u64).read_to_end(&mut head)?;
+    if let Some(marker) = Marker::parse(&head).filter(|marker| !marker.derived) {
+        head.clear();
+        Marker { copied: true, ..marker }.put(&mut head);
+    }
+    io::copy(&mut head.chain(input), &mut out).map(drop)
 }
 
 /// Splits a whole log into its segments.
@@ -45,7 +63,8 @@ pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
     let mut base = 0;
     while more > 0 {
         for at in finder.find_iter(&buffer) {
-            let Some(Marker { version, epoch, derived, partial }) = Marker::parse(&buffer[at..])
+            let Some(Marker { version, epoch, derived, partial, copied }) =
+                Marker::parse(&buffer[at..])
             else {
                 continue;
             };
@@ -53,7 +72,7 @@ pub fn segments(mut input: impl Read + Seek) -> Result<Vec<Segment>, Error> {
                 return Err(Error::NewerVersion(version));
             }
             let (offset, epoch) = (base + at as u64, Some(epoch));
-            segments.push(Segment { offset, bytes: 0, epoch, derived, partial });
+            segments.push(Segment { offset, bytes: 0, epoch, derived, partial, copied });
         }
         // Keep what could be the start of a marker, and never a whole one.
         let done = buffer.len().saturating_sub(MARKER_LEN - 1);

@@ -63,7 +63,7 @@ pub use events::{
     Derivation, Ending, EpochId, Event, Memory, Note, NoteKind, Process, RunId, Sample, Snapshot,
     SnapshotReason, ThreadUpdate, Tick,
 };
-pub use index::{Segment, segments};
+pub use index::{Segment, copy_segment, segments};
 pub use memory::{Cgroup, HeapChange};
 pub use reader::{Damage, DamageKind, Item, Reader};
 pub use tables::Tables;

@@ -43,6 +43,7 @@ impl<T: Copy> Memo<T> {
 /// What is known of the open epoch's ids.
 #[derive(Default)]
 pub(super) struct Ids {
+    pub start_ns: u64,
     process: Option<ProcessRef>,
     contexts: Memo<ContextRef>,
     threads: Memo<ThreadRef>,
@@ -67,6 +68,11 @@ impl<'a> Epoch<'a> {
     /// The chunk being read, unfiltered, with the epoch's id, process, tables and time so far.
     pub fn batch(&self) -> &'a Batch {
         self.batch
+    }
+
+    #[cfg(feature = "parquet")]
+    pub fn start_ns(&self) -> u64 {
+        self.ids.start_ns
     }
 
     /// The name of the input that it is in.

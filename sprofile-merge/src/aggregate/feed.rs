@@ -5,6 +5,7 @@ use super::heap::{self, EpochHeap, HeapMoments};
 use super::overview::applies;
 use super::stacks::Stacks;
 use crate::filter::window;
+use crate::load::epoch_start;
 use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
 use sprofile_format::{Batch, Event, LockWait, RequestEnd, Sample, TaskSample};
 
@@ -44,6 +45,7 @@ impl<'a> Feed<'a> {
         let Some((ids, heap)) = &mut self.open else { return false };
         let epoch = &mut Epoch { batch, source, catalog, stacks: &mut self.stacks, ids };
         if batch.first {
+            epoch.ids.start_ns = epoch_start(batch);
             sink.begin(epoch);
         }
         let samples = if self.selective {

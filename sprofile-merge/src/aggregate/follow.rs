@@ -1,11 +1,11 @@
 //! Reads logs as they grow, and the files that they rotate into.
 
 use super::feed::Feed;
-use crate::load::{Inputs, Source};
-use crate::{Catalog, Notice, NoticeKind, Query, Sink, Span};
+use crate::load::{Bytes, Inputs, Source, Spool, unpack};
+use crate::{Catalog, Notice, Query, Sink, Span};
 use sprofile_format::{Ending, EpochId, Error, Item, Reader, RunId};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,7 +14,7 @@ const QUIET: Duration = Duration::from_secs(2);
 
 struct Tail<'a> {
     source: Source,
-    reader: Reader<File>,
+    reader: Reader<Box<dyn Bytes>>,
     feed: Feed<'a>,
     /// Whether the open epoch was already read from another file.
     repeat: bool,
@@ -68,24 +68,27 @@ impl<'a> Follower<'a> {
                 self.tails.push(tail);
             }
         }
-        for source in self.new_sources() {
-            match File::open(&source.path) {
-                Ok(file) => {
-                    let feed = Feed::new(self.query, self.range, self.catalog);
-                    let (reader, grew) = (Reader::new(file), Instant::now());
-                    let mut tail =
-                        Tail { source, reader, feed, repeat: false, closed: false, grew };
-                    tail.reader.follow(true);
+        for found in self.new_sources().iter().flat_map(|input| unpack(input, &Spool::default())) {
+            match found.and_then(|source| self.tail(source)) {
+                Ok(mut tail) => {
                     if self.drain(&mut tail, sink) {
                         self.tails.push(tail);
                     }
                 }
-                Err(error) => self.tell(Notice::unreadable(&source.name, error)),
+                Err(notice) => self.tell(notice),
             }
         }
         !self.tails.is_empty()
             || self.runs.values().any(|&(_, continues)| continues)
             || self.paths.iter().any(|path| path.is_dir())
+    }
+
+    fn tail(&self, source: Source) -> Result<Tail<'a>, Notice> {
+        let bytes = source.open().map_err(|error| Notice::unreadable(&source.name, error))?;
+        let (mut reader, feed) =
+            (Reader::new(bytes), Feed::new(self.query, self.range, self.catalog));
+        reader.follow(true);
+        Ok(Tail { source, reader, feed, repeat: false, closed: false, grew: Instant::now() })
     }
 
     /// Whether any log has been read.
@@ -131,9 +134,7 @@ impl<'a> Follower<'a> {
         result.unwrap_or_else(|error| {
             let name = &tail.source.name;
             self.tell(match error {
-                Error::NotALog => {
-                    Notice::new(NoticeKind::Skipped, format!("{name}: {error}; skipped"))
-                }
+                Error::NotALog => Notice::skipped(name, &error.to_string()),
                 _ => Notice::unreadable(name, error),
             });
             false

@@ -1,7 +1,7 @@
 //! What every scan learns about the runs that it reads.
 
 use crate::filter::PERIOD_GAP_NS;
-use crate::load::{Source, epoch_start};
+use crate::load::{Source, epoch_start, folded};
 use crate::{Module, Process, Span};
 use foldhash::HashMap;
 use sprofile_format::{Batch, Ending, Event, Note, NoteKind, RunId, SnapshotReason};
@@ -195,7 +195,11 @@ impl Overview {
         let mut uses = HashMap::<String, usize>::default();
         for run in &mut runs {
             let Process { service, pid, host, .. } = &run.process;
-            run.name = format!("{service}[{pid}]");
+            run.name = if run.header.mode == folded::MODE {
+                service.clone()
+            } else {
+                format!("{service}[{pid}]")
+            };
             if !one_host {
                 run.name += &format!("@{host}");
             }
@@ -210,6 +214,11 @@ impl Overview {
 
     pub fn run(&self, run: RunId) -> Option<&Run> {
         self.places.get(&run).map(|&at| &self.runs[at])
+    }
+
+    /// Whether they were made from folded stacks, and so have no times, threads or processes.
+    pub fn is_folded(&self) -> bool {
+        self.runs.iter().any(|run| run.header.mode == folded::MODE)
     }
 
     /// The [name](Run::name) of a process's run.

@@ -10,6 +10,10 @@ const FEW_SAMPLES: u64 = 100;
 
 /// The caveats on a measure of a profile that kept stacks.
 pub(super) fn of(profile: &Profile, measure: Measure) -> Vec<String> {
+    if profile.overview.is_folded() {
+        let unit = if measure.is_time() { "microseconds" } else { "bytes" };
+        return vec![format!("folded values have no unit, and are shown as {unit}.")];
+    }
     let first = wrong_measure(profile, measure).map(|why| why + ".");
     with_first(first.or_else(|| few_samples(profile, measure)), profile, measure)
 }

@@ -48,14 +48,19 @@ pub(crate) struct Scope {
     pub filters: Vec<String>,
     /// False if no process's kernel reported ready time.
     pub ready_known: bool,
+    /// Whether the inputs were folded stacks, whose files are then the `services`.
+    #[serde(skip)]
+    pub folded: bool,
 }
 
 impl Scope {
     pub fn new(overview: &Overview) -> Self {
         let (span, runs) = (overview.span(), &overview.runs);
+        let has_times = !runs.is_empty() && !overview.is_folded();
         Self {
-            from: runs.first().map(|_| Time(span.from_ns)),
-            to: runs.first().map(|_| Time(span.to_ns)),
+            from: has_times.then_some(Time(span.from_ns)),
+            to: has_times.then_some(Time(span.to_ns)),
+            folded: overview.is_folded(),
             processes: runs.len() as u64,
             services: runs.iter().map(|run| run.process.service.clone()).collect(),
             hosts: runs.iter().map(|run| run.process.host.clone()).collect(),

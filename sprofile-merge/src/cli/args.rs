@@ -11,7 +11,7 @@ use std::path::PathBuf;
 /// Which logs to read, and what to take from them.
 #[derive(Args, Debug)]
 pub(super) struct Selection {
-    /// Log files, folders of them, or - for standard input
+    /// Log files, folders, gzip or tar files of them, folded stacks, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     pub logs: Vec<PathBuf>,
     /// Exit with status 3 if any input is damaged or unreadable
@@ -31,8 +31,8 @@ pub(super) struct Selection {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Filters (repeat one to match any of its values; * is a wildcard)")]
 struct FilterArgs {
-    /// Start at 2026-12-24T23:00:00Z, '2026-12-24 23:00', 02:15, 90s (from the start) or -10m
-    /// (from the end)
+    /// Start at 2026-12-24T23:00:00Z, '2026-12-24 23:00', 02:15, a Unix time, 90s (from the
+    /// start) or -10m (from the end)
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     from: Option<Moment>,
     /// Stop before this time
@@ -145,33 +145,45 @@ pub(super) fn size(text: &str) -> Result<u64, Error> {
     bytes.map(|bytes| bytes.round() as u64).filter(|&bytes| bytes >= 1_000_000).ok_or_else(advice)
 }
 
-/// Which of `--at` and `--label` an output uses.
+/// Which of `--at`, `--label` and folded input an output uses.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct UsedOptions {
     pub at: bool,
     pub labels: bool,
+    pub folded_as: Option<Measure>,
 }
 
 impl UsedOptions {
-    pub const NEITHER: Self = Self { at: false, labels: false };
-    pub const AT: Self = Self { at: true, labels: false };
+    pub const NEITHER: Self = Self { at: false, labels: false, folded_as: None };
+    pub const AT: Self = Self { at: true, ..Self::NEITHER };
 
     /// For an output of one measure.
     pub fn of(measure: Measure, by: &[Dimension]) -> Self {
-        Self { at: measure == Measure::Live, labels: by.contains(&Dimension::Label) }
+        Self {
+            at: measure == Measure::Live,
+            labels: by.contains(&Dimension::Label),
+            folded_as: None,
+        }
+    }
+
+    /// The same, for one that needs only stacks.
+    pub fn of_stacks(measure: Measure, by: &[Dimension]) -> Self {
+        Self { folded_as: Some(measure), ..Self::of(measure, by) }
     }
 }
 
 impl Selection {
     /// Opens the logs at `paths` for `work`, and keeps their notices whether or not it succeeds.
+    /// An output that needs only stacks gives the measure that folded text is read as.
     pub fn with_logs<T>(
         &self,
         console: &mut Console,
         paths: &[PathBuf],
+        folded_as: Option<Measure>,
         work: impl FnOnce(&Logs) -> Result<T, Error>,
     ) -> Result<T, Error> {
         console.strict |= self.strict;
-        let mut logs = Logs::open(paths)?;
+        let mut logs = Logs::open_as(paths, folded_as)?;
         if let Some(jobs) = self.jobs {
             logs.set_threads(jobs.into());
         }

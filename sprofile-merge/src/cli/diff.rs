@@ -77,7 +77,7 @@ impl Diff {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let (selection, grouping) = (&self.selection, Grouping::new(&self.options.rows.by)?);
         selection.check(UsedOptions::of(self.options.rows.measure, &grouping.dimensions))?;
-        let query = selection.brief_query();
+        let (query, folded_as) = (selection.brief_query(), Some(self.options.rows.measure));
         if self.output.as_ref().is_some_and(|path| path.extension().is_none_or(|e| e != "svg")) {
             return Err(Error::Usage("diff draws only SVG; end the name in .svg".into()));
         }
@@ -107,14 +107,15 @@ impl Diff {
             Ok(diff)
         };
         let diff = match second {
-            None => selection
-                .with_logs(console, first, |logs| compare(&side(logs, &self.before)?, logs))?,
+            None => selection.with_logs(console, first, folded_as, |logs| {
+                compare(&side(logs, &self.before)?, logs)
+            })?,
             Some(second) => {
-                let before = selection.with_logs(console, first, |logs| {
-                    self.output.iter().try_for_each(|path| output::refuse_input(path, logs))?;
+                let before = selection.with_logs(console, first, folded_as, |logs| {
+                    self.output.iter().try_for_each(|path| logs.refuse_to_replace(path))?;
                     side(logs, &self.before)
                 })?;
-                selection.with_logs(console, second, |logs| compare(&before, logs))?
+                selection.with_logs(console, second, folded_as, |logs| compare(&before, logs))?
             }
         };
         self.style.print(&diff)

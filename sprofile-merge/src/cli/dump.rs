@@ -24,12 +24,12 @@ pub(super) struct Dump {
 impl Dump {
     pub fn run(&self, console: &mut Console) -> Result<(), Error> {
         let (selection, query) = (&self.selection, self.selection.query(Boilerplate::Show));
-        selection.check(UsedOptions { at: false, labels: true })?;
+        selection.check(UsedOptions { labels: true, ..UsedOptions::NEITHER })?;
         if self.follow {
             return self.follow(&query, console);
         }
         let sink = JsonLines::new(BufWriter::new(io::stdout()));
-        selection.with_logs(console, &selection.logs, |logs| {
+        selection.with_logs(console, &selection.logs, None, |logs| {
             Ok(query.scan_in_order(logs, sink)?.sink.flush()?)
         })
     }

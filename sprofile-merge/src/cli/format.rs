@@ -60,6 +60,10 @@ impl Format {
         matches!(self, Self::Folded | Self::Svg | Self::Firefox)
     }
 
+    pub fn needs_only_stacks(self) -> bool {
+        matches!(self, Self::Folded | Self::Svg | Self::Html | Self::Pprof)
+    }
+
     pub fn write(self, export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
         match self {
             Self::Sprof => log::write(export, out),

@@ -61,7 +61,7 @@ impl Merge {
         let (query, measure) = (selection.brief_query(), self.measure.unwrap_or_default());
         selection.check(UsedOptions::of(measure, &[]))?;
         let build = |logs: &Logs| Summary::new(logs, &query, measure);
-        self.style.print(&selection.with_logs(console, &selection.logs, build)?)
+        self.style.print(&selection.with_logs(console, &selection.logs, Some(measure), build)?)
     }
 
     /// Refuses the options that this format has no use for.
@@ -80,7 +80,7 @@ impl Merge {
         } else {
             let usual = UsedOptions::of(self.measure.unwrap_or_default(), &self.by);
             return self.selection.check(match format {
-                Html => UsedOptions { at: true, labels: true },
+                Html => UsedOptions { labels: true, ..UsedOptions::AT },
                 Pprof => UsedOptions { at: true, ..usual },
                 _ if format == Sprof || self.table == Some(Table::Memory) => UsedOptions::NEITHER,
                 _ => usual,
@@ -110,12 +110,8 @@ impl Merge {
             if format == Format::Html { Boilerplate::Hide } else { Boilerplate::Show };
         let query = &self.selection.query(boilerplate);
         let measure = self.measure.unwrap_or_default();
-        let paths = &self.selection.logs;
-        let viewed =
-            (format == Format::Html).then(|| crate::load::folded::Inputs::new(paths, measure));
-        let viewed = viewed.transpose()?;
-        let paths = viewed.as_ref().map_or(paths, |inputs| &inputs.paths);
-        self.selection.with_logs(console, paths, |logs| {
+        let folded_as = format.needs_only_stacks().then_some(measure);
+        self.selection.with_logs(console, &self.selection.logs, folded_as, |logs| {
             let export = Export {
                 max_bytes: self.max_size.unwrap_or(USUAL_MAX_BYTES),
                 resolution: self.resolution,
@@ -132,7 +128,7 @@ impl Merge {
                 format.write(&export, &mut out)?;
                 out.flush()?;
             }
-            if self.measure.is_none() && format.has_one_measure() {
+            if self.measure.is_none() && format.has_one_measure() && !logs.is_folded() {
                 logs.advise("the values are cpu time; --measure wall includes waiting");
             }
             Ok(())

@@ -1,7 +1,6 @@
 //! The `serve` command.
 
 use super::args::{Boilerplate, Selection};
-use crate::load::folded::Inputs;
 use crate::text::console::{self, Console};
 use crate::viewer::serve::{ServedLogs, Server};
 use crate::{Dimension, Error, Measure};
@@ -31,8 +30,7 @@ impl Serve {
         let Selection { logs, jobs, .. } = &self.selection;
         let (query, by) =
             (self.selection.query(Boilerplate::Hide), Vec::from_iter(self.by.clone()));
-        let inputs = Inputs::new(logs, self.measure)?;
-        let served = ServedLogs::open(inputs.paths.clone(), *jobs, query, self.measure, by)?;
+        let served = ServedLogs::open(logs.clone(), *jobs, query, self.measure, by)?;
         let mut console = Console::default();
         console.add(served.notices());
         console.finish();
@@ -40,26 +38,26 @@ impl Serve {
         let server = Server::bind(self.port.unwrap_or(0), served)?;
         writeln!(io::stdout(), "{}", server.url())?;
         console::say("note", "serving at that address; press Ctrl-C to stop");
-        if !self.no_open {
-            open_browser(&server.url());
+        if !self.no_open
+            && let Err(error) = open_browser(&server)
+        {
+            console::say("note", &format!("cannot start a browser ({error}); open it yourself"));
         }
         server.run();
         Ok(())
     }
 }
 
-fn open_browser(url: &str) {
+fn open_browser(server: &Server) -> io::Result<()> {
     let opener = match std::env::consts::OS {
         "macos" => "open",
         "windows" => "explorer",
         _ => "xdg-open",
     };
     let mut command = Command::new(opener);
-    match command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-    {
-        Ok(mut child) => drop(std::thread::spawn(move || child.wait())),
-        Err(error) => {
-            console::say("note", &format!("cannot run {opener} ({error}); open it yourself"))
-        }
-    }
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let started = command.arg(server.redirect_file()?).spawn();
+    let mut child = started.inspect_err(|_| server.remove_redirect_file())?;
+    std::thread::spawn(move || child.wait());
+    Ok(())
 }

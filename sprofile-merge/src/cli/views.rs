@@ -120,7 +120,7 @@ impl<O: Args> View<O> {
         selection.check(used)?;
         let query = selection.query(Boilerplate::Hide);
         let build = |logs: &Logs| build(logs, &query, options);
-        style.print(&selection.with_logs(console, &selection.logs, build)?)
+        style.print(&selection.with_logs(console, &selection.logs, used.folded_as, build)?)
     }
 }
 
@@ -129,10 +129,10 @@ impl Command {
         match self {
             Self::Top(view) => {
                 let by = top::Grouping::new(&view.options.by)?.dimensions;
-                view.show(console, UsedOptions::of(view.options.measure, &by), top::Top::new)
+                view.show(console, UsedOptions::of_stacks(view.options.measure, &by), top::Top::new)
             }
             Self::Tree(view @ View { options: own, .. }) => {
-                view.show(console, UsedOptions::of(own.measure, &own.by), tree::Tree::new)
+                view.show(console, UsedOptions::of_stacks(own.measure, &own.by), tree::Tree::new)
             }
             Self::Contexts(view @ View { options: own, .. }) => {
                 view.show(console, UsedOptions::of(own.measure, &own.by), contexts::Contexts::new)

@@ -48,6 +48,10 @@ impl Notice {
         Self::new(NoticeKind::Unreadable, format!("{name}: cannot be read: {error}"))
     }
 
+    pub(crate) fn skipped(name: &str, why: &str) -> Self {
+        Self::new(NoticeKind::Skipped, format!("{name}: {why}; skipped"))
+    }
+
     /// `base` is where in the file the reader began.
     pub(crate) fn damage(name: &str, base: u64, damage: Damage) -> Self {
         let (bytes, at) = (human::count(damage.bytes, "byte"), base + damage.offset);

@@ -10,6 +10,10 @@ pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
     export.explain_if_empty(&profile);
     for (stack, value) in fold(&profile, export.by, export.measure) {
         match export.measure.folded(value) {
+            // Folded input may have had fractions.
+            _ if profile.overview.is_folded() && export.measure.is_time() => {
+                writeln!(out, "{stack} {}", value as f64 / 1e3)?
+            }
             0 => {}
             value => writeln!(out, "{stack} {value}")?,
         }

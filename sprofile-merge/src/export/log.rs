@@ -6,7 +6,7 @@ use crate::load::Part;
 use crate::{Epoch, Error, FrameRef, Merge, Module, Sink, Span, StackRef};
 use foldhash::HashMap;
 use sprofile_format::{self as format, Ending, Event, Sample, Tick, Writer};
-use std::io::{self, Write};
+use std::io::Write;
 
 type Written<T = ()> = Result<T, format::Error>;
 
@@ -57,14 +57,14 @@ impl Merge for Discard {
     fn merge(&mut self, _: Self) {}
 }
 
-/// Copies whole epochs byte for byte, which keeps even the records that this version cannot read,
+/// Copies whole epochs undecoded, which keeps even the records that this version cannot read,
 /// and the evidence of any damage.
 fn copy(mut parts: Vec<Part>, out: &mut dyn Write) -> Result<(), Error> {
-    parts.sort_by_key(|part| (part.segment.epoch, part.source.path.clone(), part.segment.offset));
-    parts.dedup_by(|a, b| a.segment == b.segment && a.source.path == b.source.path);
+    parts.sort_by_key(|part| (part.segment.epoch, part.source.name.clone(), part.segment.offset));
+    parts.dedup_by(|a, b| a.segment == b.segment && a.source.name == b.source.name);
     for part in parts {
         let gone = |error| Error::Refused(format!("{}: cannot be read: {error}", part.source.name));
-        io::copy(&mut part.open().map_err(gone)?, out)?;
+        format::copy_segment(part.open().map_err(gone)?, &mut *out)?;
     }
     Ok(())
 }

@@ -56,7 +56,8 @@ fn describe(overview: &Overview) -> String {
         [run] => run.name.clone(),
         runs => human::count(runs.len() as u64, "process"),
     };
-    let when = (!overview.runs.is_empty()).then(|| human::period(overview.span()));
+    let when = (!overview.runs.is_empty() && !overview.is_folded())
+        .then(|| human::period(overview.span()));
     let parts: Vec<_> = [who].into_iter().chain(when).chain(overview.filters.clone()).collect();
     parts.join(", ")
 }

@@ -162,11 +162,16 @@ impl Filter {
         .concat()
     }
 
-    /// Whether it can keep some of an epoch's samples and drop others.
-    pub(crate) fn cuts_epochs(&self) -> bool {
+    /// Without the conditions that keep or drop whole epochs.
+    pub(crate) fn within_epochs(&self) -> Self {
         let mut rest = Self { last: false, ..self.clone() };
         (rest.services, rest.hosts, rest.processes, rest.tags) = Default::default();
-        !rest.steps().is_empty()
+        rest
+    }
+
+    /// Whether it can keep some of an epoch's samples and drop others.
+    pub(crate) fn cuts_epochs(&self) -> bool {
+        !self.within_epochs().steps().is_empty()
     }
 }
 

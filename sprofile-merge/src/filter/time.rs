@@ -6,7 +6,8 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A time, which may be relative to the logs. It parses from RFC 3339, `2026-12-24 23:00`,
-/// `02:15`, `90s` (from the logs' start) or `-10m` (from their end).
+/// `02:15`, a Unix time in seconds, milliseconds, microseconds or nanoseconds, `90s` (from the
+/// logs' start) or `-10m` (from their end).
 ///
 /// Without an offset it is in the system's time zone, which `TZ` overrides. A time of day is the
 /// last such time within the logs, or else the nearest.
@@ -50,13 +51,25 @@ pub(crate) fn parse_duration(text: &str) -> Option<u64> {
     text.parse::<SignedDuration>().ok().or_else(with_days)?.as_nanos().try_into().ok()
 }
 
+/// Parses a Unix time to nanoseconds. Its length gives its unit, so that `90` and `20261224` are
+/// not taken for times in 1970.
+fn parse_unix(text: &str) -> Option<u64> {
+    let text = text.strip_prefix('@').unwrap_or(text);
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    let is_time = digits && matches!(whole.len(), 10 | 13 | 16 | 19);
+    is_time.then(|| format!("{:0<19.19}", [whole, fraction].concat()).parse().ok())?
+}
+
 impl Form {
     fn parse(text: &str) -> Option<Self> {
         if let Some(back) = text.strip_prefix('-') {
             return parse_duration(back).map(Self::BeforeEnd);
         }
         if !text.contains([':', '-']) {
-            return parse_duration(text).map(Self::AfterStart);
+            return parse_unix(text)
+                .map(Self::Exact)
+                .or_else(|| parse_duration(text).map(Self::AfterStart));
         }
         // As reports print it.
         let text = text.strip_suffix(" UTC").map_or(text.into(), |time| format!("{time}Z"));
@@ -83,8 +96,8 @@ impl FromStr for Moment {
     fn from_str(text: &str) -> Result<Self, Error> {
         let form = Form::parse(text.trim()).ok_or_else(|| {
             Error::Usage(
-                "not a time; write 2026-12-24T23:00:00Z, '2026-12-24 23:00', 02:15, 90s (from \
-                 the start) or -10m (from the end)"
+                "not a time; write 2026-12-24T23:00:00Z, '2026-12-24 23:00', 02:15, a Unix time \
+                 such as 1798153200, 90s (from the start) or -10m (from the end)"
                     .into(),
             )
         })?;

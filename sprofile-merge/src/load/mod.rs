@@ -4,17 +4,24 @@ pub(crate) mod folded;
 mod inputs;
 mod parallel;
 mod part;
+mod protect;
 mod repeats;
+mod source;
 mod survey;
+mod unpack;
 
-pub(crate) use inputs::{Inputs, Source};
+pub(crate) use inputs::Inputs;
 pub(crate) use part::{Part, PartReader, ReadOutcome};
+pub(crate) use protect::refuse_recorded;
+pub(crate) use source::{Bytes, Source, Spool};
 pub(crate) use survey::{Outline, epoch_start};
+pub(crate) use unpack::unpack;
 
-use crate::{Error, Notice, NoticeKind};
+use crate::{Error, Measure, Notice, NoticeKind};
+use sprofile_format::Segment;
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::path::Path;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fmt, thread};
@@ -22,10 +29,9 @@ use std::{fmt, thread};
 /// A set of logs, ready to be queried any number of times. A log that is still growing is read as
 /// far as it went when it was opened.
 pub struct Logs {
-    /// The inputs that are logs.
-    sources: Vec<Arc<Source>>,
-    /// The inputs that are not.
-    others: Vec<Arc<Source>>,
+    /// The files that gave data, or that may be damaged logs.
+    inputs: BTreeSet<PathBuf>,
+    is_folded: bool,
     parts: Vec<Part>,
     unmarked: Vec<Part>,
     outlines: OnceLock<Vec<Outline>>,
@@ -36,37 +42,66 @@ pub struct Logs {
 
 impl Logs {
     /// Opens files, folders (with all below them that is not hidden) and `-`, the standard input.
-    /// What is not a log is skipped, and data given twice counts once; see [`Self::notices`].
+    /// Gzip and tar files are unpacked. What is not a log is skipped, and data given twice counts
+    /// once; see [`Self::notices`].
     ///
     /// # Errors
     ///
     /// [`Error::NoLogs`] when nothing is left.
     pub fn open(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
-        let mut inputs = Inputs::default();
-        paths.into_iter().for_each(|path| inputs.add(path.as_ref()));
-        let threads = thread::available_parallelism().map_or(1, usize::from);
-        let all: Vec<_> = inputs.sources.into_iter().map(Arc::new).collect();
-        let (mut sources, mut others, mut parts) = (Vec::new(), Vec::new(), Vec::new());
-        let mut notices = BTreeSet::from_iter(inputs.notices);
-        for (found, source) in parallel::map(&all, threads, parts_of).into_iter().zip(all) {
+        Self::open_as(paths, None)
+    }
+
+    /// The same. Where there is no log, it reads folded stacks as values of `folded_as`, if given.
+    pub(crate) fn open_as(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        folded_as: Option<Measure>,
+    ) -> Result<Self, Error> {
+        let mut given = Inputs::default();
+        paths.into_iter().for_each(|path| given.add(path.as_ref()));
+        let (threads, spool) =
+            (thread::available_parallelism().map_or(1, usize::from), Spool::default());
+        let look = |input: &Source| {
+            Vec::from_iter(unpack(input, &spool).into_iter().map(|found| contents(found?)))
+        };
+        let found = parallel::map(&given.sources, threads, look).into_iter().flatten();
+        let (mut parts, mut stacks, mut notices) =
+            (Vec::new(), Vec::new(), BTreeSet::from_iter(given.notices));
+        for found in found {
             match found {
-                Ok(found) => {
-                    parts.extend(found);
-                    sources.push(source);
-                }
-                Err(notice) => {
-                    notices.insert(notice);
-                    others.push(source);
-                }
+                Ok(Contents::Log(more)) => parts.extend(more),
+                Ok(Contents::Folded(source)) => stacks.push(source),
+                Err(notice) => _ = notices.insert(notice),
             }
         }
+        let is_folded = parts.is_empty();
+        for source in stacks {
+            let skipped = |why| Err(Notice::skipped(&source.name, why));
+            let converted = match folded_as {
+                // As in `logs/*`, where they are earlier exports.
+                _ if !is_folded => skipped("folded stacks are not added to logs"),
+                None => skipped(
+                    "folded stacks are read only by the summary, top, tree, diff, serve and the exports of stacks",
+                ),
+                Some(measure) => folded::convert(&source, measure, &spool).and_then(contents),
+            };
+            match converted {
+                Ok(Contents::Log(more)) => parts.extend(more),
+                Ok(Contents::Folded(_)) => unreachable!("it was made a log"),
+                Err(notice) => _ = notices.insert(notice),
+            }
+        }
+        let named_as_log =
+            given.sources.iter().filter(|source| protect::is_named_as_log(&source.path));
+        let inputs = parts.iter().map(|part| &*part.source).chain(named_as_log);
+        let inputs = inputs.map(|source| source.path.clone()).collect();
         let repeats::Choice { parts, unmarked, notices: more } = repeats::choose(parts, threads);
         notices.extend(more);
         if parts.is_empty() {
             return Err(Error::NoLogs(notices.into_iter().collect()));
         }
         let (notices, outlines, progress) = (notices.into(), OnceLock::new(), Box::new(|_, _| {}));
-        Ok(Self { sources, others, parts, unmarked, outlines, notices, threads, progress })
+        Ok(Self { inputs, is_folded, parts, unmarked, outlines, notices, threads, progress })
     }
 
     /// Sets how many threads read. The default is one for each core.
@@ -97,12 +132,9 @@ impl Logs {
         self.threads.min(self.parts.len())
     }
 
-    /// Whether writing `path` would replace a log among the inputs, or what may be a damaged one.
-    /// An earlier export that lies in an input folder is neither.
-    pub(crate) fn contains(&self, path: &Path) -> bool {
-        let named_as_log = path.extension().is_some_and(|e| e == sprofile_format::EXTENSION);
-        let mut inputs = self.sources.iter().chain(self.others.iter().filter(|_| named_as_log));
-        fs::canonicalize(path).is_ok_and(|path| inputs.any(|source| source.path == path))
+    /// Whether they were made from folded stacks.
+    pub(crate) fn is_folded(&self) -> bool {
+        self.is_folded
     }
 
     pub(crate) fn outlines(&self) -> &[Outline] {
@@ -160,21 +192,36 @@ impl Logs {
 
 impl fmt::Debug for Logs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Logs").field("sources", &self.sources).finish_non_exhaustive()
+        f.debug_struct("Logs").field("inputs", &self.inputs).finish_non_exhaustive()
     }
 }
 
-fn parts_of(source: &Arc<Source>) -> Result<Vec<Part>, Notice> {
-    let name = &source.name;
-    let skipped = |why| Notice::new(NoticeKind::Skipped, format!("{name}: {why}; skipped"));
-    let file = File::open(&source.path).map_err(|error| Notice::unreadable(name, error))?;
-    match sprofile_format::segments(file) {
-        Ok(segments) if segments.is_empty() => Err(skipped("empty")),
-        Ok(segments) => Ok(segments
-            .into_iter()
-            .map(|segment| Part { source: source.clone(), segment, epoch: segment.epoch })
-            .collect()),
-        Err(sprofile_format::Error::NotALog) => Err(skipped("not an sprofile log")),
-        Err(error) => Err(Notice::unreadable(name, error)),
+enum Contents {
+    Log(Vec<Part>),
+    Folded(Source),
+}
+
+fn contents(source: Source) -> Result<Contents, Notice> {
+    let unreadable = |error| Notice::unreadable(&source.name, error);
+    let mut bytes = source.open().map_err(unreadable)?;
+    let segments = match sprofile_format::segments(&mut bytes) {
+        Ok(segments) => segments,
+        Err(sprofile_format::Error::NotALog) => Vec::new(),
+        Err(error) => return Err(Notice::unreadable(&source.name, error)),
+    };
+    if segments.is_empty() {
+        let mut head = Vec::new();
+        bytes
+            .rewind()
+            .and_then(|()| bytes.take(folded::HEAD_BYTES as u64).read_to_end(&mut head))
+            .map_err(unreadable)?;
+        return match folded::is_folded(&source.name, &head) {
+            true => Ok(Contents::Folded(source)),
+            false if head.is_empty() => Err(Notice::skipped(&source.name, "empty")),
+            false => Err(Notice::skipped(&source.name, "not an sprofile log")),
+        };
     }
+    let source = Arc::new(source);
+    let part = |segment: Segment| Part { source: source.clone(), segment, epoch: segment.epoch };
+    Ok(Contents::Log(segments.into_iter().map(part).collect()))
 }

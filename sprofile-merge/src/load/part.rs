@@ -1,8 +1,7 @@
 //! One epoch's bytes in one input.
 
-use super::{Notice, Source};
+use super::{Bytes, Notice, Source};
 use sprofile_format::{Batch, EpochId, Error, Item, Reader, Segment};
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ pub(crate) struct Part {
     pub epoch: Option<EpochId>,
 }
 
-pub(crate) type PartReader = Reader<io::Take<File>>;
+pub(crate) type PartReader = Reader<io::Take<Box<dyn Bytes>>>;
 
 /// What reading a part turned up, besides its batches.
 #[derive(Default)]
@@ -28,8 +27,8 @@ pub(crate) struct ReadOutcome {
 
 impl Part {
     /// The segment's bytes.
-    pub fn open(&self) -> io::Result<io::Take<File>> {
-        let mut file = File::open(&self.source.path)?;
+    pub fn open(&self) -> io::Result<io::Take<Box<dyn Bytes>>> {
+        let mut file = self.source.open()?;
         file.seek(SeekFrom::Start(self.segment.offset))?;
         Ok(file.take(self.segment.bytes))
     }

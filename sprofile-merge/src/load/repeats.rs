@@ -81,7 +81,7 @@ pub(super) fn choose(mut parts: Vec<Part>, threads: usize) -> Choice {
         for (place, copy) in copies.iter().enumerate() {
             let name = copy.part.source.name.clone();
             if !usable || copy.rank.whole != best.rank.whole {
-                refused.insert(name);
+                refused.insert((name, usable));
             } else if place > 0 {
                 repeated.insert(name);
             } else {
@@ -90,12 +90,16 @@ pub(super) fn choose(mut parts: Vec<Part>, threads: usize) -> Choice {
         }
     }
     choice.parts.sort_by_key(|part| part.epoch);
-    choice.notices.extend(refused.iter().map(|name| {
+    choice.notices.extend(refused.iter().map(|(name, another_counts)| {
         let text = format!(
             "{name}: refused where it overlaps another input: it is a filtered log, so what they \
              share cannot be separated; give either it or the other"
         );
-        Notice::new(NoticeKind::Overlap, text)
+        // With no copy left, the totals lack that time.
+        Notice::new(
+            if *another_counts { NoticeKind::Overlap } else { NoticeKind::Unreadable },
+            text,
+        )
     }));
     if let Some(first) = repeated.first() {
         let others = match repeated.len() as u64 - 1 {

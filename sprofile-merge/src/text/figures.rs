@@ -13,6 +13,7 @@ impl Scope {
         };
         let mut line = match self.processes {
             0 => "No process".into(),
+            _ if self.folded => format!("Folded stacks from {}", some(&self.services, "file")),
             all => format!(
                 "{} of {} on {}, {} ({})",
                 human::count(all, "process"),
@@ -36,7 +37,8 @@ impl Scope {
     pub(super) fn whole(&self, measure: Measure, value: u64, samples: u64) -> String {
         let matching = if self.filters.is_empty() { "" } else { " that matches" };
         let (value, samples) = (amount(measure, value), human::count(samples, "sample"));
-        format!("{value} of {}{matching} ({samples})", noun(measure))
+        let samples = if self.folded { String::new() } else { format!(" ({samples})") };
+        format!("{value} of {}{matching}{samples}", noun(measure))
     }
 }
 

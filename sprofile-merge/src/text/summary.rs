@@ -12,12 +12,16 @@ impl Report for Summary {
         if self.processes.is_empty() {
             return;
         }
-        self.render_totals(page);
+        if !self.scope.folded {
+            self.render_totals(page);
+        }
         page.gap();
         self.findings.iter().for_each(|finding| page.item(Tone::Alert, "! ", &finding.text));
         if self.periods.len() > 1 {
             self.render_periods(page);
-        } else if self.processes.len() > 1 || self.processes[0].ending == "running" {
+        } else if !self.scope.folded
+            && (self.processes.len() > 1 || self.processes[0].ending == "running")
+        {
             self.render_processes(page);
         }
         if !self.functions.is_empty() {

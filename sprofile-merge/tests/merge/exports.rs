@@ -217,3 +217,36 @@ fn one_that_cannot_be_thinned_is_refused_with_advice() {
     }
     assert_has(&folder.run("logs -o p.svg").err, &["the narrowest 20,001 boxes are not drawn"]);
 }
+
+#[test]
+fn the_first_mapping_in_pprof_is_the_program() {
+    #[derive(prost::Message)]
+    struct Profile {
+        #[prost(message, repeated, tag = "3")]
+        mappings: Vec<Mapping>,
+        #[prost(string, repeated, tag = "6")]
+        strings: Vec<String>,
+    }
+    #[derive(prost::Message)]
+    struct Mapping {
+        #[prost(uint32, tag = "5")]
+        file: u32,
+    }
+    let mut log = Log::new("renamed", 1);
+    let mut sample = log.sample("unused", crate::support::RUNNING);
+    (sample.stack, sample.cpu_ns) = (Default::default(), MS);
+    for path in ["/opt/app", "/zz/plugin", "[vdso]", "/usr/lib/libc.so.6"] {
+        let (mut module, mut frame) = (Module::default(), Frame::default());
+        (module.path, module.end) = (path.as_bytes().into(), 1 << 20);
+        frame.module = log.writer.module(&module).unwrap();
+        let frame = log.writer.frame(frame).unwrap();
+        sample.stack = log.writer.stack(sample.stack, frame).unwrap();
+    }
+    log.writer.sample(&sample).unwrap();
+    let folder = Folder::with(&[("a", &log.exit())]);
+    for shape in ["", "--hide app"] {
+        folder.out(&format!("a -o a.pb.gz {shape}"));
+        let profile: Profile = prost::Message::decode(&gunzip(&folder, "a.pb.gz")[..]).unwrap();
+        assert_eq!(profile.strings[profile.mappings[0].file as usize], "/opt/app");
+    }
+}

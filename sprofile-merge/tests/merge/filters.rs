@@ -217,3 +217,21 @@ fn a_time_or_duration_that_could_be_misread_is_refused() {
         assert_eq!(folder.run(&format!("timeline a {args}")).status, 2, "{args}");
     }
 }
+
+#[test]
+fn a_unix_time_is_read_in_any_usual_unit() {
+    let folder = Folder::with(&[("a", &Log::new("api", 1).cpu("main", 300).exit())]);
+    for time in [
+        "1798153201.5",
+        "@1798153201.500",
+        "1798153201500",
+        "1798153201500000",
+        "1798153201500000000",
+    ] {
+        let found = folder.folded(&format!("a --from {time} --to 1798153202"));
+        assert_eq!(found, lines([("main", 500)]), "{time}");
+    }
+    for other in ["90", "20261224", "202612242300"] {
+        assert_eq!(folder.run(&format!("a --from {other}")).status, 2, "{other}");
+    }
+}

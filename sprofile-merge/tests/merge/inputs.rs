@@ -100,6 +100,8 @@ fn a_filtered_log_is_refused_beside_what_it_overlaps() {
     let ran = folder.run("--format folded parse.sprof sum.sprof");
     assert_eq!((ran.status, &*ran.out), (1, ""));
     assert_has(&ran.err, &["parse.sprof: refused", "sum.sprof: refused"]);
+    fs::write(folder.path("other"), Log::new("api", 7).cpu("main", 1).exit()).unwrap();
+    assert_eq!(folder.run("--strict parse.sprof sum.sprof other").status, 3);
 }
 
 #[test]

@@ -176,3 +176,31 @@ fn a_folder_that_cannot_be_written_is_named() {
     assert_eq!(ran.status, 1);
     assert_has(&ran.err, &["cannot write lake/samples/date=2026-12-25/service=api/"]);
 }
+
+#[test]
+fn one_filters_rows_never_replace_anothers() {
+    let folder = Folder::with(&[("a.sprof", &across_midnight("api", 1))]);
+    for (lake, [first, second]) in
+        [("a/", ["--to 20s", "--from 20s"]), ("b/", ["--context 1.csv", "--state running"])]
+    {
+        folder.out(&format!("a.sprof {first} -o {lake}"));
+        folder.out(&format!("a.sprof {first} -o {lake}"));
+        let ran = folder.run(&format!("a.sprof {second} -o {lake}"));
+        assert!(ran.status == 1 && ran.err.contains("passed another filter"), "{ran:?}");
+        folder.out(&format!("a.sprof -o {lake}"));
+        let whole: u64 = folder.folded("a.sprof -m wall").values().sum();
+        assert_eq!(sum_ms(&folder.path(lake), "wall_ns"), whole);
+    }
+}
+
+#[test]
+fn an_epoch_that_lost_its_service_counts_once_beside_a_sound_copy() {
+    let sound = Log::new("api", 1).cpu("main", 3).pass(0).cpu("main", 2).exit();
+    let mut damaged = sound.clone();
+    damaged[60] ^= 1;
+    let folder = Folder::with(&[("sound", &sound), ("damaged", &damaged)]);
+    for (log, cpu_ms) in [("damaged", 20), ("sound", 50), ("damaged", 50)] {
+        folder.out(&format!("{log} -o lake/"));
+        assert_eq!(sum_ms(&folder.path("lake"), "cpu_ns"), cpu_ms, "{log}");
+    }
+}

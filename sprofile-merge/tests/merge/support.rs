@@ -274,3 +274,9 @@ pub fn batch_job() -> Folder {
     three.context("file=c.csv").starved(&format!("{LOAD};job::parse"), 12, 5);
     Folder::with(&[("d/1", &one.exit()), ("d/2", &two.exit()), ("d/3", &three.flushed())])
 }
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    std::io::Write::write_all(&mut gzip, bytes).unwrap();
+    gzip.finish().unwrap()
+}

@@ -162,7 +162,7 @@ fn rare_stacks_fold_into_a_named_frame_under_their_callers() {
 #[test]
 fn folded_stacks_open_in_any_measure() {
     let text = "\u{feff}main;a b 1500\r\n\r\nmain;c\t2\rmain;a b 500";
-    let folder = Folder::with(&[("x.folded", text.as_bytes()), ("bad.folded", b"a 1\nb 1.5\n")]);
+    let folder = Folder::with(&[("x.folded", text.as_bytes()), ("bad.folded", b"a 1\nb 1,5\n")]);
     for (measure, state, unit) in [("cpu", "running", 1000), ("live", "live", 1)] {
         let html = folder.out(&format!("x.folded x.folded --format html -m {measure}"));
         let stacks = Summary::in_report(&html).stacks("cells", "stack", state);
@@ -171,7 +171,7 @@ fn folded_stacks_open_in_any_measure() {
     std::fs::write(folder.path("none.FOLDED"), "\n").unwrap();
     assert_has(&folder.run("none.FOLDED -o bad.html").err, &["has no stacks"]);
     let ran = folder.run("bad.folded -o bad.html");
-    assert_has(&ran.err, &["bad.folded: line 2", "whole number"]);
+    assert_has(&ran.err, &["bad.folded", "line 2", "plain number"]);
     assert!(ran.status == 1 && !folder.path("bad.html").exists());
 }
 
@@ -201,7 +201,10 @@ mod serve {
 
     impl Server {
         fn start(folder: &Folder) -> Self {
-            let mut command = folder.command("serve . --no-open");
+            Self::of(&mut folder.command("serve . --no-open"))
+        }
+
+        fn of(command: &mut std::process::Command) -> Self {
             let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
             let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
             let parts = Vec::from_iter(url.split('/'));
@@ -270,6 +273,32 @@ mod serve {
             &folder.run(&format!("serve . --no-open --port {port}")).err,
             &["another --port"],
         );
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn the_browser_gets_the_token_from_a_private_file() {
+        use std::os::unix::fs::{MetadataExt, symlink};
+        let folder = Folder::with(&[("a.sprof", &Log::new("api", 1).cpu("main", 1).exit())]);
+        // This browser links the file that it is given into the folder.
+        symlink("/bin/ln", folder.path("xdg-open")).unwrap();
+        std::fs::create_dir(folder.path("tmp")).unwrap();
+        let mut command = folder.command("serve a.sprof");
+        let server =
+            Server::of(command.env("PATH", folder.path("")).env("TMPDIR", folder.path("tmp")));
+        let given = (0..2000).find_map(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            let mut files = folder.path("").read_dir().unwrap().map(|entry| entry.unwrap().path());
+            files.find(|path| path.extension().is_some_and(|end| end == "html"))
+        });
+        let given = given.expect("the browser was given a file");
+        assert!(!given.to_str().unwrap().contains(&server.token));
+        assert_eq!(given.metadata().unwrap().mode() & 0o077, 0);
+        let url = format!("url=http://{}/{}/", server.address, server.token);
+        assert_has(&std::fs::read_to_string(given).unwrap(), &[&url]);
+        let left = || folder.path("tmp").read_dir().unwrap().count();
+        assert_eq!((server.get("/").0, left()), (403, 1));
+        assert_eq!((server.get("/TOKEN/").0, left()), (200, 0));
     }
 
     #[test]

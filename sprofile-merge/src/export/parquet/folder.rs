@@ -3,16 +3,16 @@
 //! An epoch keeps its id in every copy and merged log, so however often and from wherever it is
 //! converted, it lands on the same paths and counts once.
 
-use super::tables::{File, HELD_KEY};
+use super::held::Held;
+use super::tables::File;
 use super::{Files, Rows, failed};
 use crate::aggregate::Resolution;
 use crate::export::{Export, Table, output};
+use crate::load::refuse_recorded;
 use crate::{Epoch, Error, Merge, human};
-use parquet::file::metadata::ParquetMetaDataReader;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs;
 use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
 
 /// An epoch is far shorter than this many days, unless its times are nonsense.
 const OPEN_FILES: usize = 16;
@@ -21,7 +21,16 @@ pub(crate) fn write(export: &Export<'_>, root: &Path) -> Result<(), Error> {
     let Export { logs, query, table, resolution, .. } = *export;
     let root = &root.join(if table == Table::Samples { "samples" } else { "memory" });
     fs::create_dir_all(root).map_err(|error| Error::Write(root.clone(), error))?;
-    let folder = || Folder { root, table, resolution, open: BTreeMap::new(), kept: 0 };
+    let asked = &Held::asked(export)?;
+    let folder = || Folder {
+        root,
+        table,
+        resolution,
+        asked,
+        open: BTreeMap::new(),
+        held: <_>::default(),
+        kept: 0,
+    };
     let Rows { mut files, result, .. } =
         query.scan(logs, || Rows::sink(folder(), export))?.sink.inner;
     result.and_then(|()| files.end_epoch())?;
@@ -33,12 +42,6 @@ pub(crate) fn write(export: &Export<'_>, root: &Path) -> Result<(), Error> {
             root.display()
         ));
     }
-    if query.filter.cuts_epochs() {
-        logs.advise(
-            "the files hold only what passed the filter; converting the same logs with another \
-             filter does not add to them, so give each filter its own folder",
-        );
-    }
     Ok(())
 }
 
@@ -46,16 +49,23 @@ struct Folder<'a> {
     root: &'a Path,
     table: Table,
     resolution: Option<Resolution>,
+    /// What the filter keeps of any epoch, and of the open one.
+    asked: &'a Held,
+    held: Held,
     /// The open epoch's files, by day.
-    open: BTreeMap<u64, (PathBuf, File<NamedTempFile>)>,
+    open: BTreeMap<u64, (PathBuf, File<fs::File>)>,
     /// How many fuller files were left as they were.
     kept: u64,
 }
 
 impl Files for Folder<'_> {
-    type Output = NamedTempFile;
+    type Output = fs::File;
 
-    fn file(&mut self, day_ns: u64, epoch: &Epoch<'_>) -> Result<&mut File<NamedTempFile>, Error> {
+    fn file(&mut self, day_ns: u64, epoch: &Epoch<'_>) -> Result<&mut File<fs::File>, Error> {
+        if self.open.is_empty() {
+            self.held = self.asked.of_epoch(epoch);
+        }
+        self.held.last_ns = epoch.batch().time_ns;
         let full = self.open.len() >= OPEN_FILES;
         let vacant = match self.open.entry(day_ns) {
             Entry::Occupied(open) => return Ok(&mut open.into_mut().1),
@@ -72,7 +82,7 @@ impl Files for Folder<'_> {
         let folder =
             self.root.join(format!("date={date}/service={}", encode(&batch.process.service)));
         let path = folder.join(format!("{}-{}.parquet", batch.epoch.run, batch.epoch.number));
-        let temporary = fs::create_dir_all(&folder).and_then(|()| output::temporary(&folder));
+        let temporary = fs::create_dir_all(&folder).and_then(|()| output::temporary(&path));
         let temporary = temporary.map_err(|error| Error::Write(path.clone(), error))?;
         let file = File::new(temporary, self.table, self.resolution).map_err(failed)?;
         Ok(&mut vacant.insert((path, file)).1)
@@ -80,15 +90,26 @@ impl Files for Folder<'_> {
 
     fn end_epoch(&mut self) -> Result<(), Error> {
         for (path, file) in std::mem::take(&mut self.open).into_values() {
+            let mut new = self.held.clone();
+            new.amount = file.held;
+            let earlier =
+                Vec::from_iter(earlier_files(&path).filter_map(|at| Some((Held::read(&at)?, at))));
             // A torn copy, or a filtered one, must not take the place of the whole.
-            if held(&path).is_some_and(|held| held > file.held) {
+            if let Some((old, at)) = earlier.iter().find(|(old, _)| !new.has_all_of(old)) {
+                if !old.has_all_of(&new) && !(old.is_whole() || new.is_whole()) {
+                    return Err(Error::Refused(format!(
+                        "{} has rows of the same log that passed another filter; give each filter its own folder, or convert the whole log",
+                        at.display()
+                    )));
+                }
                 self.kept += 1;
                 continue;
             }
-            let temporary = file.finish().map_err(failed)?;
-            let synced = temporary.as_file().sync_all();
-            let placed =
-                synced.and_then(|()| temporary.persist(&path).map_err(|error| error.error));
+            refuse_recorded(&path)?;
+            let temporary = file.finish(Some(new.metadata())).map_err(failed)?;
+            let mut replaced = earlier.iter().map(|(_, at)| at).filter(|&at| *at != path);
+            let placed = output::persist(temporary, &path)
+                .and_then(|()| replaced.try_for_each(fs::remove_file));
             placed.map_err(|error| Error::Write(path, error))?;
         }
         Ok(())
@@ -103,11 +124,16 @@ impl Merge for Rows<Folder<'_>> {
     }
 }
 
-fn held(path: &Path) -> Option<u64> {
-    let metadata =
-        ParquetMetaDataReader::new().parse_and_finish(&fs::File::open(path).ok()?).ok()?;
-    let pairs = metadata.file_metadata().key_value_metadata()?;
-    pairs.iter().find(|pair| pair.key == HELD_KEY)?.value.as_ref()?.parse().ok()
+/// Where the same rows may have been written. An epoch whose first chunk is damaged does not know
+/// its service, so a sound copy of it goes to another folder.
+fn earlier_files(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let (name, own) = (path.file_name().unwrap_or_default(), path.parent().unwrap_or(path));
+    let lost = own.with_file_name(format!("service={}", encode("[lost]")));
+    let folders = match own.parent().filter(|_| own == lost).map(fs::read_dir) {
+        Some(Ok(all)) => all.flatten().map(|entry| entry.path()).collect(),
+        _ => vec![own.into(), lost],
+    };
+    folders.into_iter().map(move |folder| folder.join(name))
 }
 
 /// A name as one part of a path, with the `%` escapes that engines undo, and cut to fit.

@@ -2,6 +2,7 @@
 
 mod columns;
 mod folder;
+mod held;
 mod tables;
 
 pub(crate) use folder::write as write_folder;
@@ -18,7 +19,7 @@ pub(crate) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result
     let file = File::new(out, export.table, export.resolution).map_err(failed)?;
     let rows = export.query.scan_in_order(export.logs, Rows::sink(file, export))?.sink.inner;
     rows.result?;
-    rows.files.finish().map(drop).map_err(failed)
+    rows.files.finish(None).map(drop).map_err(failed)
 }
 
 /// A closed pipe or a full disk must still be known as such.

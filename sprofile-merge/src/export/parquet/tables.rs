@@ -59,9 +59,6 @@ const MEMORY: &str = "
     required int64 minor_faults;
     required int64 major_faults;";
 
-/// The key, in a file's metadata, of [`File::held`].
-pub(super) const HELD_KEY: &str = "sprofile.held";
-
 /// One Parquet file.
 pub(super) struct File<W: Write + Send> {
     columns: Columns<W>,
@@ -163,8 +160,9 @@ impl<W: Write + Send> File<W> {
         row.end_row()
     }
 
-    pub fn finish(self) -> Result<W> {
-        let pairs = [("sprofile.schema", 1), (HELD_KEY, self.held)];
-        self.columns.finish(pairs.map(|(key, n)| KeyValue::new(key.into(), n.to_string())).into())
+    pub fn finish(self, more: Option<KeyValue>) -> Result<W> {
+        let pairs = [("sprofile.schema", 1), (super::held::AMOUNT_KEY, self.held)];
+        let pairs = pairs.map(|(key, n)| KeyValue::new(key.into(), n.to_string()));
+        self.columns.finish(pairs.into_iter().chain(more).collect())
     }
 }

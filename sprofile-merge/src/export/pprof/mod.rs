@@ -5,8 +5,10 @@ mod messages;
 use super::{Export, Interner};
 use crate::{Catalog, Dimension, Error, FrameRef, Keep, Measure, Module, Profile, Row, human};
 use flate2::{Compression, write::GzEncoder};
+use foldhash::HashSet;
 use prost::Message;
 use sprofile_format::FrameKind;
+use std::collections::BTreeMap;
 use std::io::Write;
 
 pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
@@ -58,6 +60,26 @@ fn encode(profile: &Profile, export: &Export<'_>) -> Option<Vec<u8>> {
     });
     bytes.extend(tables.finish(profile, export.measure).encode_to_vec());
     fits(&bytes).then_some(bytes)
+}
+
+/// The executable of the processes with the most CPU time, even if no sample lies in it. It is the
+/// module that is not named as a library; of several, one in which a stack begins.
+fn main_program(profile: &Profile) -> Option<&Module> {
+    let catalog = &profile.catalog;
+    let root = |row: &Row| catalog.frame(catalog.root(row.stack)).module.as_deref();
+    let roots = HashSet::from_iter(profile.rows.iter().filter_map(root));
+    let rank = |module: &&Module| {
+        let name = module.name();
+        let is_library = name.ends_with(".so") || name.contains(".so.") || name.starts_with('[');
+        (!is_library, roots.contains(module))
+    };
+    let mut programs = BTreeMap::<_, u128>::new();
+    for run in &profile.overview.runs {
+        if let Some(program) = run.modules.iter().max_by_key(rank) {
+            *programs.entry(program).or_default() += u128::from(run.cpu_ns);
+        }
+    }
+    programs.into_iter().max_by_key(|&(_, cpu_ns)| cpu_ns).map(|(program, _)| program)
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -137,14 +159,19 @@ impl Tables {
             default_sample_type: self.string(default.name()),
             ..Default::default()
         };
-        self.define_code(&profile.catalog, &mut message);
+        self.define_code(profile, &mut message);
         message.string_table = self.strings.values;
         message
     }
 
-    fn define_code(&mut self, catalog: &Catalog, message: &mut messages::Profile) {
+    fn define_code(&mut self, profile: &Profile, message: &mut messages::Profile) {
         let (mut functions, mut modules) =
             (Interner::<[i64; 3]>::default(), Interner::<&Module>::default());
+        let catalog = &profile.catalog;
+        // pprof takes the first mapping for the program.
+        if let Some(program) = main_program(profile) {
+            modules.id(&program);
+        }
         for (id, place) in (1..).zip(std::mem::take(&mut self.places.values)) {
             let mut location = messages::Location { id, ..Default::default() };
             let mut add = |names, line: u32| {

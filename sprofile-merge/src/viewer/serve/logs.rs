@@ -56,9 +56,9 @@ fn version(paths: &[PathBuf]) -> u64 {
     hasher.finish()
 }
 
-fn open(paths: &[PathBuf], jobs: Option<u16>) -> Result<Open, Error> {
+fn open(paths: &[PathBuf], jobs: Option<u16>, measure: Measure) -> Result<Open, Error> {
     let version = version(paths);
-    let mut logs = Logs::open(paths)?;
+    let mut logs = Logs::open_as(paths, Some(measure))?;
     if let Some(jobs) = jobs {
         logs.set_threads(jobs.into());
     }
@@ -73,7 +73,7 @@ impl ServedLogs {
         measure: Measure,
         by: Vec<Dimension>,
     ) -> Result<Self, Error> {
-        let open = open(&paths, jobs)?;
+        let open = open(&paths, jobs, measure)?;
         query.filter.range(&open.logs)?;
         Ok(Self { paths, jobs, query, measure, by, open: open.into() })
     }
@@ -92,7 +92,7 @@ impl ServedLogs {
         let is_whole = part == Part::default();
         // A part is cut from the logs that the page's overview shows.
         if is_whole && open.version != self.version() {
-            *open = self::open(&self.paths, self.jobs)?;
+            *open = self::open(&self.paths, self.jobs, self.measure)?;
         }
         if let Some(whole) = open.whole.as_ref().filter(|_| is_whole) {
             return Ok(whole.clone());

@@ -8,17 +8,26 @@ pub(crate) use logs::ServedLogs;
 use crate::Error;
 use http::{Request, Response};
 use logs::Part;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::{io, thread};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+use tempfile::TempPath;
 
 /// How many connections are served at once. Browsers open six, and leave some idle.
 const WORKERS: usize = 16;
+/// How long a browser has to start.
+const REDIRECT_LIFE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Server {
     listener: TcpListener,
     port: u16,
     /// Keeps out the machine's other users, and pages that guess the port.
     token: String,
+    /// The file that sends a browser here, until one has come.
+    redirect: Mutex<Option<TempPath>>,
     served: ServedLogs,
 }
 
@@ -32,11 +41,34 @@ impl Server {
         getrandom::fill(&mut random)
             .map_err(|error| Error::Refused(format!("cannot make a random token: {error}")))?;
         let token = format!("{:032x}", u128::from_le_bytes(random));
-        Ok(Self { port: listener.local_addr()?.port(), listener, token, served })
+        Ok(Self {
+            port: listener.local_addr()?.port(),
+            listener,
+            token,
+            redirect: Mutex::default(),
+            served,
+        })
     }
 
     pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}/{}/", self.port, self.token)
+    }
+
+    /// A page that only this user can read, which leads to [`url`](Self::url). A browser is given
+    /// its path, since any user can read a command line.
+    pub fn redirect_file(&self) -> io::Result<PathBuf> {
+        let mut file = tempfile::Builder::new().prefix("sprofile-").suffix(".html").tempfile()?;
+        writeln!(
+            file,
+            r#"<!doctype html><meta http-equiv="refresh" content="0;url={}">"#,
+            self.url()
+        )?;
+        let mut redirect = self.redirect.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(redirect.insert(file.into_temp_path()).to_path_buf())
+    }
+
+    pub fn remove_redirect_file(&self) {
+        self.redirect.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 
     /// Serves until the process is ended.
@@ -45,7 +77,11 @@ impl Server {
             // A connection that fails concerns nobody else.
             self.listener.incoming().flatten().for_each(|stream| drop(self.serve(&stream)));
         };
-        thread::scope(|scope| (0..WORKERS).for_each(|_| drop(scope.spawn(work))));
+        thread::scope(|scope| {
+            (0..WORKERS).for_each(|_| drop(scope.spawn(work)));
+            thread::sleep(REDIRECT_LIFE);
+            self.remove_redirect_file();
+        });
     }
 
     fn serve(&self, stream: &TcpStream) -> io::Result<()> {
@@ -67,6 +103,7 @@ impl Server {
         if digest(token) != digest(&self.token) {
             return Response::text("403 Forbidden", "Use the whole address that `serve` printed.");
         }
+        self.remove_redirect_file();
         if request.method != "GET" {
             return Response::text("405 Method Not Allowed", "Only GET is served.");
         }

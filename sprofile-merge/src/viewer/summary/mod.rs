@@ -169,7 +169,7 @@ impl Draft<'_> {
         let thinning = self.thinning(level.fold, grid, stacks.thinned || contexts.thinned);
         let notices = self.subject.logs.notices().into_iter().filter(crate::Notice::is_damage);
         let notes = notices.take(20).map(|notice| notice.text).chain(caveats::of_runs(overview));
-        let timeless = overview.runs.iter().any(|run| run.header.mode == crate::load::folded::MODE);
+        let timeless = overview.is_folded();
         let offered = |measure: Measure| {
             let seen = || stacks.totals.keys().any(|key| key.1.measure() == measure);
             measure == self.subject.measure || !timeless && (measure.is_time() || seen())
