@@ -7,7 +7,7 @@ use super::stacks::Stacks;
 use crate::filter::window;
 use crate::load::epoch_start;
 use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
-use sprofile_format::{Batch, Event, LockWait, RequestEnd, Sample, TaskSample};
+use sprofile_format::{Batch, Event, LockWait, NoteKind, RequestEnd, Sample, TaskSample};
 
 /// One thread's path from a reader to a sink. It takes one epoch at a time.
 pub(crate) struct Feed<'a> {
@@ -63,6 +63,11 @@ impl<'a> Feed<'a> {
             sink.tick(tick, epoch);
         }
         for event in &batch.events {
+            if let Event::Note(note) = event
+                && note.kind == NoteKind::HeapInterval
+            {
+                heap.interval = heap.interval.max(note.value);
+            }
             match event {
                 Event::Snapshot(snapshot) if range.contains(snapshot.time_ns) => {
                     let mut kept = snapshot.clone();

@@ -44,6 +44,8 @@ pub(crate) struct HeapSample {
     pub alloc_bytes: u64,
     /// Bytes held. Only one of the two is ever set.
     pub live_bytes: u64,
+    /// The mean bytes between samples, at most; 0 if unknown.
+    pub interval: u64,
 }
 
 /// The weightless sample that has a change's time and place.
@@ -160,6 +162,8 @@ impl Held {
 pub(super) struct EpochHeap {
     before_range: Held,
     live: Held,
+    /// The greatest that its notes have stated.
+    pub interval: u64,
 }
 
 impl EpochHeap {
@@ -184,8 +188,11 @@ impl EpochHeap {
         self.restate(range, sink, epoch);
         sink.event(&Event::Heap(*change), epoch);
         if change.allocated > 0 {
-            let sample = place(change);
-            sink.heap(&HeapSample { sample, alloc_bytes: change.allocated, live_bytes: 0 }, epoch);
+            let (sample, interval) = (place(change), self.interval);
+            sink.heap(
+                &HeapSample { sample, alloc_bytes: change.allocated, live_bytes: 0, interval },
+                epoch,
+            );
         }
         true
     }
@@ -218,7 +225,15 @@ impl EpochHeap {
         for held in self.live.take(time_ns) {
             let mut sample = place(&held);
             sample.count = held.live_samples.clamp(0, u32::MAX.into()) as u32;
-            sink.heap(&HeapSample { sample, alloc_bytes: 0, live_bytes: held.live as u64 }, epoch);
+            sink.heap(
+                &HeapSample {
+                    sample,
+                    alloc_bytes: 0,
+                    live_bytes: held.live as u64,
+                    interval: self.interval,
+                },
+                epoch,
+            );
         }
         true
     }

@@ -126,8 +126,19 @@ impl Totals {
     }
 
     pub(crate) fn record_heap(&mut self, heap: &HeapSample) {
-        self.sums[Measure::Alloc as usize].record(heap.alloc_bytes, heap.sample.count);
-        self.sums[Measure::Live as usize].record(heap.live_bytes, heap.sample.count);
+        for (measure, bytes) in
+            [(Measure::Alloc, heap.alloc_bytes), (Measure::Live, heap.live_bytes)]
+        {
+            let mut sum = Sum::default();
+            sum.record(bytes, heap.sample.count);
+            // Only the chance of missing a block makes noise, and one far above the interval is never missed.
+            if heap.interval > 0 {
+                let intervals =
+                    bytes as f64 / f64::from(heap.sample.count.max(1)) / heap.interval as f64;
+                sum.squares = (sum.squares as f64 * (1.0 - intervals).exp().min(1.0)) as u128;
+            }
+            self.sums[measure as usize].add(sum);
+        }
         self.record(&heap.sample);
     }
 

@@ -1,8 +1,8 @@
 //! What changed between two profiles, and whether it is more than noise.
 
 use super::caveats;
-use super::figures::{self, Scope, amount, ratio};
-use super::noise::{Estimate, NoiseLimit};
+use super::figures::{self, Scope, amount};
+use super::noise::{Estimate, Noise, Pair, Tolerance, difference};
 use super::top::{self, Grouping, Sort};
 use crate::{Logs, Measure, Profile, Run, Totals};
 use serde::Serialize;
@@ -17,9 +17,8 @@ pub(crate) struct Options {
     /// What to rank and judge by [default: total for whole runs, as many on each side; else rate]
     #[arg(long)]
     basis: Option<Basis>,
-    /// Count a change below this percentage as noise, however many samples show it
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = super::tree::parse_percent)]
-    threshold: f64,
+    #[command(flatten)]
+    tolerance: Tolerance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
@@ -27,7 +26,7 @@ pub(crate) struct Options {
 pub(crate) enum Basis {
     /// Sums, as for a job that does the same work each time
     Total,
-    /// Sums per second that a process was recorded, as for a service
+    /// Sums per second that a process was recorded, as for a service; live bytes per process
     Rate,
 }
 
@@ -61,9 +60,11 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    fn new([before, after]: [Estimate; 2], bar: NoiseLimit) -> Self {
-        let (noise, significant) = (bar.margin(before, after), bar.is_cleared(before, after));
-        Self { before: before.value, after: after.value, noise, significant }
+    /// `per` divides its figures.
+    fn new(pair: Pair, noise: Noise, per: f64) -> Self {
+        let [before, after, margin] = [pair[0].value, pair[1].value, noise.margin(pair)]
+            .map(|value| if per > 0.0 { value / per } else { 0.0 });
+        Self { before, after, noise: margin, significant: noise.is_exceeded(pair) }
     }
 
     pub fn difference(&self) -> f64 {
@@ -86,14 +87,20 @@ impl Change {
 pub(crate) struct DiffRow {
     pub name: String,
     pub total: Change,
-    pub per_second: Change,
+    /// The live heap is an amount at one moment, so it has no rate in time. Folded stacks have neither.
+    pub per_second: Option<Change>,
+    pub per_process: Option<Change>,
     /// Whether it changed significantly, and by more than everything else did.
     pub stands_out: bool,
 }
 
 impl DiffRow {
+    pub fn rate(&self) -> Option<&Change> {
+        self.per_second.as_ref().or(self.per_process.as_ref())
+    }
+
     pub fn on(&self, basis: Basis) -> &Change {
-        if basis == Basis::Total { &self.total } else { &self.per_second }
+        self.rate().filter(|_| basis == Basis::Rate).unwrap_or(&self.total)
     }
 }
 
@@ -108,20 +115,39 @@ pub(crate) struct Diff {
     pub basis: Basis,
     /// Whether anything changed significantly on that basis.
     pub significant: bool,
+    /// Whether that is a change for the worse.
+    pub regression: bool,
     pub verdict: String,
     pub all: DiffRow,
     pub rows: Vec<DiffRow>,
     pub omitted: usize,
+    /// What the earlier side's sums are multiplied by to compare with the later's.
+    #[serde(skip)]
+    pub scale: f64,
+    /// The rule for sums that have been scaled so.
+    #[serde(skip)]
+    pub noise: Noise,
 }
 
-fn natural_basis(profiles: [&Profile; 2]) -> Basis {
+fn natural_basis(profiles: [&Profile; 2], measure: Measure) -> Basis {
     let whole = |run: &Run| {
         let ended = matches!(run.ending, Ending::Exited | Ending::Stopped);
         ended && run.span().from_ns <= run.process.started_ns
     };
     let [before, after] = profiles.map(|profile| &profile.overview.runs);
-    let alike = before.len() == after.len() && before.iter().chain(after).all(whole);
+    let alike = before.len() == after.len()
+        && (measure == Measure::Live || before.iter().chain(after).all(whole));
     if alike { Basis::Total } else { Basis::Rate }
+}
+
+/// A function that was only renamed is one new row and one that is gone, which cancel out.
+fn some_row_grew(rows: impl Iterator<Item = Pair>, noise: Noise) -> bool {
+    let grew = |pair: Pair| noise.is_exceeded(pair) && difference(pair) > 0.0;
+    let (kept, one_sided): (Vec<_>, Vec<_>) =
+        rows.partition(|pair| pair[0].value * pair[1].value > 0.0);
+    let add = |sum: Pair, pair: &Pair| [sum[0] + pair[0], sum[1] + pair[1]];
+    kept.into_iter().any(grew)
+        || one_sided.iter().copied().any(grew) && grew(one_sided.iter().fold(Pair::default(), add))
 }
 
 impl Diff {
@@ -133,6 +159,7 @@ impl Diff {
         logs: &Logs,
     ) -> Self {
         let (measure, inclusive) = (options.rows.measure, options.rows.sort == Sort::Inclusive);
+        let wholes = profiles.map(|profile| Estimate::new(&profile.total, measure));
         let mut sums = BTreeMap::<String, [Totals; 2]>::new();
         for (side, profile) in profiles.into_iter().enumerate() {
             for sum in grouping.add_up(profile, measure) {
@@ -142,46 +169,65 @@ impl Diff {
                 }
             }
         }
-        let sides = profiles.map(|profile| Side::new(profile, measure));
-        let basis = options.basis.unwrap_or_else(|| natural_basis(profiles));
-        let wholes = profiles.map(|profile| Estimate::new(&profile.total, measure));
-        let compare = |name: String, totals: [Totals; 2], bar: NoiseLimit| {
-            let mut sums = totals.map(|totals| Estimate::new(&totals, measure));
-            // It is what the samples leave of the kernel's count, so it is as noisy as all of them.
-            if name.ends_with("[unsampled]") {
-                sums = [0, 1].map(|side| sums[side].as_noisy_as(wholes[side]));
-            }
-            let rates = [0, 1].map(|side| sums[side].per(sides[side].recorded_ns as f64 / 1e9));
-            let (total, per_second) = (Change::new(sums, bar), Change::new(rates, bar));
-            let mut row = DiffRow { name, total, per_second, stands_out: false };
-            let share = Change::new(
-                [0, 1].map(|side| sums[side].of(wholes[side])),
-                NoiseLimit::new(1, 0.0),
-            );
-            let agrees = share.significant && share.difference() * row.on(basis).difference() > 0.0;
-            row.stands_out = row.on(basis).significant && agrees;
-            row
-        };
-        let all = compare(
-            "[all]".into(),
-            profiles.map(|p| p.total),
-            NoiseLimit::new(1, options.threshold),
-        );
-        // A row with a handful of samples cannot clear any bar, so it need not raise it.
+        // A row with a handful of samples cannot show a change, so it need not raise the limit.
         let testable = |totals: &&[Totals; 2]| totals.iter().any(|t| t.samples(measure) >= 5);
-        let bar = NoiseLimit::new(sums.values().filter(testable).count(), options.threshold);
-        let mut rows: Vec<_> =
-            sums.into_iter().map(|(name, totals)| compare(name, totals, bar)).collect();
-        // A known time has no variance, so a trifling one would otherwise be significant.
-        let trifle = 0.005 * all.on(basis).before.max(all.on(basis).after);
-        for row in rows.iter_mut().filter(|row| row.on(basis).difference().abs() < trifle) {
-            (row.total.significant, row.per_second.significant, row.stands_out) =
-                (false, false, false);
-        }
+        let comparisons = sums.values().filter(testable).count();
+        let estimate =
+            |name: &str, totals: &Totals, whole: Estimate| match Estimate::new(totals, measure) {
+                // It is what the samples leave of the kernel's count, so it is as noisy as all of them.
+                own if name.ends_with("[unsampled]") => Estimate { value: own.value, ..whole },
+                own => own,
+            };
+        let pairs =
+            Vec::from_iter(sums.iter().map(|(name, totals)| {
+                [0, 1].map(|side| estimate(name, &totals[side], wholes[side]))
+            }));
+
+        let sides = profiles.map(|profile| Side::new(profile, measure));
+        let is_live = measure == Measure::Live;
+        let sizes = sides.each_ref().map(|side| {
+            if is_live { side.scope.processes as f64 } else { side.recorded_ns as f64 / 1e9 }
+        });
+        let has_rates = sides.iter().all(|side| !side.scope.folded) && sizes[0] * sizes[1] > 0.0;
+        let basis = options.basis.unwrap_or_else(|| natural_basis(profiles, measure));
+        let basis = if has_rates { basis } else { Basis::Total };
+        let scaled = |[before, after]: Pair, scale| [before.times(scale), after];
+        // The scale and the rule for sums, and for rates.
+        let [by_sum, by_rate] =
+            [1.0, if has_rates { sizes[1] / sizes[0] } else { 1.0 }].map(|scale| {
+                let rows = Vec::from_iter(pairs.iter().map(|&pair| scaled(pair, scale)));
+                (
+                    scale,
+                    Noise::new(
+                        scaled(wholes, scale),
+                        &rows,
+                        comparisons,
+                        measure,
+                        options.tolerance,
+                    ),
+                )
+            });
+        let (scale, noise) = if basis == Basis::Total { by_sum } else { by_rate };
+        let compare = |name: String, pair: Pair, rule: fn(Noise) -> Noise| {
+            let rate =
+                has_rates.then(|| Change::new(scaled(pair, by_rate.0), rule(by_rate.1), sizes[1]));
+            let (per_second, per_process) = if is_live { (None, rate) } else { (rate, None) };
+            let (total, stands_out) =
+                (Change::new(pair, rule(by_sum.1), 1.0), noise.stands_out(scaled(pair, scale)));
+            DiffRow { name, total, per_second, per_process, stands_out }
+        };
+        let all = DiffRow { stands_out: false, ..compare("[all]".into(), wholes, Noise::of_whole) };
+        let rows =
+            sums.into_keys().zip(&pairs).map(|(name, &pair)| compare(name, pair, |noise| noise));
+        let mut rows = Vec::from_iter(rows);
         let size = |row: &DiffRow| (row.on(basis).significant, row.on(basis).difference().abs());
         rows.sort_by(|a, b| size(b).partial_cmp(&size(a)).unwrap_or(std::cmp::Ordering::Equal));
 
         let significant = rows.iter().chain([&all]).any(|row| row.on(basis).significant);
+        let regression = match all.on(basis) {
+            all if all.significant => all.difference() > 0.0,
+            _ => some_row_grew(pairs.iter().map(|&pair| scaled(pair, scale)), noise),
+        };
         let [before, after] = sides;
         let mut diff = Self {
             before,
@@ -192,24 +238,18 @@ impl Diff {
             inclusive,
             basis,
             significant,
+            regression,
             verdict: String::new(),
             all,
             rows,
             omitted: 0,
+            scale,
+            noise,
         };
         diff.verdict = diff.judge();
         options.rows.select(&mut diff.rows, |row| row.name.clone(), logs);
         diff.omitted = figures::keep_top(&mut diff.rows, options.rows.top);
         diff
-    }
-
-    /// What the earlier side's values must be multiplied by to compare with the later's.
-    pub fn scale(&self) -> f64 {
-        if self.basis == Basis::Rate {
-            ratio(self.after.recorded_ns, self.before.recorded_ns)
-        } else {
-            1.0
-        }
     }
 
     pub fn signed(&self, difference: f64) -> String {
@@ -218,12 +258,17 @@ impl Diff {
     }
 
     fn judge(&self) -> String {
-        let per = if self.basis == Basis::Rate { " per second" } else { "" };
+        let per = match (self.basis, self.measure) {
+            (Basis::Total, _) => "",
+            (Basis::Rate, Measure::Live) => " per process",
+            (Basis::Rate, _) => " per second",
+        };
         let (all, noun) = (self.all.on(self.basis), figures::noun(self.measure) + per);
         if !self.significant {
-            let least = ratio(all.noise as u64, all.before as u64) * 100.0;
+            let change = all.relative();
             return format!(
-                "No significant change in {noun}; one of {least:.0}% overall would show."
+                "No significant change in {noun}; {} overall is within the noise.",
+                change.trim_start_matches('~')
             );
         }
         let overall =
@@ -233,8 +278,21 @@ impl Diff {
             let (name, change) = (&row.name, row.on(self.basis));
             format!("{name} {} ({}{per})", change.relative(), self.signed(change.difference()))
         };
-        let culprits: Vec<_> =
-            self.rows.iter().filter(|row| row.stands_out).take(3).map(culprit).collect();
+        let rows = |wanted: &dyn Fn(&DiffRow) -> bool| {
+            Vec::from_iter(self.rows.iter().filter(|row| wanted(row)))
+        };
+        let (mut named, changed) =
+            (rows(&|row| row.stands_out), rows(&|row| row.on(self.basis).significant));
+        // A change in a small part is that part's, even if the rest is too noisy to compare it with.
+        if named.is_empty()
+            && changed.iter().map(|row| row.on(self.basis).before).sum::<f64>() < all.before / 2.0
+            && changed.iter().map(|row| row.on(self.basis).difference()).sum::<f64>()
+                / all.difference()
+                > 0.8
+        {
+            named = changed;
+        }
+        let culprits = Vec::from_iter(named.into_iter().take(3).map(culprit));
         match &culprits[..] {
             [] if self.rows.len() < 2 => format!("{overall}."),
             [] => format!(

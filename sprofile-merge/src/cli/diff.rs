@@ -23,6 +23,9 @@ pub(super) struct Diff {
     /// Also draw a flame graph in this SVG file: red for more time, blue for less
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Exit with status 4 if something grew by more than the noise
+    #[arg(long)]
+    fail_on_regression: bool,
     #[command(flatten)]
     options: analysis::Options,
     #[command(flatten)]
@@ -97,11 +100,11 @@ impl Diff {
         };
         let compare = |before: &Profile, logs: &Logs| {
             let after = side(logs, &self.after)?;
-            let (profiles, measure) = ([before, &after], self.options.rows.measure);
+            let profiles = [before, &after];
             let diff = analysis::Diff::new(profiles, &grouping, &self.options, logs);
             if let Some(path) = &self.output {
                 output::write_file(path, logs, |out| {
-                    svg::write_diff(profiles, diff.scale(), &grouping.dimensions, measure, out)
+                    svg::write_diff(profiles, &diff, &grouping.dimensions, out)
                 })?;
             }
             Ok(diff)
@@ -118,6 +121,7 @@ impl Diff {
                 selection.with_logs(console, second, folded_as, |logs| compare(&before, logs))?
             }
         };
+        console.status = (self.fail_on_regression && diff.regression).then_some(4);
         self.style.print(&diff)
     }
 }

@@ -25,7 +25,8 @@ const EXAMPLES: &str = "Examples:
   sprofile-merge diff monday/ tuesday/              what changed
 
 Times are in the system's zone, or that of TZ. The exit status is 1 if nothing could be read or
-written, 2 for a mistake in usage, and 3 for damage under --strict.";
+written, 2 for a mistake in usage, 3 for damage under --strict, and 4 for a regression under
+diff --fail-on-regression.";
 
 /// Combines sprofile logs and says where the time went. With no command, prints a summary.
 #[derive(Parser, Debug)]

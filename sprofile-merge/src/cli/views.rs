@@ -65,7 +65,8 @@ pub(super) enum Command {
   sprofile-merge diff monday/ tuesday/ -o diff.svg
   sprofile-merge diff old/*.sprof --vs new/*.sprof
   sprofile-merge diff logs/ --before 01:00..02:00 --after 02:00..03:00
-  sprofile-merge diff logs/ --before version=1.3 --after version=1.4")]
+  sprofile-merge diff logs/ --before version=1.3 --after version=1.4
+  sprofile-merge diff main/ branch/ --fail-on-regression")]
     Diff(diff::Diff),
     /// Who was recorded and how, with any losses
     #[command(after_help = "Examples:

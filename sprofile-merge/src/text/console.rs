@@ -21,7 +21,7 @@ pub(crate) struct Console {
     notices: BTreeSet<Notice>,
     /// Whether damage fails the command.
     pub strict: bool,
-    /// The exit status, where it is that of a program that we ran.
+    /// The exit status, where the command chose its own.
     pub status: Option<u8>,
     failed: bool,
 }

@@ -8,16 +8,23 @@ use crate::human;
 impl Report for Diff {
     fn render(&self, page: &mut Page) {
         for (label, side) in [("Before: ", &self.before), ("After:  ", &self.after)] {
-            let samples = human::count(side.samples, "sample");
-            page.item(Tone::Plain, label, &format!("{}; {samples}", side.scope.describe()));
+            let samples =
+                (!side.scope.folded).then(|| format!("; {}", human::count(side.samples, "sample")));
+            page.item(Tone::Plain, label, &(side.scope.describe() + &samples.unwrap_or_default()));
         }
         page.heading(&self.verdict);
         page.gap();
         let title = format!("<{}", self.by.to_uppercase());
-        let titles = ["BEFORE", "AFTER", "DIFF", "CHANGE", "BEFORE/S", "AFTER/S", "CHANGE", &title];
+        let (per, rates) = if self.all.per_process.is_some() {
+            ("P", " /P is per process.")
+        } else {
+            ("S", " /S is per second of one process.")
+        };
+        let (before, after) = (format!("BEFORE/{per}"), format!("AFTER/{per}"));
+        let titles = ["BEFORE", "AFTER", "DIFF", "CHANGE", &before, &after, "CHANGE", &title];
         let mut table = Table::new(titles);
         for row in [&self.all].into_iter().chain(&self.rows) {
-            let (total, rate, judged) = (&row.total, &row.per_second, row.on(self.basis));
+            let (total, judged) = (&row.total, row.on(self.basis));
             let tone = match (judged.significant, judged.difference() > 0.0) {
                 (false, _) => Tone::Faint,
                 (true, true) => Tone::Alert,
@@ -25,15 +32,17 @@ impl Report for Diff {
             };
             let value = |value: f64| amount(self.measure, value as u64);
             let sums = [value(total.before), value(total.after), self.signed(total.difference())];
-            let rates = [total.relative(), value(rate.before), value(rate.after), rate.relative()];
-            table.row(tone, sums.into_iter().chain(rates).chain([row.name.clone()]));
+            let rate =
+                row.rate().map(|rate| [value(rate.before), value(rate.after), rate.relative()]);
+            let rest = [total.relative()].into_iter().chain(rate.unwrap_or_default());
+            table.row(tone, sums.into_iter().chain(rest).chain([row.name.clone()]));
         }
         table.render(page);
         page.more(self.omitted, "row");
         let (which, noun) =
             (if self.inclusive { "Inclusive" } else { "Self" }, figures::noun(self.measure));
-        let key =
-            format!("{which} {noun}. ~ is within the noise. /S is per second of one process.");
+        let rates = self.all.rate().map_or("", |_| rates);
+        let key = format!("{which} {noun}. ~ is within the noise.{rates}");
         page.prose(Tone::Faint, &key);
         let of = |label: &str, side: &Side| {
             Vec::from_iter(side.caveats.iter().map(|c| format!("{label}, {c}")))

@@ -1,6 +1,7 @@
 //! What `diff` calls a change, and what it calls noise.
 
 use crate::support::{Folder, Log, MS, RUNNING, assert_has, columns};
+use sprofile_format::{Event, HeapChange, Note, NoteKind};
 
 fn run(pid: u32, version: &str, [parse, sum, store]: [u64; 3]) -> Vec<u8> {
     let mut log =
@@ -74,4 +75,76 @@ fn a_little_more_unsampled_time_is_noise() {
     let folder = Folder::with(&[("a", &run(1, 9)), ("b", &run(2, 50)), ("c", &run(3, 2000))]);
     assert_eq!(folder.json("diff a b")["significant"], false);
     assert_has(&folder.out("diff a c"), &["Changed: [unsampled]"]);
+}
+
+#[test]
+fn what_all_functions_share_is_put_down_to_the_machine() {
+    let folder = Folder::with(&[
+        ("old", &run(1, "1", [5000, 2000, 3000])),
+        ("slow", &run(2, "1", [5750, 2300, 3450])),
+        ("both", &run(3, "1", [5750, 3200, 3450])),
+        ("one", &run(4, "1", [5750, 2000, 3000])),
+    ]);
+    let changed = |args: &str| {
+        let rows =
+            columns(&folder.json(&format!("diff {args}"))["rows"], "/name /total/significant");
+        Vec::from_iter(rows.iter().filter_map(|row| row.strip_suffix(" true"))).join(" ")
+    };
+    for (args, names) in [
+        ("old slow", ""),
+        ("slow old", ""),
+        ("old both", "sum"),
+        ("old one", "parse"),
+        ("old slow --drift 0", "parse store sum"),
+    ] {
+        assert_eq!(changed(args), names, "{args}");
+    }
+    // The picture follows the same rule.
+    assert_has(&folder.out("diff old slow -o d.svg"), &["No significant change"]);
+    let svg = std::fs::read_to_string(folder.path("d.svg")).unwrap();
+    assert_eq!(svg.matches("(+15.0%, within the noise)").count(), 5);
+}
+
+#[test]
+fn only_growth_fails_a_job() {
+    let renamed =
+        Log::new("job", 4).cpu("m;parse", 500).cpu("m;add", 200).cpu("m;store", 300).exit();
+    let folder = Folder::with(&[
+        ("old", &run(1, "1", [500, 200, 300])),
+        ("same", &run(2, "1", [510, 190, 310])),
+        ("worse", &run(3, "1", [500, 330, 300])),
+        ("renamed", &renamed),
+        ("added", &run(5, "1", [500, 200, 0])),
+    ]);
+    for (sides, status) in
+        [("old worse", 4), ("added old", 4), ("worse old", 0), ("old same", 0), ("old renamed", 0)]
+    {
+        let ran = folder.run(&format!("diff {sides} --fail-on-regression"));
+        assert_eq!(ran.status, status, "{sides}: {ran:?}");
+        assert_eq!(folder.json(&format!("diff {sides}"))["regression"], status == 4);
+    }
+}
+
+#[test]
+fn a_leak_beside_a_large_block_is_named_whatever_the_ranges_lengths() {
+    let mut log = Log::new("api", 1);
+    let mut note = Note::default();
+    (note.time_ns, note.kind, note.value) = (log.now_ms * MS, NoteKind::HeapInterval, 512 << 10);
+    log.writer.event(&Event::Note(note)).unwrap();
+    let leaks = std::iter::repeat_n(("m;leak", 512 << 10), 60);
+    for (stack, bytes) in [("m;prices", 48 << 20)].into_iter().chain(leaks) {
+        let (at, mut change) = (log.pass(100).sample(stack, RUNNING), HeapChange::default());
+        (change.time_ns, change.stack, change.thread) = (at.end_ns, at.stack, at.thread);
+        (change.allocated, change.live) = (bytes, bytes as i64);
+        (change.samples, change.live_samples) = (1, 1);
+        log.writer.event(&Event::Heap(change)).unwrap();
+    }
+    let folder = Folder::with(&[("a", &log.pass(100).exit())]);
+    for after in ["3150ms..", "6s.."] {
+        let text = folder.out(&format!("diff a -m live --before ..3150ms --after {after}"));
+        assert_has(
+            &text,
+            &["Changed: leak +100% (+15.0 MiB). Overall, live bytes changed by +24%."],
+        );
+    }
 }

@@ -95,7 +95,7 @@ impl<F: Files> Sink for Rows<F> {
 
     /// The live heap is left out: it is no sum, so each conversion of a run would add it again.
     fn heap(&mut self, heap: &HeapSample, epoch: &mut Epoch<'_>) {
-        let HeapSample { sample, alloc_bytes, live_bytes } = *heap;
+        let HeapSample { sample, alloc_bytes, live_bytes, .. } = *heap;
         if self.table == Table::Samples && (alloc_bytes > 0 || self.has_live) {
             let day = Resolution::DAY.bucket(sample.end_ns);
             let bytes = [alloc_bytes, live_bytes];

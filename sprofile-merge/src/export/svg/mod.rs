@@ -6,7 +6,9 @@
 mod tree;
 
 use super::Export;
+use crate::analysis::diff::Diff;
 use crate::analysis::figures;
+use crate::analysis::noise::{Estimate, Noise};
 use crate::{Dimension, Error, Keep, Measure, Profile, human};
 use sprofile_format::FrameKind;
 use std::io::{self, Write};
@@ -18,8 +20,6 @@ const ROW: usize = 18;
 const TOP: usize = 64;
 /// Labels are cut for this width, until the script knows the window's.
 const ASSUMED_PIXELS: f64 = 1200.0;
-/// In standard deviations. A picture has many boxes, so two would colour some by chance.
-const NOISE: f64 = 3.0;
 
 pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Error> {
     let Export { logs, query, measure, by, .. } = *export;
@@ -29,22 +29,22 @@ pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
     add(&mut tree, &profile, by, measure, |value, _| Amount { value, ..Amount::default() });
     let title =
         format!("{}: {}", measure.name(), figures::amount(measure, profile.total.get(measure)));
-    let graph = Graph { measure, title, subtitle: super::describe(&profile.overview), diff: false };
+    let graph = Graph { measure, title, subtitle: super::describe(&profile.overview), noise: None };
     if let Some(note) = graph.draw(&tree, out)? {
         logs.advise(note);
     }
     Ok(())
 }
 
-/// Draws what grew in red and what shrank in blue. `scale` multiplies the values of `before`, for
-/// comparing unequal periods. Both profiles must have kept stacks and [`Dimension::keep`].
+/// Draws what grew in red and what shrank in blue.
+/// Both profiles must have kept stacks and [`Dimension::keep`].
 pub(crate) fn write_diff(
     [before, after]: [&Profile; 2],
-    scale: f64,
+    diff: &Diff,
     by: &[Dimension],
-    measure: Measure,
     out: &mut dyn Write,
 ) -> Result<(), Error> {
+    let Diff { scale, measure, .. } = *diff;
     let (mut tree, scaled) = (Tree::new(), |value: u64| (value as f64 * scale).round() as u64);
     add(&mut tree, before, by, measure, |value, variance| Amount {
         value: 0,
@@ -58,7 +58,8 @@ pub(crate) fn write_diff(
     let title = format!("{}: {old} before{scaling}, {new} after", measure.name());
     let subtitle =
         "red grew, blue shrank, grey is within the noise; a stack is as wide as its larger side";
-    Graph { measure, title, subtitle: subtitle.into(), diff: true }.draw(&tree, out)?;
+    Graph { measure, title, subtitle: subtitle.into(), noise: Some(diff.noise) }
+        .draw(&tree, out)?;
     Ok(())
 }
 
@@ -83,7 +84,8 @@ struct Graph {
     measure: Measure,
     title: String,
     subtitle: String,
-    diff: bool,
+    /// In a comparison, what is no change.
+    noise: Option<Noise>,
 }
 
 impl Graph {
@@ -120,8 +122,8 @@ impl Graph {
         let Placed { name, code, depth, left, width, amount } = *placed;
         let percent = |value: u64| 100.0 * value as f64 / all.width.max(1) as f64;
         let (x, w, y, name) = (percent(left), percent(width), depth * ROW, human::escape(name));
-        let (fill, detail) = if self.diff {
-            self.change(amount, width)
+        let (fill, detail) = if let Some(noise) = self.noise {
+            self.change(amount, width, if depth == 0 { noise.of_whole() } else { noise })
         } else {
             (
                 colour(&name, code),
@@ -144,7 +146,12 @@ impl Graph {
     }
 
     /// A box's colour and words in a comparison.
-    fn change(&self, Amount { value, before, variance }: Amount, width: u64) -> (String, String) {
+    fn change(
+        &self,
+        Amount { value, before, variance }: Amount,
+        width: u64,
+        noise: Noise,
+    ) -> (String, String) {
         let change = value as f64 - before as f64;
         let relative = match (before, value) {
             (0, _) => "new".into(),
@@ -152,7 +159,10 @@ impl Graph {
             _ => format!("{:+.1}%", 100.0 * change / before as f64),
         };
         let [old, new] = [before, value].map(|value| figures::amount(self.measure, value));
-        if change.abs() <= NOISE * variance.sqrt() {
+        // Only the sum of the two variances matters.
+        let pair = [(before, 0.0), (value, variance)]
+            .map(|(value, variance)| Estimate { value: value as f64, variance });
+        if !noise.is_exceeded(pair) {
             return ("#e2e2e2".into(), format!("{old} → {new} ({relative}, within the noise)"));
         }
         let pale = (215.0 - 115.0 * (change.abs() / width as f64).sqrt()) as u8;

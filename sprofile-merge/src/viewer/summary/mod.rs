@@ -12,7 +12,7 @@ mod traced;
 mod tree;
 
 use super::Subject;
-use crate::analysis::caveats;
+use crate::analysis::{caveats, noise};
 use crate::{Catalog, Error, Measure, Merge, Requests, Scan, Span, human};
 use cells::{Cell, Fold};
 use columns::Columns;
@@ -187,6 +187,7 @@ impl Draft<'_> {
             "states": states::states(),
             "measures": states::measures(offered),
             "timeless": timeless,
+            "noise": noise::defaults(stacks.names.len()),
             "processes": processes::processes(overview, &series.runs, level.shift, &mut columns),
             "lanes": lanes,
             "requests": requests,

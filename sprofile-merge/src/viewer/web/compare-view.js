@@ -1,6 +1,6 @@
 // Two ranges, or two values of a tag, as a differential flame graph.
 
-import { Call, entriesOf, ranked, tally } from "./calls.js";
+import { Call, entriesOf, ranked } from "./calls.js";
 import { button, choice, el, emptyState, functionName } from "./dom.js";
 import { flameControls, frameTitle } from "./flame-view.js";
 import { flame } from "./flame.js";
@@ -83,6 +83,29 @@ function sampleSize(selection) {
   return sum ? squares / sum : recorded;
 }
 
+/**
+ * `analysis/noise.rs`, with its numbers, for sides that only the page knows. Pairs are before and
+ * after, and `sizes` are what one sample stands for.
+ * @type {(side: Selection, sizes: number[], whole: number[], rows: number[][]) =>
+ *   (pair: number[]) => boolean}
+ */
+const noiseRule = ({ summary, measure }, sizes, whole, rows) => {
+  const { deviations, threshold, drift, leastShare } = summary.noise;
+  const sampling = (/** @type {number[]} */ [before, after]) =>
+    Math.max(deviations * Math.sqrt(before * sizes[0] + after * sizes[1]), leastShare * Math.max(...whole));
+  const way = Math.sign(whole[1] - whole[0]);
+  const shared = rows
+    .filter(([before]) => before > 0)
+    .map((row) => (way * (row[1] - row[0]) + sampling(row)) / row[0])
+    .reduce((least, most) => Math.min(least, most), whole[0] && Math.abs(whole[1] / whole[0] - 1));
+  const limit = measure.unit !== "ns" ? 0 : way > 0 ? drift : drift / (1 + drift);
+  const machine = Math.max(0, Math.min(shared, limit));
+  return ([before, after]) =>
+    Math.abs(after - before) <=
+    (Math.sign(after - before) === way ? machine * before : 0) +
+      Math.max(sampling([before, after]), threshold * Math.min(before, after));
+};
+
 /** @type {(app: App, sides: Selection[], perSecond: boolean) => HTMLElement} */
 const graph = (app, sides, perSecond) => {
   const [first] = sides;
@@ -104,8 +127,23 @@ const graph = (app, sides, perSecond) => {
   const text = (/** @type {number} */ value) =>
     amount(Math.round(value), first.measure.unit) + (perSecond && value >= 0.5 ? "/s" : "");
   const after = (/** @type {Call} */ call) => Math.max(0, call.value - call.before);
-  const isNoise = (/** @type {Call} */ call) =>
-    (after(call) - call.before) ** 2 <= 4 * (call.before * sizes[0] + after(call) * sizes[1]);
+  /** @type {Map<number, number[]>} */
+  const functions = new Map();
+  sides.forEach((side, at) => {
+    const sums = new Float64Array(side.summary.stacks.parent.length);
+    side.each({ stack: true }, (value, state, stack) => {
+      if (side.measured[state]) sums[stack] += value * weights[at];
+    });
+    sums.forEach((sum, stack) => {
+      if (!sum) return;
+      const label = blame(side.summary, stack);
+      const pair = functions.get(label) ?? [0, 0];
+      pair[at] += sum;
+      functions.set(label, pair);
+    });
+  });
+  const within = noiseRule(first, sizes, [root.before, after(root)], [...functions.values()]);
+  const isNoise = (/** @type {Call} */ call) => within([call.before, after(call)]);
   const change = (/** @type {Call} */ call) => {
     if (!call.before || after(call) < 0.5) return call.before ? "gone" : "new";
     const ratio = after(call) / call.before - 1;
@@ -122,20 +160,13 @@ const graph = (app, sides, perSecond) => {
       facts([
         fact("Before", call.before),
         fact("After", after(call)),
-        ["Change", change(call), isNoise(call) && el("span", "hint", "within sampling noise")],
+        ["Change", change(call), isNoise(call) && el("span", "hint", "within the noise")],
       ]),
     ],
   });
 
-  /** @type {Map<number, number>} */
-  const changes = new Map();
-  sides.forEach((side, at) => {
-    const sums = new Float64Array(side.summary.stacks.parent.length);
-    side.each({ stack: true }, (value, state, stack) => {
-      if (side.measured[state]) sums[stack] += value * weights[at] * (at ? 1 : -1);
-    });
-    sums.forEach((sum, stack) => sum && tally(changes, blame(side.summary, stack), sum));
-  });
+  const changes = new Map(
+[...functions].filter(([, pair]) => !within(pair)).map(([label, pair]) => [label, pair[1] - pair[0]]));
   const most = [...changes.values()].reduce((most, value) => Math.max(most, Math.abs(value)), 0);
   /** @type {(title: string, sign: number) => HTMLElement} */
   const list = (title, sign) => {

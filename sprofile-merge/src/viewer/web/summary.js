@@ -77,6 +77,7 @@ import { visible } from "./format.js";
  * @property {{ count: number, slowest: Request[] }} requests
  * @property {[number, string][]} origins Each function's claim to stand for a stack, and its file.
  * @property {boolean} timeless Whether it was made from folded stacks, and has nothing else.
+ * @property {Record<"deviations" | "threshold" | "drift" | "leastShare", number>} noise
  * @property {Tree} stacks
  * @property {Tree} contexts
  * @property {Cells} cells
