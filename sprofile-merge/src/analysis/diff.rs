@@ -265,11 +265,10 @@ impl Diff {
         };
         let (all, noun) = (self.all.on(self.basis), figures::noun(self.measure) + per);
         if !self.significant {
-            let change = all.relative();
-            return format!(
-                "No significant change in {noun}; {} overall is within the noise.",
-                change.trim_start_matches('~')
-            );
+            let overall =
+                format!("; {} overall is within the noise", all.relative().trim_start_matches('~'));
+            let overall = if all.before * all.after > 0.0 { &overall } else { "" };
+            return format!("No significant change in {noun}{overall}.");
         }
         let overall =
             format!("Overall, {noun} changed by {}", all.relative().trim_start_matches('~'));

@@ -96,7 +96,7 @@ impl Files for Folder<'_> {
                 Vec::from_iter(earlier_files(&path).filter_map(|at| Some((Held::read(&at)?, at))));
             // A torn copy, or a filtered one, must not take the place of the whole.
             if let Some((old, at)) = earlier.iter().find(|(old, _)| !new.has_all_of(old)) {
-                if !old.has_all_of(&new) && !(old.is_whole() || new.is_whole()) {
+                if !(old.has_all_of(&new) || old.is_whole() || new.is_whole()) {
                     return Err(Error::Refused(format!(
                         "{} has rows of the same log that passed another filter; give each filter its own folder, or convert the whole log",
                         at.display()

@@ -92,7 +92,10 @@ function sampleSize(selection) {
 const noiseRule = ({ summary, measure }, sizes, whole, rows) => {
   const { deviations, threshold, drift, leastShare } = summary.noise;
   const sampling = (/** @type {number[]} */ [before, after]) =>
-    Math.max(deviations * Math.sqrt(before * sizes[0] + after * sizes[1]), leastShare * Math.max(...whole));
+    Math.max(
+      deviations * Math.sqrt(before * sizes[0] + after * sizes[1]),
+      leastShare * Math.max(...whole),
+    );
   const way = Math.sign(whole[1] - whole[0]);
   const shared = rows
     .filter(([before]) => before > 0)
@@ -166,7 +169,10 @@ const graph = (app, sides, perSecond) => {
   });
 
   const changes = new Map(
-[...functions].filter(([, pair]) => !within(pair)).map(([label, pair]) => [label, pair[1] - pair[0]]));
+    [...functions]
+      .filter(([, pair]) => !within(pair))
+      .map(([label, pair]) => [label, pair[1] - pair[0]]),
+  );
   const most = [...changes.values()].reduce((most, value) => Math.max(most, Math.abs(value)), 0);
   /** @type {(title: string, sign: number) => HTMLElement} */
   const list = (title, sign) => {
