@@ -12,6 +12,7 @@ mod unpack;
 
 pub(crate) use inputs::Inputs;
 pub(crate) use part::{Part, PartReader, ReadOutcome};
+#[cfg(feature = "parquet")]
 pub(crate) use protect::refuse_recorded;
 pub(crate) use source::{Bytes, Source, Spool};
 pub(crate) use survey::{Outline, epoch_start};
