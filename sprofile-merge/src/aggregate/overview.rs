@@ -1,7 +1,7 @@
 //! What every scan learns about the runs that it reads.
 
 use crate::filter::PERIOD_GAP_NS;
-use crate::load::{Source, epoch_start, folded};
+use crate::load::{Part, epoch_start, folded};
 use crate::{Module, Process, Span};
 use foldhash::HashMap;
 use sprofile_format::{Batch, Ending, Event, Note, NoteKind, RunId, SnapshotReason};
@@ -69,11 +69,11 @@ impl Run {
     }
 
     /// Adds a batch to a run that holds only this batch's epoch.
-    pub(super) fn record(&mut self, batch: &Batch, range: Span, source: &Source) {
+    pub(super) fn record(&mut self, batch: &Batch, range: Span, part: &Part) {
         if batch.first {
             (self.process, self.header) = (Process::of(batch), batch.process.clone());
             self.is_filtered = batch.derivation.as_ref().is_some_and(|made| made.partial);
-            self.sources.insert(source.name.clone());
+            self.sources.insert(part.source.name.clone());
             self.steps.extend(batch.derivation.iter().flat_map(|made| made.steps.clone()));
         }
         let start = || Span::new(epoch_start(batch), 0);
@@ -112,7 +112,7 @@ impl Run {
         if let Some(ending) = batch.ending {
             self.modules.extend(batch.tables.modules().map(|(_, module)| Module::of(module)));
             self.ending = if batch.time_ns > range.to_ns { Ending::Continued } else { ending };
-            self.live = self.ending == Ending::Abrupt && source.is_live();
+            self.live = self.ending == Ending::Abrupt && part.was_live;
         }
     }
 

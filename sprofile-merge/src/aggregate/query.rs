@@ -66,7 +66,7 @@ impl<S: Sink> Worker<'_, S> {
             if too_late || !self.feed.batch(batch, &part.source.name, &mut self.sink) {
                 return ControlFlow::Break(());
             }
-            run.record(batch, range, &part.source);
+            run.record(batch, range, part);
             if self.sink.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         if run.clip(range) {

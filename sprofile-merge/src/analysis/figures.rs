@@ -163,6 +163,11 @@ pub(crate) fn ending(run: &Run) -> &'static str {
     if run.live { "running" } else { ending_name(run.ending) }
 }
 
+/// What `--process` takes to select this run alone.
+pub(crate) fn selector(run: &Run) -> String {
+    if run.name.ends_with(']') { run.process.pid.to_string() } else { run.name.clone() }
+}
+
 /// Such as `at 99% of its 2.00 GiB memory limit`, if its last tick was near that.
 pub(crate) fn near_limit(run: &Run) -> Option<String> {
     let group = run.last_tick?.cgroup?;

@@ -2,13 +2,13 @@
 
 use super::caveats;
 use super::figures::{self, Scope, Tally, Times, blame};
+use super::idle::{self, Judged, Purpose};
 use super::locks::LockWaits;
 use super::pending::PendingTasks;
 use crate::aggregate::Sums;
 use crate::aggregate::work::gather::{Locks, Tasks};
 use crate::{
-    Catalog, ContextRef, Error, Keep, Logs, Measure, Merge, Profile, Query, Row, Scan, Share,
-    Totals, WaitKind,
+    ContextRef, Error, Keep, Logs, Measure, Merge, Profile, Query, Scan, Share, Totals, WaitKind,
 };
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -22,15 +22,6 @@ pub(crate) struct Options {
     /// How many rows, of waits and of idle threads each; 0 for all
     #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
     top: usize,
-}
-
-/// Whether a row is a thread waiting for work, rather than work waiting for something: it has no
-/// context, and it is where pools, event loops and listeners rest.
-pub(super) fn is_idle(catalog: &Catalog, row: &Row) -> bool {
-    use WaitKind::{Channel, Condition, Idle, Poll};
-    row.context == ContextRef::default()
-        && (matches!(catalog.wait_kind(row.stack, row.activity), Channel | Condition | Idle | Poll)
-            || catalog.activity(row.activity).syscall.starts_with("accept"))
 }
 
 #[derive(Debug, Serialize)]
@@ -58,16 +49,16 @@ pub(crate) struct WaitRow {
     pub context_ns: u64,
 }
 
-/// The waits of a profile that kept stacks, contexts and activities, greatest first.
-pub(super) fn rank(profile: &Profile, by_stack: bool) -> Vec<WaitRow> {
+/// Greatest first.
+pub(super) fn rank(profile: &Profile, judged: &Judged, by_stack: bool) -> Vec<WaitRow> {
     let catalog = &profile.catalog;
     let mut groups = BTreeMap::<_, (Totals, Tally<&str>, Tally<Vec<String>>)>::new();
-    for row in profile.rows.iter().filter(|row| row.totals.get(Measure::Wait) > 0) {
+    for row in &judged.waits {
         let frames = catalog.frames(row.stack).filter(|_| by_stack);
         let stack: Vec<_> = frames.map(|frame| &*frame.function).collect();
         let kind = catalog.wait_kind(row.stack, row.activity);
         let blamed = blame(catalog, row.stack);
-        let key = (kind, is_idle(catalog, row), blamed, stack);
+        let key = (kind, row.purpose == Purpose::Idle, blamed, stack);
         let (totals, calls, contexts) = groups.entry(key).or_default();
         let wait_ns = row.totals.get(Measure::Wait);
         *totals += &row.totals;
@@ -132,13 +123,14 @@ pub(crate) struct Waits {
 
 impl Waits {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
-        let sums = || Sums::new(Keep::STACK | Keep::CONTEXT | Keep::ACTIVITY);
-        let Scan { sink: (sums, (locks, tasks)), catalog, overview, .. } =
+        let sums = || (Sums::new(Keep::STACK), idle::Gather::default());
+        let Scan { sink: ((sums, waits), (locks, tasks)), catalog, overview, .. } =
             query.scan(logs, || (sums(), (Locks::default(), Tasks::default())))?;
         let locks = LockWaits::new(&locks.finish(), &catalog, options.top);
         let pending = PendingTasks::new(tasks, &catalog, None, options.top);
+        let judged = waits.finish(&catalog, &overview);
         let profile = sums.finish(catalog, overview);
-        let (all, mut kinds) = (rank(&profile, true), BTreeMap::<_, u64>::new());
+        let (all, mut kinds) = (rank(&profile, &judged, true), BTreeMap::<_, u64>::new());
         for row in &all {
             kinds.entry(row.kind).or_default().merge(row.wait_ns);
         }

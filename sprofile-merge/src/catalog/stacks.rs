@@ -170,6 +170,17 @@ impl Catalog {
         successors(Some(self.node(self.node(stack).shown)), caller).map(|node| node.frame)
     }
 
+    /// A stack's frames before any shaping, innermost first, and whether each is the user's own.
+    pub(crate) fn recorded_frames(&self, stack: StackRef) -> impl Iterator<Item = (&Frame, bool)> {
+        let parent = |node: &&Node| (node.parent != EMPTY).then(|| self.node(node.parent));
+        let nodes = successors(Some(self.node(stack)), parent);
+        // The C `main` of a Rust program passes for the user's until the runtime's start follows.
+        nodes.scan(true, |has_own, node| {
+            *has_own &= node.site.is_some();
+            Some((self.frame(node.frame), *has_own && node.site == Some(node.frame)))
+        })
+    }
+
     /// The name of the stack's [`Label`](crate::Label), if it has one.
     pub(crate) fn label(&self, stack: StackRef) -> Option<&str> {
         self.node(stack).label.map(|label| self.shape.labels[usize::from(label)].name.as_str())

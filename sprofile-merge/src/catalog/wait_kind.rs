@@ -8,7 +8,7 @@ use sprofile_format::{State, Target};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum WaitKind {
-    /// A mutex, a read-write lock, or a futex that nothing says more about.
+    /// A mutex, a read-write lock or a file's lock.
     Lock,
     /// A condition variable, a barrier or an unpark.
     Condition,
@@ -34,7 +34,9 @@ pub(crate) enum WaitKind {
     Child,
     /// Being continued, after a signal or a debugger stopped it.
     Stopped,
-    /// Something else, or unknown.
+    /// The profiler itself, as when it stops or takes a snapshot.
+    Profiler,
+    /// Something else, or unknown, such as a futex that no function's name explains.
     Other,
 }
 
@@ -54,6 +56,7 @@ impl WaitKind {
             Self::File => "file",
             Self::Child => "child",
             Self::Stopped => "stopped",
+            Self::Profiler => "profiler",
             Self::Other => "other",
         }
     }
@@ -63,15 +66,16 @@ impl WaitKind {
     pub(super) fn of(activity: &Activity, hint: Option<Self>) -> Self {
         match (activity.state, &*activity.syscall, activity.target) {
             (State::Stopped, ..) => Self::Stopped,
+            _ if hint == Some(Self::Profiler) => Self::Profiler,
             (_, "nanosleep" | "clock_nanosleep" | "pause", _) => Self::Sleep,
             (_, "wait4" | "waitid" | "vfork", _) => Self::Child,
             (State::DiskWait, "clone" | "clone3", _) => Self::Child,
             (.., Target::Socket) => Self::Network,
             (.., Target::Pipe) => Self::Pipe,
             (_, "flock" | "fcntl", _) => Self::Lock,
-            (State::DiskWait, ..) => Self::Disk,
+            (State::DiskWait, ..) | (_, "fsync" | "fdatasync", _) => Self::Disk,
             (.., Target::File) | (_, "open" | "openat", _) => Self::File,
-            (_, "futex", _) | (.., Target::Futex) => hint.unwrap_or(Self::Lock),
+            (_, "futex", _) | (.., Target::Futex) => hint.unwrap_or(Self::Other),
             (_, call, _) if starts(call, "accept connect recv send") => Self::Network,
             (_, call, _) if starts(call, "epoll poll ppoll select pselect io_uring") => hint
                 .filter(|hint| matches!(hint, Self::Child | Self::Network))
@@ -82,7 +86,8 @@ impl WaitKind {
 }
 
 /// Parts of a library function's name, and what a wait below it is for. The first match counts.
-const HINTS: [(&str, WaitKind); 10] = [
+const HINTS: [(&str, WaitKind); 11] = [
+    ("sprofile::session:: sprofile::capture:: sprofile::os:: sprofile::start", WaitKind::Profiler),
     ("mpsc:: mpmc:: crossbeam_channel:: flume:: oneshot:: async_channel::", WaitKind::Channel),
     ("JoinHandle JoinInner thread::scoped::scope Thread::join Thread>::join", WaitKind::Join),
     ("join_handle:: pthread_join pthread_clockjoin LockLatch", WaitKind::Join),

@@ -11,6 +11,11 @@ impl Filter {
         !self.requests.is_empty() || self.slower_than.is_some()
     }
 
+    /// Whether it keeps all that a process's threads did within its range.
+    pub(crate) fn keeps_all_threads(&self) -> bool {
+        !self.judges_samples() && !self.chooses_requests()
+    }
+
     /// Whether it can drop some of a request's samples for what they are.
     pub(crate) fn judges_samples(&self) -> bool {
         let Self { threads, states, contexts, include, exclude, .. } = self;

@@ -67,7 +67,7 @@ impl Record {
                     let is_due =
                         ended.recv_timeout(duration + SETTLING) == Err(RecvTimeoutError::Timeout);
                     if is_due {
-                        self.summarize(job, None);
+                        self.summarize(job, None, None);
                         say("note", "the recording is over, and the command carries on");
                     }
                     is_due
@@ -81,7 +81,8 @@ impl Record {
         if !is_summarized {
             let running = wait_for_the_rest(&mut processes, deadline);
             // The kernel tells us a process's CPU time only once it has ended.
-            self.summarize(&job, children_cpu().filter(|_| running.is_empty()));
+            let kernel_cpu = children_cpu().filter(|_| running.is_empty());
+            self.summarize(&job, kernel_cpu, crash(status).map(|signal| (child, signal)));
             if !running.is_empty() {
                 let how = if self.duration.is_some() { "" } else { ", and still recorded" };
                 say("note", &format!("still running{how}: {}", running.join(", ")));
@@ -125,13 +126,16 @@ impl Record {
     }
 
     /// No failure here may hide the command's own status.
-    fn summarize(&self, job: &Job, kernel_cpu: Option<u64>) {
+    fn summarize(&self, job: &Job, kernel_cpu: Option<u64>, crash: Option<(Pid, &str)>) {
         let paths = Vec::from_iter(logs_in(&job.dir).filter(|path| !job.earlier.contains(path)));
         let mut console = Console::default();
         let result = Logs::open(&paths).and_then(|logs| {
             let mut query = self.report.query();
             query.filter.tags.push((TAG.into(), job.id.clone()));
-            let summary = Summary::new(&logs, &query, self.report.measure);
+            let mut summary = Summary::new(&logs, &query, self.report.measure);
+            if let (Ok(summary), Some((child, signal))) = (&mut summary, crash) {
+                summary.add_fatal_signal(child.as_raw_nonzero().get().unsigned_abs(), signal);
+            }
             console.add(logs.notices());
             self.report.style.print_on_stderr(&summary?)?;
             kernel_cpu.map_or(Ok(()), |cpu| compare_with_kernel(&logs, query, cpu))
@@ -187,6 +191,12 @@ fn children_cpu() -> Option<u64> {
     let fields = stat.rsplit_once(')')?.1.split_whitespace().skip(13).take(2);
     let ticks: u64 = fields.map(|field| field.parse::<u64>().ok()).sum::<Option<_>>()?;
     Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}
+
+/// The signal that the command died of, unless it is an ordinary way to stop one.
+fn crash(status: ExitStatus) -> Option<&'static str> {
+    let name = signal_hook::low_level::signal_name(status.signal()?)?;
+    (!["SIGHUP", "SIGINT", "SIGPIPE", "SIGQUIT", "SIGTERM"].contains(&name)).then_some(name)
 }
 
 /// Ends as the child did: dies of its signal, or gives its exit status.

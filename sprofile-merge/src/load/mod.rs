@@ -205,6 +205,8 @@ enum Contents {
 fn contents(source: Source) -> Result<Contents, Notice> {
     let unreadable = |error| Notice::unreadable(&source.name, error);
     let mut bytes = source.open().map_err(unreadable)?;
+    // Asked first: a recorder that finishes after this has written an end that we may not read.
+    let was_live = source.is_live();
     let segments = match sprofile_format::segments(&mut bytes) {
         Ok(segments) => segments,
         Err(sprofile_format::Error::NotALog) => Vec::new(),
@@ -223,6 +225,7 @@ fn contents(source: Source) -> Result<Contents, Notice> {
         };
     }
     let source = Arc::new(source);
-    let part = |segment: Segment| Part { source: source.clone(), segment, epoch: segment.epoch };
+    let part =
+        |segment: Segment| Part { source: source.clone(), segment, epoch: segment.epoch, was_live };
     Ok(Contents::Log(segments.into_iter().map(part).collect()))
 }

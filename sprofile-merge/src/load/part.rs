@@ -13,6 +13,8 @@ pub(crate) struct Part {
     pub segment: Segment,
     /// The segment's own epoch, or one that lies in it because its marker was destroyed.
     pub epoch: Option<EpochId>,
+    /// Whether a recorder had the file open when its length was taken.
+    pub was_live: bool,
 }
 
 pub(crate) type PartReader = Reader<io::Take<Box<dyn Bytes>>>;

@@ -3,6 +3,7 @@
 use super::{Page, Report, Table, Tone};
 use super::{top, waits};
 use crate::analysis::figures::{Times, ratio};
+use crate::analysis::finding::Finding;
 use crate::analysis::summary::{Period, ROWS, Summary};
 use crate::{Span, human};
 
@@ -16,7 +17,17 @@ impl Report for Summary {
             self.render_totals(page);
         }
         page.gap();
-        self.findings.iter().for_each(|finding| page.item(Tone::Alert, "! ", &finding.text));
+        for finding in &self.findings {
+            page.item(Tone::Alert, "! ", &finding.text);
+            page.name(Tone::Faint, "  ", &format!("more: {}", finding.command));
+        }
+        if self.omitted_findings > 0 {
+            let more = self.omitted_findings;
+            page.prose(
+                Tone::Faint,
+                &format!("and {more} more that cost less; filters narrow them"),
+            );
+        }
         if self.periods.len() > 1 {
             self.render_periods(page);
         } else if !self.scope.folded
@@ -55,9 +66,10 @@ impl Report for Summary {
 impl Summary {
     fn render_totals(&self, page: &mut Page) {
         let Times { wall_ns, cpu_ns, ready_ns, wait_ns, .. } = self.times;
-        let busy_ns = wall_ns.saturating_sub(self.idle_ns);
+        let apart_ns = self.idle_ns.saturating_add(self.profiler_wait_ns);
+        let busy_ns = wall_ns.saturating_sub(apart_ns);
         let part = |ns| format!("{} ({:.0}%)", human::duration(ns), ratio(ns, busy_ns) * 100.0);
-        let (cpu, wait) = (part(cpu_ns), part(wait_ns.saturating_sub(self.idle_ns)));
+        let (cpu, wait) = (part(cpu_ns), part(wait_ns.saturating_sub(apart_ns)));
         let (busy, ready) = (human::duration(busy_ns), ready_ns.map_or("unknown".into(), part));
         let ready = match self.throttled_ns {
             0 => ready,
@@ -66,6 +78,10 @@ impl Summary {
         let mut line = format!("Wall time {busy}: cpu {cpu}, ready {ready}, wait {wait}");
         if self.idle_ns > 0 {
             line += &format!("; idle threads {} more", human::duration(self.idle_ns));
+        }
+        if self.profiler_wait_ns > busy_ns / 50 {
+            line +=
+                &format!("; waiting for the profiler {}", human::duration(self.profiler_wait_ns));
         }
         page.prose(Tone::Plain, &line);
 
@@ -112,7 +128,10 @@ impl Summary {
             let ([cpu, ready, wait], elapsed) =
                 (row.times.cells(), human::duration(row.elapsed_ns));
             let memory = row.peak_resident_bytes.map(human::bytes).unwrap_or_default();
-            let tone = if row.ending == "abrupt" { Tone::Alert } else { Tone::Plain };
+            let is_named = |finding: &Finding| {
+                finding.kind == "abrupt_end" && finding.evidence["process"] == *row.name
+            };
+            let tone = if self.findings.iter().any(is_named) { Tone::Alert } else { Tone::Plain };
             table.row(
                 tone,
                 [row.name.clone(), elapsed, cpu, ready, wait, memory, row.ending.into()],

@@ -64,6 +64,7 @@ impl WaitRow {
     fn what(&self) -> String {
         let kind = self.kind.name();
         match self.syscall.as_deref() {
+            Some("futex") if self.kind == crate::WaitKind::Other => "other (futex)".into(),
             None | Some("futex" | "nanosleep" | "clock_nanosleep") => kind.into(),
             Some(call) => format!("{kind} ({call})"),
         }

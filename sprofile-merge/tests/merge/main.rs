@@ -5,6 +5,7 @@ mod diff;
 mod engines;
 mod exports;
 mod filters;
+mod findings;
 mod inputs;
 mod library;
 mod memory;

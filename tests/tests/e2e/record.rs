@@ -146,3 +146,14 @@ fn what_cannot_be_recorded_is_refused_before_it_runs() {
         refuses("static", 1, "is setuid");
     }
 }
+
+#[test]
+fn a_crash_is_a_finding_and_an_ordinary_stop_is_not() {
+    let die_of = |signal| {
+        let script = format!("until [ -s logs/*-$$-* ]; do sleep 0.2; done; kill -{signal} $$");
+        record(&[], &["sh", "-c", &script]).spawn()
+    };
+    let [killed, stopped] = ["KILL", "TERM"].map(die_of).map(|running| running.wait().stderr);
+    assert!(killed.contains("killed by SIGKILL") && !killed.contains("no closing"), "{killed}");
+    assert!(!stopped.contains("ended abruptly") && stopped.contains("no closing"), "{stopped}");
+}

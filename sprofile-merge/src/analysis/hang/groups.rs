@@ -1,13 +1,13 @@
-//! Puts like threads together, and says what their waits suggest.
+//! Puts like threads together.
 
 use super::latest::Sighting;
 use crate::analysis::figures::{self, Time, blame};
-use crate::{Catalog, ThreadState, WaitKind, human};
+use crate::{Catalog, ThreadState, WaitKind};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use sprofile_format::State;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct ThreadRow {
@@ -118,40 +118,6 @@ pub(super) fn locks(groups: &[Group]) -> Vec<Lock> {
     let mut locks: Vec<_> = locks.into_values().filter(notable).collect();
     locks.sort_by_key(|lock| (lock.kind, Reverse(lock.tids.len())));
     locks
-}
-
-/// Whether it may be a deadlock, and what to say. A log does not show who holds an ordinary lock.
-pub(super) fn diagnose(groups: &[Group], interval_ns: u64) -> (bool, Option<String>) {
-    let long_ns = interval_ns.saturating_mul(2).max(500_000_000);
-    let on_locks = groups.iter().filter(|group| group.kind == Some(WaitKind::Lock));
-    let stuck: Vec<_> = on_locks
-        .flat_map(|group| group.threads.iter().map(move |thread| (group, thread)))
-        .filter(|(_, thread)| thread.stuck_ns >= Some(long_ns))
-        .collect();
-    let Some(least_ns) = stuck.iter().filter_map(|(_, thread)| thread.stuck_ns).min() else {
-        return (false, None);
-    };
-    let locks = BTreeSet::from_iter(stuck.iter().map(|(_, thread)| &thread.futex)).len();
-    let functions = BTreeSet::from_iter(stuck.iter().map(|(group, _)| group.function.clone()));
-    let (threads, functions) = (human::count(stuck.len() as u64, "thread"), some(functions, 4));
-    let waited = format!("{threads} blocked for {} or more", human::duration(least_ns));
-    let text = if locks > 1 {
-        format!(
-            "Possible deadlock: {waited} on {locks} different locks, in {functions}. Check \
-             whether each holds a lock that another wants."
-        )
-    } else {
-        format!(
-            "{waited} on one lock, in {functions}. Its holder is another thread below, or one \
-             that is taking it twice."
-        )
-    };
-    (locks > 1, Some(text))
-}
-
-/// Whether the threads may be in a deadlock.
-pub(crate) fn may_be_deadlock(catalog: &Catalog, threads: &[Sighting], interval_ns: u64) -> bool {
-    diagnose(&group(catalog, threads), interval_ns).0
 }
 
 /// The first few names, and how many more there are.

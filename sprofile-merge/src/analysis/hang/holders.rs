@@ -97,16 +97,13 @@ impl Holders {
     }
 
     /// The cycles, in words.
-    pub fn diagnosis(&self) -> Option<String> {
+    pub fn cycles(&self) -> Option<String> {
         let link = |tid: &u32| {
             let lock = self.held_locks.iter().find(|lock| lock.waiter_tid == *tid)?;
             let (name, holder) = (&lock.waiter_name, &lock.holder.as_ref()?.thread);
             Some(format!("{name} (tid {tid}) waits for {}, which {holder} holds", lock.address))
         };
-        let cycle = |tids: &Vec<u32>| {
-            format!("Deadlock: {}.", Vec::from_iter(tids.iter().filter_map(link)).join("; "))
-        };
-        let cycles = Vec::from_iter(self.deadlocks.iter().map(cycle));
-        (!cycles.is_empty()).then(|| cycles.join(" "))
+        let links = Vec::from_iter(self.deadlocks.iter().flatten().filter_map(link));
+        (!links.is_empty()).then(|| links.join("; "))
     }
 }

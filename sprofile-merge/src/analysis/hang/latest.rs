@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use sprofile_format::{
     Ending, Event, RunId, Sample, Snapshot, SnapshotReason, StackId, State, Target, ThreadId,
 };
+use std::mem::take;
 
 /// One thread at one time.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,8 @@ pub(crate) struct Sighting {
     pub time_ns: u64,
     /// How long it had been blocked without running, at least. `None` if it was not blocked.
     pub stuck_ns: Option<u64>,
+    /// The longest wait that it had woken from, in the same epoch.
+    pub earlier_wait_ns: u64,
     pub futex: Option<u64>,
 }
 
@@ -36,6 +39,8 @@ pub(crate) struct Latest {
     pub by_run: HashMap<RunId, LastStates>,
     /// The open epoch's, by thread id.
     samples: Vec<Option<Sample>>,
+    /// Its two longest waits, with when they ended. One may be the wait that it is still in.
+    longest: Vec<[(u64, u64); 2]>,
     exited: Vec<u32>,
     snapshot: Option<Snapshot>,
 }
@@ -63,6 +68,11 @@ impl Latest {
         let index = sample.thread.index();
         if index >= self.samples.len() {
             self.samples.resize(index + 1, None);
+            self.longest.resize(index + 1, Default::default());
+        }
+        if stuck_ns(sample) > self.longest[index][0].0 {
+            self.longest[index][0] = (stuck_ns(sample), sample.end_ns);
+            self.longest[index].sort_unstable();
         }
         let newer = self.samples[index].is_none_or(|known| {
             // A running thread's bare sighting says less than its last sample, while that is fresh.
@@ -116,7 +126,7 @@ impl Sink for Latest {
         let (batch, mut snapshot) = (epoch.batch(), self.snapshot.take());
         let mut samples: Vec<_> = self.samples.drain(..).flatten().collect();
         samples.extend(snapshot.iter_mut().flat_map(|snapshot| snapshot.threads.drain(..)));
-        let mut exited = std::mem::take(&mut self.exited);
+        let (mut exited, longest) = (take(&mut self.exited), take(&mut self.longest));
         if samples.is_empty() {
             return;
         }
@@ -130,7 +140,11 @@ impl Sink for Latest {
         let sighting = |sample: Sample| {
             let activity = batch.tables.activity(sample.activity);
             let blocked = !matches!(activity.state, State::Running | State::Ready);
+            let began_ns = sample.end_ns.saturating_sub(stuck_ns(&sample));
+            let earlier = longest.get(sample.thread.index()).into_iter().flatten();
+            let earlier = earlier.filter(|&&(_, end_ns)| end_ns <= began_ns);
             Sighting {
+                earlier_wait_ns: earlier.map(|&(length, _)| length).max().unwrap_or(0),
                 thread: epoch.thread(sample.thread),
                 stack: epoch.stack(sample.stack),
                 context: epoch.context(sample.context),

@@ -1,15 +1,17 @@
 //! Every thread at one instant, and what may be holding them up.
 
+pub(super) mod diagnosis;
 pub(crate) mod groups;
 pub(crate) mod holders;
 pub(super) mod latest;
 
 use super::caveats;
 use super::figures::{self, Scope, Time};
+use crate::LockWait;
 use crate::aggregate::work::gather::Locks;
 use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, human};
-use crate::{LockWait, WaitKind};
-use groups::{Group, Lock, diagnose, group, locks};
+use diagnosis::{Diagnosis, Trouble, diagnose};
+use groups::{Group, Lock, group, locks};
 use holders::Holders;
 use latest::{LastStates, Latest};
 use serde::Serialize;
@@ -41,8 +43,9 @@ pub(crate) struct ProcessState {
     pub time: Time,
     pub ending: &'static str,
     pub snapshot: Option<String>,
-    /// Whether several threads have long been waiting for different locks.
+    /// Whether threads wait for locks that, by the evidence, nobody will release.
     pub possible_deadlock: bool,
+    pub trouble: Option<Trouble>,
     pub diagnosis: Option<String>,
     #[serde(flatten)]
     pub holders: Holders,
@@ -53,22 +56,17 @@ pub(crate) struct ProcessState {
 }
 
 impl ProcessState {
-    fn new(run: &Run, last: &LastStates, waits: &[Vec<LockWait>], catalog: &Catalog) -> Self {
+    fn new(
+        (run, is_whole): (&Run, bool),
+        last: &LastStates,
+        waits: &[Vec<LockWait>],
+        catalog: &Catalog,
+    ) -> Self {
         let groups = group(catalog, &last.threads);
         let time_ns = last.snapshot.as_ref().map_or(run.span().to_ns, |taken| taken.time_ns);
         let holders =
             Holders::new(waits, &last.threads, (time_ns, run.header.interval_ns), catalog);
-        let on_lock = |seen: &&latest::Sighting| {
-            seen.stuck_ns.is_some()
-                && catalog.wait_kind(seen.stack, seen.activity) == WaitKind::Lock
-        };
-        let tids = last.threads.iter().filter(on_lock).map(|seen| catalog.thread(seen.thread).tid);
-        let (possible_deadlock, diagnosis) = match holders.diagnosis() {
-            Some(cycles) => (true, Some(cycles)),
-            // With every holder known and no cycle, there is nothing to guess.
-            None if holders.explains(tids) => (false, None),
-            None => diagnose(&groups, run.header.interval_ns),
-        };
+        let diagnosis = diagnose((run, is_whole), &last.threads, &holders, catalog);
         let snapshot = last.snapshot.as_ref().map(|snapshot| match snapshot.reason {
             SnapshotReason::Start => "at start".into(),
             SnapshotReason::Stop => "at stop".into(),
@@ -81,8 +79,9 @@ impl ProcessState {
             holders,
             ending: figures::ending(run),
             snapshot,
-            possible_deadlock,
-            diagnosis,
+            possible_deadlock: diagnosis.as_ref().is_some_and(Diagnosis::is_deadlock),
+            trouble: diagnosis.as_ref().map(|diagnosis| diagnosis.trouble),
+            diagnosis: diagnosis.as_ref().map(Diagnosis::text),
             locks: locks(&groups),
             groups,
             interval_ns: run.header.interval_ns,
@@ -128,7 +127,12 @@ impl Hang {
         });
         let last = |run: &Run| {
             let waits = waits.get(&run.process.run).map_or(&[][..], Vec::as_slice);
-            Some(ProcessState::new(run, sink.by_run.get(&run.process.run)?, waits, &catalog))
+            Some(ProcessState::new(
+                (run, query.filter.keeps_all_threads()),
+                sink.by_run.get(&run.process.run)?,
+                waits,
+                &catalog,
+            ))
         };
         let mut processes: Vec<_> = runs.into_iter().filter_map(last).collect();
         processes.sort_by_key(|last| (!last.possible_deadlock, last.diagnosis.is_none()));

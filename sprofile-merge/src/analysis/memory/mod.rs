@@ -1,26 +1,25 @@
 //! Which code allocates, what is still held, and why memory ran out.
 
+mod findings;
 mod gather;
 pub(crate) mod ranks;
 mod suspects;
 
 use super::caveats::{self, NO_ALLOCATOR};
 use super::figures::{self, Coverage, Scope, Time, ratio};
-use super::summary::findings::Finding;
+use super::finding::Finding;
 use super::timeline::Grid;
-use crate::{
-    At, Catalog, Error, Logs, Measure, Overview, ProcessRef, Query, Run, Scan, Span, human,
-};
+use crate::{At, Error, Logs, Measure, Overview, Query, Run, Scan, Span, human};
+pub(crate) use findings::leak;
+use findings::{LiveHeaps, findings};
 use foldhash::HashMap;
 use gather::{History, Sites};
 use ranks::Ranking;
 use serde::Serialize;
-use sprofile_format::{Ending, NoteKind};
+use sprofile_format::NoteKind;
 use std::cmp::Reverse;
-use suspects::Suspect;
+pub(crate) use suspects::{Suspect, is_steady};
 
-/// How many processes are named for one kind of finding.
-const NAMED: usize = 3;
 /// A smaller peak is not worth a finding.
 const NOTABLE_BYTES: u64 = 16 << 20;
 
@@ -93,81 +92,6 @@ pub(crate) struct Memory {
 
 fn has_allocator(run: &Run) -> bool {
     run.notes.iter().any(|note| note.kind == NoteKind::HeapInterval)
-}
-
-/// The live heaps at one kind of moment.
-struct LiveHeaps<'a> {
-    sites: &'a Sites,
-    catalog: &'a Catalog,
-    /// Each run's process, time and bytes.
-    runs: HashMap<sprofile_format::RunId, (ProcessRef, u64, u64)>,
-}
-
-impl<'a> LiveHeaps<'a> {
-    fn new(sites: &'a Sites, catalog: &'a Catalog) -> Self {
-        let mut runs = HashMap::<_, (_, _, u64)>::default();
-        for (site, totals) in &sites.totals {
-            let Some(&time_ns) = sites.live_at.get(&site.process) else { continue };
-            let sum =
-                runs.entry(catalog.process(site.process).run).or_insert((site.process, time_ns, 0));
-            sum.2 = sum.2.saturating_add(totals.get(Measure::Live));
-        }
-        Self { sites, catalog, runs }
-    }
-
-    fn bytes(&self, run: &Run) -> u64 {
-        self.runs.get(&run.process.run).map_or(0, |held| held.2)
-    }
-
-    /// Such as `a heap of 1 GiB, 90% of it from parse on file=a`.
-    fn describe(&self, run: &Run) -> Option<String> {
-        let &(process, _, bytes) = self.runs.get(&run.process.run)?;
-        let top = Ranking::new(self.sites, self.catalog, Measure::Live, Some(process), 1)
-            .functions
-            .pop()?;
-        let (share, place) = (100.0 * top.share.value, place(&top.function, &top.context));
-        Some(format!("a heap of {}, {share:.0}% of it from {place}", human::bytes(bytes)))
-    }
-}
-
-fn place(function: &str, context: &[String]) -> String {
-    if context.is_empty() {
-        function.into()
-    } else {
-        format!("{function} on {}", figures::path(context))
-    }
-}
-
-fn findings(
-    overview: &Overview,
-    [end, peak]: [Option<&LiveHeaps<'_>>; 2],
-    suspects: &[Suspect],
-) -> Vec<Finding> {
-    let brief = |time_ns| Time(time_ns).brief(overview.span());
-    let mut runs: Vec<_> = overview.runs.iter().collect();
-    runs.sort_by_key(|run| Reverse(run.peak_resident));
-    let killed = runs.iter().filter(|run| run.ending == Ending::Abrupt && !run.live).map(|run| {
-        let (name, time) = (&run.name, brief(run.span().to_ns));
-        let limit = figures::near_limit(run).map(|words| format!(", {words}")).unwrap_or_default();
-        let heap = end.and_then(|end| end.describe(run)).map(|words| format!(", with {words}"));
-        format!("{name} ended abruptly at {time}{limit}{}.", heap.unwrap_or_default())
-    });
-    let leaks = suspects.iter().map(|suspect| {
-        let Suspect { process, function, context, growth_bytes, bytes_per_second, .. } = suspect;
-        let (growth, rate) = (human::bytes(*growth_bytes), human::rate(*bytes_per_second));
-        let place = place(function, context);
-        format!("{process} may leak in {place}: that grew steadily, by {growth} ({rate}).")
-    });
-    let peaks = runs.iter().filter_map(|run| {
-        let (peak, after) = (peak?, end.map_or(0, |end| end.bytes(run)));
-        let &(_, time_ns, bytes) = peak.runs.get(&run.process.run)?;
-        let words =
-            (bytes >= NOTABLE_BYTES && bytes / 3 * 2 > after).then(|| peak.describe(run))??;
-        Some(format!("{} peaked at {} with {words}.", run.name, brief(time_ns)))
-    });
-    let of = |kind| move |text| Finding { kind, text };
-    let (killed, leaks) = (killed.map(of("abrupt_end")), leaks.map(of("leak")));
-    killed.take(NAMED).chain(leaks.take(NAMED)).chain(peaks.map(of("peak")).take(NAMED)).collect()
 }
 
 fn processes(overview: &Overview, history: &History<'_>) -> Vec<ProcessRow> {
@@ -263,11 +187,24 @@ fn caveats(overview: &Overview, processes: &[ProcessRow]) -> Vec<String> {
     caveats
 }
 
+fn spans(logs: &Logs, query: &Query) -> Result<HashMap<crate::RunId, Span>, Error> {
+    let range = query.filter.range(logs)?.span;
+    Ok(logs.outlines().iter().map(|run| (run.process.run, run.span.within(range))).collect())
+}
+
+/// The suspects that the view would list. The logs are read again only if `read` has allocations.
+pub(super) fn leaks(logs: &Logs, query: &Query, read: &Overview) -> Result<Vec<Suspect>, Error> {
+    if !read.runs.iter().any(has_allocator) {
+        return Ok(Vec::new());
+    }
+    let (spans, grid) = (spans(logs, query)?, Grid::of(logs, query, None, 1)?);
+    let scan = query.scan(logs, || History::new(grid, &spans))?;
+    Ok(suspects::find(&scan.sink, &scan.catalog, &scan.overview))
+}
+
 impl Memory {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
-        let range = query.filter.range(logs)?.span;
-        let spans: HashMap<_, _> =
-            logs.outlines().iter().map(|run| (run.process.run, run.span.within(range))).collect();
+        let spans = spans(logs, query)?;
         let grid = Grid::of(logs, query, options.step, 1)?;
         let Scan { sink: (sites, history), catalog, overview, .. } =
             query.scan(logs, || (Sites::default(), History::new(grid, &spans)))?;

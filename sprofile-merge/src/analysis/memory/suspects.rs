@@ -3,7 +3,7 @@
 use super::gather::{History, Level, POINTS};
 use super::ranks::common_context;
 use crate::analysis::figures::{owner, ratio};
-use crate::{Catalog, ContextRef, Overview};
+use crate::{Catalog, ContextRef, Overview, RunId};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -11,6 +11,8 @@ type Curve = [Level; POINTS + 1];
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Suspect {
+    #[serde(skip)]
+    pub run: RunId,
     pub process: String,
     pub function: String,
     /// The values that most of the growth has in common, outermost first.
@@ -33,11 +35,17 @@ fn steady_growth(curve: &Curve) -> Option<u64> {
     let noise = last.bytes as f64 / (last.blocks.max(1) as f64).sqrt();
     // A few large blocks, such as one vector that doubles, are known exactly.
     let least = if last.blocks <= 8 { 8.0 * f64::from(1 << 20) } else { 2.5 * noise };
-    let steps = || floors.windows(2).map(|pair| pair[1].bytes.saturating_sub(pair[0].bytes));
-    let steady = steps().filter(|&step| step > growth / 16).count() >= 3
-        && steps().all(|step| step >= -growth / 16);
+    let steady = is_steady(&Vec::from_iter(floors.iter().map(|floor| floor.bytes)));
     (growth as f64 >= least.max(f64::from(1 << 20)) && steady)
         .then(|| floors[4].bytes.saturating_sub(curve[0].bytes).max(growth) as u64)
+}
+
+/// Whether four or more successive floors rise at least three times, and never fall by much.
+pub(crate) fn is_steady(floors: &[i64]) -> bool {
+    let growth = floors[3].saturating_sub(floors[0]);
+    let steps = || floors.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+    steps().filter(|&step| step > growth / 16).count() >= 3
+        && steps().all(|step| step >= -growth / 16)
 }
 
 /// The greatest first.
@@ -54,6 +62,7 @@ pub(super) fn find(history: &History<'_>, catalog: &Catalog, overview: &Overview
     let suspect = |((run, function), (curve, contexts)): ((_, &str), (Curve, Vec<_>))| {
         let (growth_bytes, run) = (steady_growth(&curve)?, overview.run(run)?);
         Some(Suspect {
+            run: run.process.run,
             process: run.name.clone(),
             function: function.into(),
             context: common_context(&contexts, catalog),

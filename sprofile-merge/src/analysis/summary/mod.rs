@@ -1,16 +1,21 @@
 //! One screen on where the time went.
 
-pub(super) mod findings;
+mod findings;
 
 use super::caveats;
 use super::contexts::{self, ContextRow};
 use super::figures::{self, Scope, Time, Times, ratio};
+use super::finding::Finding;
 use super::hang::latest::Latest;
 use super::top::{self, TopRow};
 use super::waits::{self, WaitRow};
+use super::{idle, memory};
 use crate::aggregate::Sums;
-use crate::{Dimension, Error, Keep, Logs, Measure, Profile, Query, Row, Scan, Span, Totals};
-use findings::Finding;
+use crate::aggregate::work::gather::Locks;
+use crate::{Dimension, Error, Keep, Logs, Measure, Profile, Query, Scan, Span, Totals};
+use crate::{RunId, WaitKind};
+use findings::memory::Resident;
+use findings::{Facts, Findings, QuietEnd};
 use foldhash::HashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -49,6 +54,8 @@ pub(crate) struct Summary {
     pub throttled_ns: u64,
     /// The part of the wait in which threads had no work.
     pub idle_ns: u64,
+    /// The part in which they waited for the profiler, as it stopped or took a snapshot.
+    pub profiler_wait_ns: u64,
     /// The greatest of any one process.
     pub peak_resident_bytes: Option<u64>,
     pub profiler_ns: u64,
@@ -58,6 +65,7 @@ pub(crate) struct Summary {
     /// Whether any input was damaged or unreadable.
     pub damaged: bool,
     pub findings: Vec<Finding>,
+    pub omitted_findings: usize,
     pub periods: Vec<Period>,
     pub processes: Vec<ProcessRow>,
     /// What `functions` are ranked by, and shares of.
@@ -70,18 +78,20 @@ pub(crate) struct Summary {
     pub caveats: Vec<String>,
     #[serde(skip)]
     pub measure_samples: u64,
+    #[serde(skip)]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    quiet_ends: Vec<QuietEnd>,
 }
 
 /// Those that ended abruptly first, and then the busiest.
-fn processes(profile: &Profile, by_process: &[Row]) -> Vec<ProcessRow> {
-    let mut sums = HashMap::<_, Totals>::default();
-    for row in by_process {
-        *sums.entry(profile.catalog.process(row.process).run).or_default() += &row.totals;
-    }
+fn processes(profile: &Profile, by_run: &HashMap<RunId, Totals>) -> Vec<ProcessRow> {
     let rows = profile.overview.runs.iter().map(|run| ProcessRow {
         name: run.name.clone(),
         elapsed_ns: run.span().duration_ns(),
-        times: Times::new(&sums.remove(&run.process.run).unwrap_or_default(), run.knows_ready()),
+        times: Times::new(
+            &by_run.get(&run.process.run).copied().unwrap_or_default(),
+            run.knows_ready(),
+        ),
         peak_resident_bytes: Some(run.peak_resident).filter(|&bytes| bytes > 0),
         ending: figures::ending(run),
     });
@@ -111,32 +121,66 @@ fn sum(values: impl Iterator<Item = u64>) -> u64 {
     values.fold(0, u64::saturating_add)
 }
 
+fn quiet_note(ends: &[QuietEnd]) -> Option<String> {
+    let whose = match ends {
+        [] => return None,
+        [end] => format!("the log of {} stops at {}", end.process, end.brief_time),
+        _ => format!("the logs of {} processes stop", ends.len()),
+    };
+    Some(format!(
+        "{whose} with no closing record, as after SIGTERM or any other fatal signal, so the last \
+         second or so may be missing; `hang` shows the last state."
+    ))
+}
+
 impl Summary {
     pub fn new(logs: &Logs, query: &Query, measure: Measure) -> Result<Self, Error> {
-        let Scan { sink: ((by_stack, by_process), latest), catalog, overview, .. } =
-            query.scan(logs, || {
-                let by_stack = Sums::new(Keep::STACK | Keep::CONTEXT | Keep::ACTIVITY);
-                ((by_stack, Sums::new(Keep::CONTEXT | Keep::PROCESS)), Latest::new(false))
-            })?;
-        let profile = &by_stack.finish(catalog, overview);
-        let by_process = by_process.into_rows();
+        let Scan { sink, catalog, overview, .. } = query.scan(logs, || {
+            let sums = [Keep::STACK, Keep::PROCESS].map(|keep| Sums::new(keep | Keep::CONTEXT));
+            let threads = (Latest::new(false), idle::Gather::default());
+            (<(Sums, Sums)>::from(sums), (threads, (Locks::default(), Resident::default())))
+        })?;
+        let ((by_stack, by_process), ((latest, waits), (lock_waits, resident))) = sink;
+        let mut judged = waits.finish(&catalog, &overview);
+        let (profile, by_process) = (&by_stack.finish(catalog, overview), by_process.into_rows());
+        let (mut by_run, mut locks) =
+            (HashMap::<_, Totals>::default(), HashMap::<_, Vec<_>>::default());
+        for row in &by_process {
+            *by_run.entry(profile.catalog.process(row.process).run).or_default() += &row.totals;
+        }
+        lock_waits
+            .histories()
+            .for_each(|(run, reports)| locks.entry(run).or_default().push(reports));
         let (runs, scope) = (&profile.overview.runs, Scope::new(&profile.overview));
 
         let groups = contexts::gather(profile, &by_process, &[Dimension::Context], Measure::Wall);
         let (mut contexts, _) =
             contexts::rank(&groups, profile, (Measure::Wall, contexts::Sort::Measure, ROWS));
         contexts.retain(|row| !contexts::is_absent(&row.context[0]));
-        let (idle, mut waits): (Vec<_>, Vec<_>) =
-            waits::rank(profile, false).into_iter().partition(|row| row.idle);
+        let facts = Facts {
+            profile,
+            by_run: &by_run,
+            contexts: &groups,
+            judged: &judged,
+            latest: &latest,
+            locks: &locks,
+            resident: &resident,
+            leaks: &memory::leaks(logs, query, &profile.overview)?,
+            is_whole: query.filter.keeps_all_threads(),
+        };
+        let Findings { ranked, omitted, quiet_ends, stuck_in } = facts.findings();
+        for wait in judged.waits.iter_mut().filter(|wait| stuck_in.contains(&wait.stack)) {
+            wait.purpose = wait.purpose.max(idle::Purpose::Unknown);
+        }
 
-        let mut findings = findings::abrupt_ends(profile, &latest);
-        findings.extend(findings::deadlocks(profile, &latest));
-        findings.extend(findings::panics(profile));
-        findings.extend(findings::costly_context(profile, &groups));
-        findings.extend(findings::long_wait(profile, &waits));
-        findings.extend(findings::starvation(profile));
+        let mut waits = waits::rank(profile, &judged, false);
+        let mut take = |wanted: fn(&mut WaitRow) -> bool| {
+            sum(waits.extract_if(.., wanted).map(|row| row.wait_ns))
+        };
+        let (idle_ns, profiler_wait_ns) =
+            (take(|row| row.idle), take(|row| row.kind == WaitKind::Profiler));
         let most = waits.first().map_or(0, |row| row.wait_ns);
-        waits.retain(|row| row.wait_ns >= most / 100);
+        waits.retain(|row| row.wait_ns >= most / 100 && row.share.value >= 0.005);
         waits.truncate(ROWS - 1);
 
         let profiler_ns = sum(runs.iter().map(|run| run.profiler_ns));
@@ -146,23 +190,63 @@ impl Summary {
             times: Times::new(&profile.total, scope.ready_known),
             scope,
             throttled_ns: figures::throttled_ns(&profile.overview),
-            idle_ns: sum(idle.iter().map(|row| row.wait_ns)),
+            idle_ns,
+            profiler_wait_ns,
             peak_resident_bytes: runs.iter().map(|run| run.peak_resident).max().filter(|&b| b > 0),
             profiler_ns,
             profiler_share: ratio(profiler_ns, figures::recorded_ns(&profile.overview)),
             lost_samples: sum(losses.map(|note| note.value)),
             damaged: logs.notices().iter().any(crate::Notice::is_damage),
-            findings,
+            findings: ranked,
+            omitted_findings: omitted,
             periods: periods(profile),
-            processes: processes(profile, &by_process),
+            processes: processes(profile, &by_run),
             measure,
             unit: figures::unit(measure),
             total: profile.total.get(measure),
             functions: top::highlights(profile, measure, ROWS),
             contexts,
             waits,
-            caveats: caveats::of(profile, measure),
+            caveats: quiet_note(&quiet_ends)
+                .into_iter()
+                .chain(caveats::of(profile, measure))
+                .collect(),
             measure_samples: profile.total.samples(measure),
+            quiet_ends,
         })
+    }
+
+    /// Adds what only a process's parent can know: that it died of a fault or was killed outright.
+    #[cfg(target_os = "linux")]
+    pub fn add_fatal_signal(&mut self, pid: u32, signal: &str) {
+        let Some(at) = self.quiet_ends.iter().position(|end| end.pid == pid) else { return };
+        let note = quiet_note(&self.quiet_ends);
+        let mut finding =
+            self.quiet_ends.remove(at).finding(("signal", &format!("killed by {signal}")));
+        finding.evidence["signal"] = signal.into();
+        self.findings.insert(0, finding);
+        self.caveats.retain(|caveat| Some(caveat) != note.as_ref());
+        self.caveats.splice(..0, quiet_note(&self.quiet_ends));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sprofile_format::{EpochId, Process, Writer};
+
+    #[test]
+    fn a_process_that_ends_while_it_is_read_was_running() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = Writer::new(log.as_file()).unwrap();
+        writer.start_epoch(EpochId::new(RunId(1), 0), &Process::default(), None, 1 << 60).unwrap();
+        writer.finish_chunk(1 << 61).unwrap();
+        let ending = |logs: &Logs| {
+            Summary::new(logs, &Query::default(), Measure::Cpu).unwrap().processes[0].ending
+        };
+        log.as_file().lock().unwrap();
+        let logs = Logs::open([log.path()]).unwrap();
+        log.as_file().unlock().unwrap();
+        assert_eq!([&logs, &Logs::open([log.path()]).unwrap()].map(ending), ["running", "abrupt"]);
     }
 }

@@ -1,0 +1,72 @@
+//! The few things in a summary that its reader would otherwise have to work out.
+
+mod contexts;
+mod cpu;
+mod endings;
+pub(super) mod memory;
+mod waits;
+
+use crate::analysis::contexts::Groups;
+use crate::analysis::finding::Finding;
+use crate::analysis::hang::latest::Latest;
+use crate::analysis::idle::Judged;
+use crate::analysis::memory::Suspect;
+use crate::{LockWait, Profile, RunId, StackRef, Totals};
+use foldhash::{HashMap, HashSet};
+use std::cmp::Reverse;
+
+pub(crate) use endings::QuietEnd;
+
+/// How many findings a summary has at most.
+const SHOWN: usize = 10;
+/// Less time than this is not worth a finding.
+const LEAST_NS: u64 = 200_000_000;
+
+/// What findings are drawn from.
+pub(super) struct Facts<'a> {
+    /// By stack and context.
+    pub profile: &'a Profile,
+    pub by_run: &'a HashMap<RunId, Totals>,
+    pub contexts: &'a Groups<'a>,
+    pub judged: &'a Judged,
+    pub latest: &'a Latest,
+    /// The reports of each wait for one of `sprofile::sync`'s locks.
+    pub locks: &'a HashMap<RunId, Vec<Vec<LockWait>>>,
+    pub resident: &'a memory::Resident,
+    pub leaks: &'a [Suspect],
+    /// Whether the filter keeps all that each process's threads did.
+    pub is_whole: bool,
+}
+
+pub(super) struct Findings {
+    /// Failures first, and then by cost.
+    pub ranked: Vec<Finding>,
+    pub omitted: usize,
+    pub quiet_ends: Vec<QuietEnd>,
+    /// Where threads are stuck, which is not idleness.
+    pub stuck_in: HashSet<StackRef>,
+}
+
+impl Facts<'_> {
+    pub fn findings(&self) -> Findings {
+        let stuck = endings::diagnoses(self);
+        let (abrupt, quiet_ends) = endings::abrupt(self, &stuck);
+        let mut ranked = endings::stuck(&stuck);
+        ranked.extend(abrupt);
+        ranked.extend(endings::panics(self));
+        ranked.extend(waits::long(self, &stuck));
+        ranked.extend(contexts::costly(self));
+        ranked.extend(memory::growth(self));
+        ranked.extend(cpu::spin(self));
+        ranked.extend(cpu::starvation(self));
+        ranked.sort_by_key(|finding| finding.cost_ns.map(Reverse));
+        let omitted = crate::analysis::figures::keep_top(&mut ranked, SHOWN);
+        let stuck_in =
+            stuck.iter().flat_map(|(_, it)| &it.threads).map(|seen| seen.stack).collect();
+        Findings { ranked, omitted, quiet_ends, stuck_in }
+    }
+}
+
+fn sum(values: impl Iterator<Item = u64>) -> u64 {
+    values.fold(0, u64::saturating_add)
+}
