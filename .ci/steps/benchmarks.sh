@@ -1,9 +1,10 @@
 #!/bin/bash
-# Lints the benchmarks and the fuzz targets, which have workspaces of their own.
+# Lints the benchmarks, the fuzz targets and the programs that tests build, which are outside the workspace.
 set -euo pipefail
 
 cargo fmt --check --manifest-path tests/bench/Cargo.toml
 cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
+find tests/programs -name "*.rs" -exec rustfmt --check --edition 2024 {} +
 cargo clippy --quiet --locked --manifest-path tests/bench/Cargo.toml --target-dir target -- -D warnings
 # A check links nothing, so it needs neither libFuzzer nor zstd's C code.
 CUSTOM_LIBFUZZER_PATH=/dev/null/libfuzzer.a RUSTFLAGS="--cfg fuzzing" cargo clippy --quiet \

@@ -36,6 +36,7 @@
 #[macro_use]
 mod wire;
 
+mod aliases;
 mod chunk;
 mod column;
 mod decode;
@@ -53,6 +54,7 @@ mod tables;
 mod work;
 mod writer;
 
+pub use aliases::alias_rank;
 pub use decode::Batch;
 pub use definitions::{
     Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId,

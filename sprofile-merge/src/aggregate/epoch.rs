@@ -162,7 +162,10 @@ impl<'a> Epoch<'a> {
     pub(super) fn admits_thread(&mut self, filter: &Filter, id: ThreadId) -> bool {
         filter.threads.is_empty()
             || self.ids.admitted_threads.get(id.index()).unwrap_or_else(|| {
-                let admitted = filter.admits_thread(&self.describe(id));
+                let thread = self.describe(id);
+                let admitted = filter.admits_thread(&thread);
+                // So that the scan can say which names were taken.
+                self.catalog.add_thread(thread);
                 self.ids.admitted_threads.set(id.index(), admitted)
             })
     }

@@ -29,7 +29,7 @@ pub(crate) struct Feed<'a> {
 
 impl<'a> Feed<'a> {
     pub fn new(query: &'a Query, range: Span, catalog: &'a Catalog) -> Self {
-        let (filter, stacks) = (&query.filter, Stacks::new(query.symbols.clone()));
+        let (filter, stacks) = (&query.filter, Stacks::new(query));
         let selective = filter.cuts_epochs();
         let (selected, open, moments, matched) = Default::default();
         Self { filter, range, selective, selected, catalog, stacks, open, moments, matched }

@@ -1,7 +1,7 @@
 //! From a recorded frame to the calls that it stands for: symbolized, then demangled.
 
-use crate::catalog::{demangle, qualify};
-use crate::{Catalog, Frame, FrameRef, Module, Symbols};
+use crate::catalog::{Origin, defining_crate, demangle, demangle_in_full, qualify};
+use crate::{Catalog, Frame, FrameRef, Module, Query, Symbols};
 use foldhash::{HashMap, HashSet};
 use sprofile_format::{FrameId, FrameKind, Tables};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct Frames {
     symbols: Option<Arc<Symbols>>,
+    instances: bool,
     /// Whether they have added anything.
     pub enriched: bool,
     strings: HashSet<Arc<str>>,
@@ -19,8 +20,8 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    pub fn new(symbols: Option<Arc<Symbols>>) -> Self {
-        Self { symbols, ..Self::default() }
+    pub fn new(query: &Query) -> Self {
+        Self { symbols: query.symbols.clone(), instances: query.shape.instances, ..Self::default() }
     }
 
     /// Outermost first.
@@ -34,9 +35,36 @@ impl Frames {
             kind: frame.kind,
             file: self.shared(tables.string(frame.file)),
             line: frame.line,
+            origin: Origin::Unknown,
         };
         let calls = self.symbolize(recorded).into_iter();
-        calls.map(|call| catalog.add_frame(Frame { function: self.name(&call), ..call })).collect()
+        let complete =
+            |call| Frame { function: self.name(&call), origin: self.origin(&call), ..call };
+        calls.map(complete).map(|call| catalog.add_frame(call)).collect()
+    }
+
+    fn origin(&self, frame: &Frame) -> Origin {
+        let (Some(symbols), Some(module)) = (&self.symbols, &frame.module) else {
+            return Origin::Unknown;
+        };
+        defining_crate(&frame.symbol).map_or(Origin::Unknown, |name| symbols.origin(module, &name))
+    }
+
+    /// The compiler keeps one copy of functions whose code is the same, so any of them may have run.
+    fn with_aliases(&self, name: Arc<str>, frame: &Frame) -> Arc<str> {
+        let (Some(symbols), Some(module), FrameKind::Native) =
+            (&self.symbols, &frame.module, frame.kind)
+        else {
+            return name;
+        };
+        let mut others = symbols.merged_functions(module, frame.address);
+        let own = demangle(&frame.symbol);
+        others.retain(|other| *other != own);
+        match &others[..] {
+            [] => name,
+            [other] => format!("{name} or {other}").into(),
+            _ => format!("{name} or {} others", others.len()).into(),
+        }
     }
 
     /// A frame that already has a file was symbolized before, by the recorder or an earlier merge.
@@ -72,14 +100,17 @@ impl Frames {
         if frame.kind == FrameKind::Inlined
             && let Some(name) = qualify(symbol, &frame.file)
         {
-            return self.shared(&name);
+            let arguments = symbol.find('<').filter(|_| self.instances).map(|at| &symbol[at..]);
+            return self.shared(&(name + arguments.unwrap_or_default()));
         }
         if frame.kind == FrameKind::Logical {
             return symbol.clone();
         }
         if !symbol.is_empty() {
             let name = self.functions.entry(symbol.clone());
-            return name.or_insert_with(|| demangle(symbol).into()).clone();
+            let spell = if self.instances { demangle_in_full } else { demangle };
+            let name = name.or_insert_with(|| spell(symbol).into()).clone();
+            return self.with_aliases(name, frame);
         }
         match module {
             Some(module) => format!("{}+{address:#x}", module.name()).into(),

@@ -149,6 +149,8 @@ impl Query {
             logs.advise(super::no_match::explain(self, logs)?.join(": "));
         }
         self.symbols.iter().flat_map(|s| s.notices()).for_each(|text| logs.advise(text));
+        let doubts = catalog.all_threads().filter_map(|thread| self.filter.doubt_about(thread));
+        doubts.for_each(|text| logs.advise(text));
         let enriched = feed.stacks.frames.enriched;
         drop(feed);
         let overview = Overview::new(runs.into_values(), filters);

@@ -10,13 +10,12 @@
 
 use super::epoch::Memo;
 use super::frames::Frames;
-use crate::{Catalog, FrameRef, Module, StackRef, Symbols};
+use crate::{Catalog, FrameRef, Module, Query, StackRef};
 use foldhash::{HashMap, quality::RandomState};
 use sprofile_format::{FrameId, Sample, StackId, Tables};
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 /// The fingerprints of one epoch's definitions, by id.
 #[derive(Default)]
@@ -87,9 +86,9 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(symbols: Option<Arc<Symbols>>) -> Self {
+    pub fn new(query: &Query) -> Self {
         let (fingerprints, calls, by_fingerprint, asked_for, by_id) = Default::default();
-        Self { frames: Frames::new(symbols), fingerprints, calls, by_fingerprint, asked_for, by_id }
+        Self { frames: Frames::new(query), fingerprints, calls, by_fingerprint, asked_for, by_id }
     }
 
     pub fn start_epoch(&mut self) {

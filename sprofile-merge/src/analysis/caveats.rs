@@ -102,7 +102,7 @@ fn of_bytes(profile: &Profile, measure: Measure) -> Option<String> {
 fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
     let (catalog, total) = (&profile.catalog, profile.total.get(measure));
     let (mut unsampled, mut lost, mut cut, mut unnamed) = (0_u64, 0_u64, 0_u64, 0_u64);
-    let mut stripped = BTreeSet::new();
+    let (mut stripped, mut inlined) = (BTreeSet::new(), 0_u64);
     for row in &profile.rows {
         let value = row.totals.get(measure);
         let add = |sum: &mut u64| *sum = sum.saturating_add(value);
@@ -112,6 +112,9 @@ fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
             "[lost]" => add(&mut lost),
             "[cut]" => add(&mut cut),
             _ => {}
+        }
+        if measure == Measure::Cpu && catalog.is_in_hidden_callee(row.stack) {
+            add(&mut inlined);
         }
         // The C library is usually stripped too, and does not matter.
         let site = catalog.site(row.stack).filter(|site| site.kind != FrameKind::Marker);
@@ -135,6 +138,12 @@ fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
         ),
         (cut, 0.05, "is in stacks that are [cut] short of their root, so callers' totals are low"),
         (unnamed, 0.05, &no_names),
+        (
+            inlined,
+            0.2,
+            "is in closures or futures that were inlined into the library that calls them; to see \
+             your functions, add `debug = 1` under [profile.release] in Cargo.toml",
+        ),
     ];
     let notable = remarks.into_iter().filter(|&(value, least, _)| ratio(value, total) > least);
     let noun = noun(measure);

@@ -97,6 +97,8 @@ pub struct Frame {
     pub file: Arc<str>,
     /// The source line; 0 if unknown.
     pub line: u32,
+    /// What the binary says of the function's crate.
+    pub(crate) origin: super::Origin,
 }
 
 /// One recording of one process.

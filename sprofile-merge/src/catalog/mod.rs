@@ -1,20 +1,24 @@
 //! One set of ids for all the logs. Every reading thread adds to the same catalog, so their
 //! results merge by plain addition.
 
+mod demangle;
 mod entries;
 mod names;
+mod own_code;
 mod roles;
 mod shape;
 mod stacks;
 mod table;
 mod wait_kind;
 
+pub(crate) use demangle::{defining_crate, demangle, demangle_in_full};
 pub(crate) use entries::FrameRef;
 pub use entries::{
     Activity, ActivityRef, ContextRef, Frame, Module, Process, ProcessRef, Request, RequestRef,
     StackRef, Thread, ThreadRef,
 };
-pub(crate) use names::{crate_of, demangle, qualify};
+pub(crate) use names::{crate_of, qualify};
+pub(crate) use own_code::{Origin, dependency_of, is_toolchain_file};
 pub use shape::{Label, Pattern, Shape};
 pub(crate) use wait_kind::WaitKind;
 
@@ -136,6 +140,11 @@ impl Catalog {
     /// Every frame met, shown or not, in no particular order.
     pub(crate) fn all_frames(&self) -> impl Iterator<Item = &Frame> {
         self.frames.values().map(|(frame, _)| frame)
+    }
+
+    /// Every thread met, in no particular order.
+    pub(crate) fn all_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.values()
     }
 
     /// A sort key that depends only on what the references stand for.

@@ -1,18 +1,4 @@
-//! Function names.
-
-/// Demangles a Rust or C++ symbol, leaving out hashes, compiler suffixes and parameter lists.
-pub(crate) fn demangle(symbol: &str) -> String {
-    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        let name = format!("{rust:#}");
-        // Such as `.llvm.123` and `.0`, which differ between builds.
-        let suffix = name.find('.').filter(|&dot| !name[dot..].contains([':', '>', ')', ']']));
-        return name[..suffix.unwrap_or(name.len())].into();
-    }
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let cpp = || cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok();
-    // Without the prefix, `f` would be read as the type `float`.
-    symbol.starts_with("_Z").then(cpp).flatten().unwrap_or_else(|| symbol.into())
-}
+//! What a function's name says about it.
 
 /// Line tables name an inlined Rust function without its path: `next<u8>`. Its source file gives
 /// the crate and module, as far as the usual layout holds.
@@ -23,17 +9,21 @@ pub(crate) fn qualify(symbol: &str, file: &str) -> Option<String> {
     }
     let (package, inside) = file.strip_suffix(".rs")?.rsplit_once("/src/")?;
     let folder = package.rsplit('/').next()?;
-    // A downloaded crate's folder ends in its version.
-    let versioned = |&(at, _): &(usize, &str)| {
-        folder[at + 1..].split_once('.').is_some_and(|(major, _)| major.parse::<u32>().is_ok())
-    };
-    let name = &folder[..folder.match_indices('-').find(versioned).map_or(folder.len(), |v| v.0)];
+    let name = without_version(folder);
     let path = inside.strip_prefix("bin/").map_or_else(|| format!("{name}/{inside}"), Into::into);
     let mut parts: Vec<_> = path.split('/').collect();
     if let [_, .., "lib" | "main" | "mod"] = parts[..] {
         parts.pop();
     }
     Some(format!("{}::{bare}", parts.join("::").replace('-', "_")))
+}
+
+/// A downloaded package's folder ends in its version.
+pub(super) fn without_version(folder: &str) -> &str {
+    let versioned = |&(at, _): &(usize, &str)| {
+        folder[at + 1..].split_once('.').is_some_and(|(major, _)| major.parse::<u32>().is_ok())
+    };
+    &folder[..folder.match_indices('-').find(versioned).map_or(folder.len(), |(at, _)| at)]
 }
 
 /// The first segment of the path that `text` starts with, past any `<`, `&` or `dyn`.
@@ -47,25 +37,39 @@ fn first_segment(text: &str) -> Option<&str> {
     (end > 0 && rest[end..].starts_with("::")).then(|| &rest[..end])
 }
 
-/// The trait in `<Type as Trait>::method`, and all that follows it.
-pub(super) fn trait_of(function: &str) -> Option<&str> {
-    let mut depth = 0;
-    for (at, c) in function.strip_prefix('<')?.char_indices() {
-        let (before, rest) = function.split_at(at + 1);
+/// The type, the trait and the rest of `<Type as Trait>rest` or `<Type>rest`.
+pub(super) fn split_qualified(name: &str) -> Option<(&str, Option<&str>, &str)> {
+    let (text, mut depth, mut as_at) = (name.strip_prefix('<')?, 0, None);
+    for (at, c) in text.char_indices() {
+        let (before, rest) = text.split_at(at);
         match c {
             '<' => depth += 1,
             '>' if before.ends_with('-') => {}
-            '>' if depth == 0 => return None,
+            '>' if depth == 0 => {
+                let of_trait = as_at.map(|as_at| &before[as_at + " as ".len()..]);
+                return Some((&before[..as_at.unwrap_or(at)], of_trait, &rest[1..]));
+            }
             '>' => depth -= 1,
-            ' ' if depth == 0 && rest.starts_with(" as ") => return Some(&rest[4..]),
+            ' ' if depth == 0 && rest.starts_with(" as ") => as_at = as_at.or(Some(at)),
             _ => {}
         }
     }
     None
 }
 
+/// The trait in `<Type as Trait>::method`.
+pub(super) fn trait_of(function: &str) -> Option<&str> {
+    split_qualified(function)?.1
+}
+
 /// The crate, or C++ namespace, that defines a function.
 pub(crate) fn crate_of(function: &str) -> Option<&str> {
+    if let Some((of_type, None, _)) = split_qualified(function)
+        && (!of_type.contains("::") || of_type.starts_with(['[', '*']))
+    {
+        // Only the standard library can give methods to a primitive type.
+        return Some("core");
+    }
     let of_trait = trait_of(function).and_then(first_segment);
     let standard = |name: &str| matches!(name, "std" | "core" | "alloc");
     match first_segment(function) {
@@ -78,21 +82,6 @@ pub(crate) fn crate_of(function: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn names_lose_their_hashes() {
-        for (symbol, name) in [
-            ("_ZN3app5parse17h0123456789abcdefE", "app::parse"),
-            ("_ZN3app5parse17h0123456789abcdefE.llvm.42", "app::parse"),
-            ("_ZN3app5parse17h0123456789abcdefE.0", "app::parse"),
-            ("_RNvCs1234_3app5parse", "app::parse"),
-            ("_ZN7rocksdb2DB3GetEi", "rocksdb::DB::Get"),
-            ("f", "f"),
-            ("_Zjunk", "_Zjunk"),
-        ] {
-            assert_eq!(demangle(symbol), name);
-        }
-    }
 
     #[test]
     fn a_bare_inlined_name_takes_its_path_from_its_file() {

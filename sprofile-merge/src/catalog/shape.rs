@@ -84,6 +84,12 @@ pub struct Shape {
     pub fold_std: bool,
     /// A stack takes the label of its innermost frame that has one.
     pub labels: Vec<Label>,
+    /// Functions that are the user's own, whatever the build says.
+    pub own: Vec<Pattern>,
+    /// Functions that are not, unless `own` has them.
+    pub not_own: Vec<Pattern>,
+    /// Gives each overload and generic instance a name of its own.
+    pub instances: bool,
 }
 
 impl Shape {

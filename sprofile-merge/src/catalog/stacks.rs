@@ -1,8 +1,11 @@
 //! Stacks as a tree. All that filters and shaping ask of a stack is settled once, as it is added,
 //! from its parent's answers and its innermost frame's.
 
+use super::own_code::{self, Owner};
 use super::table::digest;
-use super::{ActivityRef, Catalog, Frame, FrameRef, StackRef, WaitKind, roles, wait_kind};
+use super::{
+    ActivityRef, Catalog, Frame, FrameRef, StackRef, WaitKind, demangle, roles, wait_kind,
+};
 use crate::Pattern;
 use sprofile_format::FrameKind;
 use std::iter::successors;
@@ -22,6 +25,8 @@ pub(super) struct FrameFacts {
     boilerplate: bool,
     library: bool,
     standard: bool,
+    /// It only calls, and no debug information tells what was inlined into it.
+    may_hide_callee: bool,
     allocates: bool,
     hint: Option<WaitKind>,
     label: Option<u16>,
@@ -51,6 +56,7 @@ pub(super) struct Node {
     included: bool,
     excluded: bool,
     collapsed: bool,
+    in_hidden_callee: bool,
 }
 
 impl Catalog {
@@ -73,15 +79,22 @@ impl Catalog {
 
     fn judge(&self, frame: &Frame) -> FrameFacts {
         let matches = |pattern: &Pattern| pattern.is_match(&frame.function);
-        let library = roles::is_library(frame);
+        let owner = own_code::owner(frame, &self.shape);
+        let library = owner != Owner::User;
+        // The rules below know functions by their plain names.
+        let is_in_full = self.shape.instances && frame.symbol.starts_with('_');
+        let plain =
+            is_in_full.then(|| Frame { function: demangle(&frame.symbol).into(), ..frame.clone() });
+        let frame = plain.as_ref().unwrap_or(frame);
         FrameFacts {
             included: self.include.iter().any(matches),
             excluded: self.exclude.iter().any(matches),
             hidden: self.shape.hide.iter().any(matches),
             collapses: self.shape.collapse.iter().any(matches),
-            boilerplate: roles::is_boilerplate(frame),
+            boilerplate: roles::is_boilerplate(frame, library),
             library,
-            standard: library && roles::is_standard(frame),
+            standard: owner == Owner::Standard,
+            may_hide_callee: frame.file.is_empty() && roles::only_calls(&frame.function),
             allocates: roles::is_allocator(frame, self.shape.hide_boilerplate),
             hint: library.then(|| wait_kind::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
@@ -100,7 +113,7 @@ impl Catalog {
         // Before a thread's own code come the C library's start-up, which is often unnamed, and
         // in a Rust program the C `main`.
         let starting = above.entry.is_none()
-            && (roles::in_system_module(code) && code.symbol.is_empty() || facts.boilerplate);
+            && (own_code::in_system_module(code) && code.symbol.is_empty() || facts.boilerplate);
         let c_main = above.entry.is_some_and(|entry| &*self.frame(entry).function == "main")
             && code.function.starts_with("std::rt::lang_start");
         let mut above = *above;
@@ -137,6 +150,7 @@ impl Catalog {
             included: above.included || facts.included,
             excluded: above.excluded || facts.excluded,
             collapsed: above.collapsed || facts.collapses,
+            in_hidden_callee: facts.may_hide_callee || facts.standard && above.in_hidden_callee,
         }
     }
 
@@ -148,6 +162,11 @@ impl Catalog {
     pub(crate) fn admits(&self, stack: StackRef) -> bool {
         let node = self.node(stack);
         !node.excluded && (node.included || self.include.is_empty())
+    }
+
+    /// Whether the stack seems to end in a closure or a future that was inlined into its caller.
+    pub(crate) fn is_in_hidden_callee(&self, stack: StackRef) -> bool {
+        self.node(stack).in_hidden_callee
     }
 
     pub(crate) fn allocating(&self, stack: StackRef) -> StackRef {
@@ -212,8 +231,7 @@ impl Catalog {
         node.site.unwrap_or_else(|| self.node(node.outside.unwrap_or(node.shown)).frame)
     }
 
-    /// The innermost frame that is not the runtime's or a well-known library's: the function that
-    /// a wait is named by.
+    /// The innermost frame that is the user's own: the function that a wait is named by.
     pub(crate) fn site(&self, stack: StackRef) -> Option<&Frame> {
         self.node(stack).site.map(|frame| self.frame(frame))
     }

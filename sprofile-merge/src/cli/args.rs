@@ -100,6 +100,15 @@ struct ShapeArgs {
     /// into their caller's [default: fold in the summary and diff, else show]
     #[arg(long, value_name = "WHAT")]
     std: Option<Std>,
+    /// Count matching functions as your own code, which findings and waits are named by
+    #[arg(long, value_name = "REGEX")]
+    own: Vec<Pattern>,
+    /// Count matching functions as a library's, unless --own matches too
+    #[arg(long, value_name = "REGEX")]
+    not_own: Vec<Pattern>,
+    /// Tell overloads and generic instances apart
+    #[arg(long)]
+    instances: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -239,6 +248,9 @@ impl Selection {
                 hide_boilerplate: shape.boilerplate.unwrap_or(boilerplate) == Boilerplate::Hide,
                 fold_std: shape.std == Some(Std::Fold),
                 labels: shape.label.clone(),
+                own: shape.own.clone(),
+                not_own: shape.not_own.clone(),
+                instances: shape.instances,
             },
             at: filter.at.clone().unwrap_or_default(),
             symbols: self.symbols.open(),

@@ -91,10 +91,20 @@ impl Filter {
 
     pub(crate) fn admits_thread(&self, thread: &Thread) -> bool {
         any_or_all(&self.threads, |typed| {
-            // The kernel keeps 15 bytes of a name.
-            let clipped = thread.name.len() == 15 && typed.starts_with(&*thread.name);
-            clipped || matching::whole(typed, &thread.name) || typed.parse() == Ok(thread.tid)
+            is_cut_from(&thread.name, typed)
+                || matching::whole(typed, &thread.name)
+                || typed.parse() == Ok(thread.tid)
         })
+    }
+
+    /// Says so if a thread passes only because its name may have been cut short.
+    pub(crate) fn doubt_about(&self, thread: &Thread) -> Option<String> {
+        let typed = self.threads.iter().find(|typed| is_cut_from(&thread.name, typed))?;
+        Some(format!(
+            "the kernel keeps only 15 bytes of a thread's name, so --thread {typed} is matched by \
+             prefix, and selects every thread whose name begins with {}",
+            thread.name
+        ))
     }
 
     pub(crate) fn admits_context(&self, values: &[(&str, &str)]) -> bool {
@@ -173,6 +183,11 @@ impl Filter {
     pub(crate) fn cuts_epochs(&self) -> bool {
         !self.within_epochs().steps().is_empty()
     }
+}
+
+/// Whether `name` is what the kernel would keep of the longer name `typed`.
+fn is_cut_from(name: &str, typed: &str) -> bool {
+    name.len() == 15 && typed.len() > 15 && typed.starts_with(name)
 }
 
 /// What a thread spent some time doing.

@@ -73,10 +73,10 @@ struct ReportArgs {
 }
 
 impl ReportArgs {
-    /// The query of a view that was given no options.
+    /// The query of a summary that was given no options.
     fn query(&self) -> Query {
         let mut query = Query { symbols: self.symbols.open(), ..Query::default() };
-        query.shape.hide_boilerplate = true;
+        (query.shape.hide_boilerplate, query.shape.fold_std) = (true, true);
         query
     }
 }

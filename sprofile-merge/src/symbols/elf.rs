@@ -68,10 +68,18 @@ impl Elf {
                 .collect()
         };
         let mut functions = parse(&self.path, read).unwrap_or_default();
-        // Of several names for one function, the shortest is usually the public one.
-        functions.sort_by_key(|(range, name)| (range.start, name.len()));
-        functions.dedup_by_key(|(range, _)| range.start);
+        functions.sort_by(|(a, a_name), (b, b_name)| {
+            let rank = |name: &str| sprofile_format::alias_rank(name.as_bytes());
+            let by_name = || (rank(a_name), a_name).cmp(&(rank(b_name), b_name));
+            a.start.cmp(&b.start).then_with(by_name)
+        });
         functions
+    }
+
+    /// Its constants, which a separate debug file lacks.
+    pub fn constants(&self) -> Vec<u8> {
+        let read = |file: Parsed| Some(file.section_by_name(".rodata")?.data().ok()?.to_vec());
+        parse(&self.path, read).flatten().unwrap_or_default()
     }
 }
 

@@ -1,11 +1,13 @@
 //! Adds inlined frames, files and lines, and names for stripped code, from binaries and debug
 //! files. A file is used only if its build id is the one in the log.
 
+mod crates;
 mod debug_info;
 mod elf;
 mod search;
 
 use crate::Module;
+use crate::catalog::Origin;
 use debug_info::DebugInfo;
 use foldhash::HashMap;
 use search::Search;
@@ -84,6 +86,16 @@ impl Symbols {
     /// was inlined into the one before. An empty list leaves the frame as it was recorded.
     pub fn resolve(&self, module: &Module, address: u64) -> Vec<SourceFrame> {
         self.module(module).map(|info| info.calls(address)).unwrap_or_default()
+    }
+
+    /// The names of the Rust or C++ functions at an address, if there are several.
+    pub fn merged_functions(&self, module: &Module, address: u64) -> Vec<String> {
+        self.module(module).map(|info| info.merged_functions(address)).unwrap_or_default()
+    }
+
+    /// Where one of a module's crates came from.
+    pub fn origin(&self, module: &Module, name: &str) -> Origin {
+        self.module(module).map(|info| info.origin(name)).unwrap_or_default()
     }
 
     /// What the user should be told so far, such as that a file had the wrong build id.

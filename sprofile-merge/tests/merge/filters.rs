@@ -235,3 +235,15 @@ fn a_unix_time_is_read_in_any_usual_unit() {
         assert_eq!(folder.run(&format!("a --from {other}")).status, 2, "{other}");
     }
 }
+
+#[test]
+fn a_thread_name_that_was_cut_short_is_matched_with_a_note() {
+    let mut log = Log::new("api", 1);
+    log.thread(1, "tile-area-estim").cpu("cut", 1).thread(2, "tile-area-estimator").cpu("whole", 1);
+    let folder = Folder::with(&[("a", &log.exit())]);
+    let select = |name| folder.run(&format!("--format folded a --thread {name}"));
+    let other = select("tile-area-estimated-other");
+    assert_eq!(other.out, "cut 10000\n");
+    assert_has(&other.err, &["matched by prefix", "begins with tile-area-estim"]);
+    assert!(!select("tile-area-estim").err.contains("prefix"));
+}

@@ -5,8 +5,10 @@ use crate::os::loader::build_id;
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::pod::{self, Pod};
+use sprofile_format::alias_rank;
 
 const MOST_SYMBOLS: usize = 1 << 22;
+const MOST_ALIASES: usize = 64;
 const LONGEST_NAME: usize = 4096;
 const BLOCK_BYTES: u64 = 2048 * size_of::<Sym64<Le>>() as u64;
 
@@ -97,7 +99,7 @@ impl SymbolTable {
         let aliases = before
             .iter()
             .rev()
-            .take(8)
+            .take(MOST_ALIASES)
             .filter(|symbol| symbol.address == start && address - start < symbol.size);
         let names = aliases.filter_map(|symbol| {
             let mut name = vec![0; LONGEST_NAME];
@@ -105,8 +107,7 @@ impl SymbolTable {
             name.truncate(len_to_nul(&name[..len]));
             Some(name).filter(|name| !name.is_empty())
         });
-        // `read` rather than `__libc_read`.
-        names.min_by_key(|name| (name.starts_with(b"_"), name.len()))
+        names.min_by(|a, b| (alias_rank(a), a).cmp(&(alias_rank(b), b)))
     }
 }
 

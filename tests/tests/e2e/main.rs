@@ -10,6 +10,7 @@ mod demo;
 mod heap;
 mod hostile;
 mod interpreters;
+mod names;
 mod parser;
 mod questions;
 mod record;
