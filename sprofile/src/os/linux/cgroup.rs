@@ -86,6 +86,13 @@ fn number(dir: &Path, name: &str, field: usize) -> Option<u64> {
         .ok()
 }
 
+/// In version 1, the limit that the kernel enforces on a group. It counts the groups above that a
+/// container cannot see, and not those whose `use_hierarchy` is off.
+fn inherited_limit(dir: &Path) -> Option<u64> {
+    let text = String::from_utf8(files::read(dir.join("memory.stat")).ok()?).ok()?;
+    stat(&text, "hierarchical_memory_limit").map(|limit| limit.min(UNLIMITED))
+}
+
 fn stat(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse().ok())
 }
@@ -109,12 +116,12 @@ impl Cgroup {
     pub fn read_limits(&mut self) {
         let limit =
             |dir| number(dir, "memory.max", 0).or_else(|| number(dir, "memory.limit_in_bytes", 0));
-        let limits = self
-            .memory_dirs
-            .iter()
-            .map(|dir| (limit(dir).unwrap_or(UNLIMITED).min(UNLIMITED), dir));
+        let inherited = self.memory_dirs.first().and_then(|own| inherited_limit(own));
+        let limits = (self.memory_dirs.iter())
+            .map(|dir| (limit(dir).unwrap_or(UNLIMITED).min(UNLIMITED), dir))
+            .filter(|&(limit, _)| limit >= inherited.unwrap_or(0));
         if let Some((limit, dir)) = limits.min_by_key(|found| found.0) {
-            self.limit = limit % UNLIMITED;
+            self.limit = inherited.unwrap_or(limit) % UNLIMITED;
             let current = dir.join("memory.current");
             self.usage.point_at(if current.exists() {
                 current
@@ -225,6 +232,30 @@ mod tests {
                 [group.usage(), group.cache(), group.throttled_ns()],
                 [800, 30, 7000].map(Some)
             );
+        }
+    }
+
+    #[test]
+    fn in_version_1_the_kernel_says_which_limit_above_applies() {
+        const NONE: u64 = 9_223_372_036_854_771_712;
+        // A parent that is out of sight, and one that does not pass its limit on.
+        for (own, parent, inherited, expected) in
+            [(NONE, NONE, 900, 900), (2000, NONE, 900, 900), (NONE, 900, NONE, 0)]
+        {
+            let top = tempfile::tempdir().unwrap();
+            let dirs = vec![top.path().join("in"), top.path().into()];
+            fs::create_dir(&dirs[0]).unwrap();
+            for (name, text) in [
+                ("memory.limit_in_bytes", format!("{parent}\n")),
+                ("in/memory.limit_in_bytes", format!("{own}\n")),
+                ("in/memory.usage_in_bytes", "800\n".into()),
+                ("in/memory.stat", format!("rss 1\nhierarchical_memory_limit {inherited}\n")),
+            ] {
+                fs::write(top.path().join(name), text).unwrap();
+            }
+            let mut group = Cgroup { memory_dirs: dirs, ..Cgroup::default() };
+            group.read_limits();
+            assert_eq!((group.limit, group.usage()), (expected, Some(800)));
         }
     }
 }
