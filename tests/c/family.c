@@ -17,6 +17,7 @@ WORK(before_exec)
 WORK(after_failed_exec)
 WORK(after_exec)
 WORK(before_list)
+WORK(after_unshare)
 
 static void report(const char *name) {
     int status;
@@ -72,7 +73,11 @@ int main(int count, char **arguments) {
     report("given variables");
     if (vfork() == 0) _exit(6);
     report("vforked");
-    if (fork() == 0) _exit(unshare(CLONE_NEWUSER) == 0 ? 0 : errno);
+    if (fork() == 0) {
+        int error = unshare(CLONE_NEWUSER) == 0 ? 0 : errno;
+        after_unshare(NULL);
+        _exit(error);
+    }
     report("unshared");
     fputs("the last words\n", stderr);
     return 7;

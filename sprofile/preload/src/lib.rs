@@ -13,6 +13,7 @@
 mod next;
 mod lists;
 mod process;
+mod rights;
 mod threads;
 
 use sprofile::__preload as recorder;
@@ -24,6 +25,7 @@ static ON_LOAD: extern "C" fn() = on_load;
 extern "C" fn on_load() {
     next::keeping_errno(|| {
         process::find_all();
+        rights::find_all();
         threads::find_all();
         recorder::start();
         process::finish_at_quick_exit();

@@ -3,7 +3,6 @@
 use crate::next::{errno, keeping_errno};
 use crate::recorder;
 use libc::{c_char, c_int, pid_t, termios, winsize};
-use std::time::Duration;
 
 pub(crate) type Text = *const c_char;
 pub(crate) type Texts = *const Text;
@@ -67,23 +66,21 @@ fn replacing<T>(call: impl Fn() -> T) -> T {
     result
 }
 
-/// Some namespaces are open only to a process with one thread. The recording ends there, since the
-/// log's path may mean something else inside.
+/// Some namespaces are open only to a process with one thread.
 fn alone(call: impl Fn() -> c_int) -> c_int {
-    let is_crowded = |result| result != 0 && matches!(errno(), libc::EINVAL | libc::EUSERS);
-    let mut result = call();
-    if !is_crowded(result) || !keeping_errno(recorder::finish) {
-        return result;
+    let result = call();
+    let is_crowded = result != 0 && matches!(errno(), libc::EINVAL | libc::EUSERS);
+    if is_crowded { without_our_threads(call) } else { result }
+}
+
+/// Ends the log and our threads before a call, and starts another log after it.
+pub(crate) fn without_our_threads(call: impl Fn() -> c_int) -> c_int {
+    let was_recording = keeping_errno(recorder::finish);
+    if was_recording {
+        keeping_errno(recorder::await_threads);
     }
-    // Our threads have finished, but the kernel counts them a little longer.
-    for pause in 0..10 {
-        std::thread::sleep(Duration::from_micros(250 << pause));
-        result = call();
-        if !is_crowded(result) {
-            break;
-        }
-    }
-    if result != 0 {
+    let result = call();
+    if was_recording {
         keeping_errno(recorder::start_soon);
     }
     result

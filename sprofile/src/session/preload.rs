@@ -9,6 +9,7 @@ use crate::capture::handler::SIGNALS;
 use crate::model::Error;
 use crate::model::time::{MS, SECOND};
 use crate::os::{self, handler, time, warn};
+use crate::writer;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -23,6 +24,8 @@ const RUNNING: u32 = 3;
 
 /// Read once: in a forked child, the host may be changing its environment.
 static CONFIG: OnceLock<Config> = OnceLock::new();
+/// The root folder under which its paths hold.
+static ROOT: OnceLock<Option<(u64, u64)>> = OnceLock::new();
 static STATE: AtomicU32 = AtomicU32::new(OFF);
 /// The process that `STATE` is about. A `vfork` child shares its memory, and must leave it alone.
 static OWNER: AtomicU32 = AtomicU32::new(0);
@@ -46,7 +49,7 @@ impl Launch {
             return true;
         }
         os::futex_wait(&STATE, WAITING, GRACE);
-        STATE.compare_exchange(WAITING, RUNNING, SeqCst, SeqCst).is_ok()
+        matches!(STATE.compare_exchange(WAITING, RUNNING, SeqCst, SeqCst), Ok(_) | Err(RUNNING))
     }
 
     /// Runs on the keeper once the log is finished.
@@ -67,7 +70,7 @@ pub fn start() {
         }
         config.log.dir = std::path::absolute(&config.log.dir).unwrap_or(config.log.dir);
         launch(config.clone(), Launch::Preloaded)?;
-        let _ = CONFIG.set(config);
+        let _ = (CONFIG.set(config), ROOT.set(writer::root()));
         os::at_exit(at_exit);
         Ok(())
     });
@@ -82,8 +85,21 @@ pub fn start_soon() {
     let is_wanted = |config: &&Config| !STEPPED_ASIDE.load(SeqCst) && !config.has_expired();
     if let Some(config) = CONFIG.get().filter(is_wanted)
         && hooks::current().is_none_or(|session| !session.health.stats().running)
+        && ROOT.get() == Some(&writer::root())
     {
         let _ = launch(config.clone(), Launch::Deferred);
+    }
+}
+
+/// Cuts the grace period short and waits until the log is open, for a process that is about to
+/// lose its right to the folder.
+pub fn open_log() {
+    if OWNER.load(SeqCst) != std::process::id() {
+        return;
+    }
+    if let Ok(_) | Err(RUNNING) = STATE.compare_exchange(WAITING, RUNNING, SeqCst, SeqCst) {
+        os::futex_wake(&STATE);
+        hooks::current().inspect(|session| session.await_log());
     }
 }
 
@@ -111,6 +127,12 @@ pub fn finish() -> bool {
     // Bounded, since this thread may hold a lock that the writer needs, such as malloc's.
     os::wait_for_zero(&STATE, 2 * SECOND);
     true
+}
+
+/// After a [`finish`], waits until the kernel has let go of our threads.
+pub fn await_threads() {
+    let deadline = std::time::Instant::now() + control::PATIENCE;
+    hooks::current().inspect(|session| session.await_threads(deadline));
 }
 
 /// Spares a brief child the rest of its grace period. The usual exit hook ends a running log.

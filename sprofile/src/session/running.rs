@@ -10,13 +10,14 @@ use crate::annotate::stacks::{Lanes, SAMPLE_LANES};
 use crate::capture::allocator::records;
 use crate::capture::handler;
 use crate::model::text::escaped;
-use crate::model::time::nanos;
+use crate::model::time::{SECOND, nanos};
 use crate::model::{Error, Health, Mode, Stats, Tid};
 use crate::os::{self, time};
 use crate::writer::Files;
 use parking_lot::Mutex;
 use sprofile_format::{Ending, Process, RunId};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,7 @@ pub(crate) struct Session {
     /// Disconnects when the threads have finished.
     finished: Mutex<Receiver<()>>,
     tids: Arc<Mutex<Vec<Tid>>>,
+    opening: Arc<AtomicU32>,
     pub(super) log_panics: bool,
 }
 
@@ -50,7 +52,16 @@ impl Session {
         let path = files.path.clone();
         let session = records::starting(|| Self::launch(process, config, signal, files))
             .inspect_err(|_| drop(std::fs::remove_file(path)))?;
+        if !is_deferred {
+            session.await_log();
+        }
         Ok(current.insert(Arc::new(session)).clone())
+    }
+
+    /// Waits until the writer has the log open, after which the host may give up its right to it.
+    /// The limit is for a caller that holds a lock that new threads need, such as the loader's.
+    pub(super) fn await_log(&self) {
+        os::wait_for_zero(&self.opening, SECOND);
     }
 
     fn launch(
@@ -69,18 +80,21 @@ impl Session {
         let (paused, interval, path) = (config.paused, config.interval, Some(files.path.clone()));
         let (health, tids): (Arc<Health>, Arc<_>) = Default::default();
         *health.stats() = Stats { running: true, paused, interval, path, ..Stats::default() };
-        let (finishing, finished) = channel();
+        let ((finishing, finished), opening) = (channel(), Arc::new(AtomicU32::new(1)));
         let session = Self {
             process,
             health: health.clone(),
             control: control.clone(),
             finished: Mutex::new(finished),
             tids: Arc::clone(&tids),
+            opening: opening.clone(),
             log_panics: config.log_panics,
         };
         let (launch, starter) = (config.launch, os::tid());
-        let keeper = Keeper { config, health, files, signal, control, inbox, starter, tids };
+        let keeper =
+            Keeper { config, health, files, signal, control, inbox, starter, tids, opening };
         let keep = move || {
+            keeper.tids.lock().push(os::tid());
             if launch.await_turn() {
                 keeper.run(move || {
                     #[cfg(feature = "signals")]
@@ -109,15 +123,20 @@ impl Session {
 
     pub fn stop(&self) -> Result<(), Error> {
         let (deadline, result) = (Instant::now() + PATIENCE, self.end(Ending::Stopped));
-        // The kernel counts a thread a little past its last instruction, and until then refuses
-        // calls that need a single one, such as `unshare`.
-        while !matches!(result, Err(Error::NotRunning | Error::TimedOut))
-            && self.tids.lock().iter().any(|&tid| time::thread_cpu(tid).is_some())
+        if !matches!(result, Err(Error::NotRunning | Error::TimedOut)) {
+            self.await_threads(deadline);
+        }
+        result
+    }
+
+    /// The kernel counts a thread a little past its last instruction, and until then refuses calls
+    /// that need a single one, such as `unshare`.
+    pub(super) fn await_threads(&self, deadline: Instant) {
+        while self.tids.lock().iter().any(|&tid| time::thread_cpu(tid).is_some())
             && Instant::now() < deadline
         {
             std::thread::sleep(Duration::from_micros(50));
         }
-        result
     }
 
     pub(super) fn end(&self, ending: Ending) -> Result<(), Error> {

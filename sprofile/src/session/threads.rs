@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use std::ffi::CStr;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::{Builder, JoinHandle};
 
@@ -33,12 +34,14 @@ pub(super) struct Keeper {
     pub starter: Tid,
     /// Gets the ids of all our threads.
     pub tids: Arc<Mutex<Vec<Tid>>>,
+    /// Set to 0 once the log is open.
+    pub opening: Arc<AtomicU32>,
 }
 
 impl Keeper {
     /// Runs a profiler to its end. `sampled` is called once sampling is over.
     pub fn run(self, sampled: impl FnOnce()) {
-        let Self { config, health, files, signal, control, inbox, starter, tids } = self;
+        let Self { config, health, files, signal, control, inbox, starter, tids, opening } = self;
         let (report, reports) = channel();
         let listener = config.attachable.then(|| Listener::new(files.run, health.clone(), control));
         let attach = listener.clone().map(|listener| {
@@ -52,7 +55,10 @@ impl Keeper {
             has_overflowed: jit::registered::has_overflowed,
         };
         let writer = spawn_worker("write", c"sprofile:disk", report.clone(), move || {
-            writer::run(batches, for_writer, files, symbols, names);
+            writer::run(batches, for_writer, files, symbols, names, || {
+                opening.store(0, SeqCst);
+                os::futex_wake(&opening);
+            });
         });
         let (keeper, to_close) = (os::tid(), listener.clone());
         let sampler = spawn_worker("sample", c"sprofile:proc", report, move || {

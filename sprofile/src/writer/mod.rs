@@ -8,7 +8,9 @@ mod files;
 mod generated;
 mod heap;
 mod intern;
+mod log_file;
 mod naming;
+mod overlap;
 mod perf_map;
 mod queue;
 mod retention;
@@ -20,9 +22,10 @@ use crate::model::code_names::HostNames;
 use crate::model::heap::Row;
 use crate::model::time::{MS, SECOND};
 use crate::model::{Error, Health, Symbols};
-use crate::os::time;
-pub(crate) use files::Files;
+use crate::os::{self, time};
+pub(crate) use files::{Files, root};
 use intern::{Interner, Log};
+use overlap::Overlap;
 pub(crate) use queue::{Queue, queue};
 use sprofile_format::{
     self as format, Ending, EpochId, Event, Note, NoteKind, Snapshot, ThreadUpdate, Tick,
@@ -51,26 +54,36 @@ struct Writer {
     idle: BTreeMap<u32, Seen>,
     held: heap::Held,
     lost: Option<(Totals, String)>,
-    /// Files and bytes that retention has deleted since the last note.
-    deleted: (u64, u64),
+    overlap: Overlap,
+    /// The times of the samples that the chunk being encoded has yet to get.
+    to_encode: Times,
     file_was_taken: bool,
 }
 
+/// Calls `opened` once it holds the files that the host could take away our right to.
 pub(crate) fn run(
-    batches: queue::Batches,
+    mut batches: queue::Batches,
     health: Arc<Health>,
-    files: Files,
+    mut files: Files,
     symbols: Symbols,
     names: HostNames,
+    opened: impl FnOnce(),
 ) {
+    // If this fails, so will the first write, which says why.
+    let _ = files.open();
+    let program = symbols::open_program();
+    opened();
     let log = match Log::new(Vec::new()) {
         Ok(log) => log,
         Err(error) => {
-            return health.stats().error = Some(Error::system(std::io::Error::other(error)));
+            let error = Error::system(std::io::Error::other(error));
+            os::warn(&format!("not recording: {error}"));
+            return health.stats().error = Some(error);
         }
     };
-    let interner = Interner::new(log, symbols, names);
-    let (written, idle, deleted) = Default::default();
+    let mut interner = Interner::new(log, symbols, names);
+    interner.names.program = program;
+    let (written, idle, overlap, to_encode) = Default::default();
     let mut writer = Writer {
         health,
         files,
@@ -82,15 +95,19 @@ pub(crate) fn run(
         idle,
         held: heap::Held::default(),
         lost: None,
-        deleted,
+        overlap,
+        to_encode,
         file_was_taken: false,
     };
-    for batch in batches {
+    loop {
+        writer.files.retention.work_while(|| batches.is_empty());
+        let Some(batch) = batches.next() else { return };
         let result = writer.write(&batch);
         batch.replies.iter().for_each(|reply| reply(result.clone()));
-        if batch.ending.is_none() {
-            writer.tidy();
+        if batch.ending.is_some() {
+            return;
         }
+        writer.files.retention.work_a_little();
     }
 }
 
@@ -106,28 +123,32 @@ impl Writer {
     fn write(&mut self, batch: &Batch) -> Result<(), Error> {
         if let Some(dropped) = batch.dropped {
             self.lose(dropped, "the disk was too slow".into());
+            os::warn(&format!("samples were lost: the disk of {:?} was too slow", self.files.dir));
         }
-        // A run that only ever writes its last chunk, as in a crash loop, must still keep the budget.
         if batch.ending.is_some() {
-            self.tidy();
+            self.files.retention.work_at_exit();
         }
         self.end_epoch_if_due(batch);
         let opens = self.epoch.is_none();
+        let overlap = self.overlap;
         let result = self
             .encode(batch)
             .map_err(|error| Error::log(&self.files.path, std::io::Error::other(error)));
-        let result = result.and_then(|()| self.append());
+        let result = result.and_then(|()| self.append(opens));
         self.track_idle(batch);
         self.held.track(batch);
         self.interner.names.after_batch(&batch.modules);
         match &result {
             Ok(()) => {
                 self.next_epoch += u32::from(opens);
-                (self.written, self.lost, self.deleted, self.file_was_taken) =
-                    ((batch.time, batch.pending), None, (0, 0), false);
+                self.written = (batch.time, self.overlap.uncounted(batch.pending));
+                (self.lost, self.file_was_taken) = (None, false);
+                (self.files.retention.deleted, self.files.dropped) = ((0, 0), 0);
             }
             Err(error) => {
+                self.overlap = overlap;
                 self.lose(batch.totals, error.to_string());
+                self.warn(error);
                 self.abandon_epoch();
             }
         }
@@ -149,27 +170,24 @@ impl Writer {
         self.lost = Some((sum, why));
     }
 
-    /// A reader shows what was pending at an abrupt end as unsampled, so that part is not lost.
+    /// Once for each cause, whichever file it strikes.
+    fn warn(&self, error: &Error) {
+        let error = match error.clone() {
+            Error::Log { cause, .. } => Error::Log { path: self.files.dir.clone(), cause },
+            other => other,
+        };
+        os::warn(&format!("samples are being lost: {error}"));
+    }
+
     fn abandon_epoch(&mut self) {
         self.interner.log.get_mut().clear();
         self.epoch = None;
-        if let Some((lost, _)) = &mut self.lost {
-            lost.times = lost.times - std::mem::take(&mut self.written.1);
-        }
+        self.overlap.add(std::mem::take(&mut self.written.1));
     }
 
-    fn tidy(&mut self) {
-        let outcome = self.files.tidy();
-        self.deleted = (self.deleted.0 + outcome.deleted, self.deleted.1 + outcome.deleted_bytes);
-    }
-
-    fn append(&mut self) -> Result<(), Error> {
+    fn append(&mut self, starts_epoch: bool) -> Result<(), Error> {
         let bytes = std::mem::take(self.interner.log.get_mut());
-        self.files.append(&bytes)?;
-        if let Some(cause) = self.files.lock_failure.take() {
-            let text = format!("old logs are not deleted, since logs cannot be locked: {cause}");
-            self.health.degrade(NoteKind::Degraded, text);
-        }
+        self.files.append(&bytes, starts_epoch)?;
         let mut stats = self.health.stats();
         stats.bytes_written += bytes.len() as u64;
         if stats.path.as_ref() != Some(&self.files.path) {
@@ -179,28 +197,35 @@ impl Writer {
     }
 
     fn end_epoch_if_due(&mut self, batch: &Batch) {
-        if self.files.is_gone() {
-            self.files.close();
+        if self.files.was_taken() {
             self.abandon_epoch();
             self.file_was_taken = true;
         }
-        let Some(began) = self.epoch else { return };
         let rotates = self.files.is_due_to_rotate();
-        let clock_stepped =
-            (wall_origin().wrapping_sub(self.interner.origin) as i64).unsigned_abs() > CLOCK_STEP;
-        let is_full = batch.time - began >= EPOCH_AGE
-            || self.interner.bytes() >= EPOCH_BYTES + self.held.table_bytes;
-        if rotates || clock_stepped || is_full || batch.dropped.is_some() {
-            self.epoch = None;
-            let ended =
-                self.interner.log.end_epoch(self.interner.wall(self.written.0), Ending::Continued);
-            if ended.is_ok() && self.append().is_ok() {
-                self.written.1 = Times::default();
+        if self.epoch.is_some_and(|began| rotates || self.is_epoch_over(began, batch)) {
+            let time = self.interner.wall(self.written.0);
+            if self.interner.log.end_epoch(time, Ending::Continued).is_ok() {
+                match self.append(false) {
+                    Ok(()) => self.written.1 = Times::default(),
+                    Err(error) => self.warn(&error),
+                }
             }
-            if rotates && self.files.is_open() {
-                self.files.close();
-            }
+            self.abandon_epoch();
         }
+        // Asked again, since that last write may have failed.
+        if rotates || self.files.must_rotate() {
+            self.files.rotate();
+        }
+        let problems = self.files.problems.drain(..);
+        problems.for_each(|text| self.health.degrade(NoteKind::Degraded, text));
+    }
+
+    fn is_epoch_over(&self, began: u64, batch: &Batch) -> bool {
+        let clock_step = (wall_origin().wrapping_sub(self.interner.origin) as i64).unsigned_abs();
+        clock_step > CLOCK_STEP
+            || batch.time - began >= EPOCH_AGE
+            || self.interner.bytes() >= EPOCH_BYTES + self.held.table_bytes
+            || batch.dropped.is_some()
     }
 
     fn track_idle(&mut self, batch: &Batch) {
@@ -238,6 +263,7 @@ impl Writer {
         if self.epoch.is_none() {
             self.start_epoch(batch)?;
         }
+        self.to_encode = batch.totals.times;
         self.report(batch)?;
         // A wait is ended under the name that its thread had when it began.
         let mut begun = BTreeMap::new();
@@ -263,7 +289,8 @@ impl Writer {
             self.state_degradations(batch.time)?;
         }
         self.interner.other_modules(&batch.modules)?;
-        let (time, Times { cpu, ready, wait }) = (self.interner.wall(batch.time), batch.pending);
+        let time = self.interner.wall(batch.time);
+        let Times { cpu, ready, wait } = self.overlap.uncounted(batch.pending);
         self.interner.log.pending(cpu, ready, wait)?;
         match batch.ending {
             Some(ending) => self.interner.log.end_epoch(time, ending),
@@ -279,6 +306,8 @@ impl Writer {
             self.lost.clone()
         {
             let site = Site::marker("[lost]", Doing::default());
+            // What overlaps is the oldest time, so it is taken from here first.
+            let times = self.overlap.take_from(times, &mut { times });
             let mut sample = self.interner.sample(None, &site, time)?;
             (sample.cpu_ns, sample.ready_ns, sample.wait_ns) = (times.cpu, times.ready, times.wait);
             (sample.start_ns, sample.count) =
@@ -300,13 +329,24 @@ impl Writer {
             ));
         }
         if self.file_was_taken {
-            notes.push((NoteKind::Other, 0, "the file before this one was deleted, truncated or closed while it was being written".into()));
+            notes.push((
+                NoteKind::Other,
+                0,
+                "the log was deleted, truncated or closed while it was being written".into(),
+            ));
         }
-        if let (files @ 1.., bytes) = self.deleted {
+        if let (files @ 1.., bytes) = self.files.retention.deleted {
             notes.push((
                 NoteKind::Deleted,
                 files,
                 format!("{bytes} bytes were past the maximum size or age"),
+            ));
+        }
+        if let bytes @ 1.. = self.files.dropped {
+            notes.push((
+                NoteKind::Other,
+                0,
+                format!("the log's oldest {bytes} bytes were dropped"),
             ));
         }
         notes.into_iter().try_for_each(|(kind, value, text)| {
@@ -337,6 +377,7 @@ impl Writer {
     fn entry(&mut self, entry: &Entry) -> Result<(), format::Error> {
         let event = match *entry {
             Entry::Sample { ref thread, ref site, time, times, count } => {
+                let times = self.overlap.take_from(times, &mut self.to_encode);
                 let mut sample = self.interner.sample(thread.as_deref(), site, time)?;
                 (sample.cpu_ns, sample.ready_ns, sample.wait_ns, sample.count) =
                     (times.cpu, times.ready, times.wait, count);

@@ -42,6 +42,12 @@ impl Queue {
     }
 }
 
+impl Batches {
+    pub fn is_empty(&self) -> bool {
+        self.receiver.is_empty()
+    }
+}
+
 impl Iterator for Batches {
     type Item = Box<Batch>;
 

@@ -2,11 +2,17 @@
 //!
 //! Any number of processes do this at once. A writer holds a lock on its file, and a file is
 //! deleted only under that lock, so a live one never is.
+//!
+//! A folder can hold thousands of logs. So a scan goes a file at a time, in the writer's idle
+//! moments, and can be left unfinished.
 
 use super::naming;
+use crate::model::time::{MS, SECOND};
 use crate::os::files::{self, File};
+use crate::os::{self, time};
+use foldhash::{HashMap, HashSet};
 use sprofile_format::{Item, Process, Reader};
-use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,125 +22,305 @@ use std::time::{Duration, SystemTime};
 const MOST_FILES: usize = 10_000;
 /// What even the smallest file takes on a disk.
 const BLOCK: u64 = 4096;
+/// The most files that are tested for a live writer.
+const MOST_WRITERS: usize = 1024;
+
+/// Work is counted in looks at a file's size, each a few microseconds. Opening one is this many.
+const OPENING: usize = 16;
+/// What is done after each chunk even if more are waiting, and at exit.
+const SLICE: usize = 512;
+/// At least one run in so many finishes a scan, however short they all are.
+const RUNS_FOR_A_SCAN: u64 = 128;
 
 pub(super) struct Retention {
-    pub max_size: u64,
+    dir: PathBuf,
+    service: String,
+    /// How the names of the service's logs begin, and the host's name in them.
+    prefix: String,
+    host: String,
+    max_size: u64,
     pub max_age: Option<Duration>,
-    /// Names already checked, since that means reading the file.
-    ours: HashSet<PathBuf>,
+    scan: Option<Scan>,
+    /// Bytes written since the last scan began.
+    unchecked: u64,
+    /// As of the last scan.
+    live_writers: u64,
+    unused: u64,
+    /// Files and bytes deleted since this was last taken.
+    pub deleted: (u64, u64),
 }
 
-#[derive(Default)]
-pub(crate) struct Outcome {
-    pub deleted: u64,
-    pub deleted_bytes: u64,
-    pub live_writers: u64,
+struct Scan {
+    /// Oldest first, once they are listed.
+    logs: Vec<Log>,
+    /// The size and number of those that count.
+    size: u64,
+    count: usize,
+    stage: Stage,
+}
+
+/// Each but the first has the place in `logs` that it has reached.
+enum Stage {
+    Listing(Box<dyn Iterator<Item = OsString> + Send>),
+    /// Leaves out other services' logs. One log answers for all whose names begin as its does.
+    Sorting(usize, HashMap<String, bool>),
+    Deleting(usize),
+    /// From the newest back. It has the runs seen, and how many of them are live.
+    FindingWriters(usize, HashSet<String>, u64),
 }
 
 struct Log {
-    path: PathBuf,
+    name: String,
     modified: SystemTime,
-    run: String,
     number: u32,
+    /// 0 if it does not count.
     size: u64,
-    on_this_host: bool,
 }
 
-fn open(path: &Path) -> Option<File> {
-    File::open(path, libc::O_NOFOLLOW | libc::O_NONBLOCK, 0).ok()
-}
-
-/// Oldest first.
-fn list(dir: &Path, process: &Process) -> Vec<Log> {
-    let (prefix, host) = (naming::safe(&process.service) + "-", naming::safe(&process.host));
-    let describe = |name: std::ffi::OsString| {
-        let path = dir.join(&name);
-        let parts = naming::parse(name.to_str()?)?;
-        let on_this_host = parts.service_and_host.strip_prefix(&prefix)? == host;
-        let file = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
-        let (modified, size) = (file.modified().ok()?, file.len().max(1).next_multiple_of(BLOCK));
-        Some(Log {
-            path,
-            modified,
-            run: parts.run.into(),
-            number: parts.number,
-            size,
-            on_this_host,
-        })
-    };
-    let mut logs: Vec<Log> = files::list(dir).into_iter().flatten().filter_map(describe).collect();
-    logs.sort_by_key(|log| (log.modified, log.number));
-    logs
-}
-
-/// A name can fit several services (`api` on host `gw-1`, `api-gw` on `1`), or be a user's own file.
-fn belongs(log: &Log, service: &str) -> Option<bool> {
-    let file = open(&log.path)?;
-    let mut reader = Reader::new((&file).take(1 << 20));
-    loop {
-        match reader.read().ok()? {
-            Some(Item::Batch(batch)) => {
-                return Some(batch.process.service == service && batch.derivation.is_none());
-            }
-            Some(_) => {}
-            // Its writer died before it finished a chunk.
-            None => return log.on_this_host.then_some(true),
-        }
+impl Scan {
+    fn leave_out(&mut self, at: usize) {
+        self.size -= std::mem::take(&mut self.logs[at].size);
+        self.count -= 1;
     }
 }
 
 impl Retention {
-    pub fn new(max_size: u64, max_age: Option<Duration>) -> Self {
-        Self { max_size, max_age, ours: HashSet::new() }
+    pub fn new(dir: &Path, process: &Process, max_size: u64, max_age: Option<Duration>) -> Self {
+        Self {
+            dir: dir.into(),
+            service: process.service.clone(),
+            prefix: naming::safe(&process.service) + "-",
+            host: naming::safe(&process.host),
+            max_size,
+            max_age,
+            scan: None,
+            unchecked: 0,
+            live_writers: 1,
+            unused: 0,
+            deleted: (0, 0),
+        }
     }
 
-    pub fn apply(&mut self, dir: &Path, process: &Process) -> Outcome {
-        let mut logs = list(dir, process);
-        let mut outcome = Outcome { live_writers: live_writers(&logs), ..Outcome::default() };
-        // Room for what every writer may add before it next looks.
-        let budget = self.max_size - self.max_size / 8;
-        let is_old = |log: &Log| {
-            self.max_age
-                .is_some_and(|age| log.modified.elapsed().is_ok_and(|elapsed| elapsed > age))
+    /// Live files cannot be deleted, so together they must stay well within the budget.
+    pub fn share(&self) -> u64 {
+        self.max_size / 8 / self.live_writers.max(2)
+    }
+
+    /// What a process may use if it can delete no log. Others may be in the same position.
+    pub fn room_without_deleting(&self) -> u64 {
+        self.share() + self.unused / 4 / self.live_writers.max(1)
+    }
+
+    /// Leaves room for what every writer may add before it next looks.
+    fn budget(&self) -> u64 {
+        self.max_size - self.max_size / 8
+    }
+
+    /// Notes a write. Writers come and go at any time, so a scan does not wait for a rotation.
+    pub fn count(&mut self, bytes: u64) {
+        self.unchecked += bytes;
+        if self.unchecked >= self.share().min(self.max_size / 1024).max(BLOCK / 2) {
+            self.start_scan();
+        }
+    }
+
+    /// Does nothing while one is under way, or if the folder cannot be read.
+    pub fn start_scan(&mut self) {
+        if self.scan.is_none() {
+            self.unchecked = 0;
+            self.scan = files::list(&self.dir).ok().map(|names| {
+                let stage = Stage::Listing(Box::new(names));
+                Scan { logs: Vec::new(), size: 0, count: 0, stage }
+            });
+        }
+    }
+
+    /// Scans until the writer has other work.
+    pub fn work_while(&mut self, is_idle: impl Fn() -> bool) {
+        while self.scan.is_some() && is_idle() {
+            self.step();
+        }
+    }
+
+    /// Makes some progress, however busy the writer is.
+    pub fn work_a_little(&mut self) {
+        self.work(SLICE, time::monotonic() + 10 * MS);
+    }
+
+    /// Runs that are too short to scan the folder must still keep the budget. So a few of them, by
+    /// lot, finish the scan and delete for the rest: enough that the folder is measured long before
+    /// it has grown by the part of the budget that is kept free.
+    pub fn work_at_exit(&mut self) {
+        let is_measuring = |retention: &Self| {
+            let stage = retention.scan.as_ref().map(|scan| &scan.stage);
+            matches!(stage, Some(Stage::Listing(_) | Stage::Sorting(..)))
         };
-        let total = |logs: &[Log]| logs.iter().map(|log| log.size).sum::<u64>();
-        if total(&logs) <= budget && logs.len() <= MOST_FILES && !logs.first().is_some_and(is_old) {
-            return outcome;
+        if matches!(self.scan, None | Some(Scan { stage: Stage::FindingWriters(..), .. })) {
+            return;
         }
-        // Nothing is deleted or counted on the strength of its name alone.
-        logs.retain(|log| {
-            self.ours.contains(&log.path) || belongs(log, &process.service) == Some(true)
-        });
-        self.ours = logs.iter().map(|log| log.path.clone()).collect();
-        let (mut size, mut count) = (total(&logs), logs.len());
-        for log in &logs {
-            if size <= budget && count <= MOST_FILES && !is_old(log) {
-                break;
-            }
-            // Shared, so that two of us can reach the same file and both count it as gone.
-            let locked = open(&log.path)
-                .filter(|file| file.with(|file| Ok(file.try_lock_shared()?)).is_ok());
-            if locked.is_some() && fs::remove_file(&log.path).is_ok() {
-                outcome.deleted += 1;
-                outcome.deleted_bytes += log.size;
-            } else if log.path.exists() {
-                continue;
-            }
-            (size, count) = (size - log.size, count - 1);
+        let runs = self.max_size / 128 / self.unchecked.max(BLOCK);
+        let runs = runs.clamp(1, RUNS_FOR_A_SCAN);
+        if !is_measuring(self) || !os::random().is_multiple_of(runs) {
+            return self.work_a_little();
         }
-        outcome
+        let deadline = time::monotonic() + SECOND;
+        while is_measuring(self) && time::monotonic() < deadline {
+            self.step();
+        }
+        self.work(SLICE.max(2 * runs as usize * OPENING), deadline);
+    }
+
+    fn work(&mut self, mut left: usize, deadline: u64) {
+        while self.scan.is_some() && left > 0 && time::monotonic() < deadline {
+            left = left.saturating_sub(self.step());
+        }
+    }
+
+    /// Deals with one file, and says how much work that was.
+    fn step(&mut self) -> usize {
+        let Some(mut scan) = self.scan.take() else { return 0 };
+        let is_full = scan.size > self.budget() || scan.count > MOST_FILES;
+        let mut work = 0;
+        match &mut scan.stage {
+            Stage::Listing(names) => match names.next() {
+                Some(name) => {
+                    if let Some(log) = self.describe(name) {
+                        (scan.size, scan.count) = (scan.size + log.size, scan.count + 1);
+                        scan.logs.push(log);
+                    }
+                    work = 1;
+                }
+                None => {
+                    scan.logs.sort_unstable_by_key(|log| (log.modified, log.number));
+                    scan.stage = Stage::Sorting(0, HashMap::default());
+                }
+            },
+            Stage::Sorting(next, known) if is_full && *next < scan.logs.len() => {
+                let at = std::mem::replace(next, *next + 1);
+                let name = &scan.logs[at].name;
+                let start = naming::parse(name).map_or("", |parts| parts.service_and_host);
+                let is_ours = known.get(start).copied().or_else(|| {
+                    work = OPENING;
+                    let found = self.open(name).and_then(|file| self.is_of_service(&file, name));
+                    found.inspect(|&is_ours| _ = known.insert(start.into(), is_ours))
+                });
+                if is_ours != Some(true) {
+                    scan.leave_out(at);
+                }
+            }
+            Stage::Sorting(..) => scan.stage = Stage::Deleting(0),
+            Stage::Deleting(next) => match scan.logs.get(*next) {
+                Some(log) if is_full || self.is_old(log) => {
+                    let at = std::mem::replace(next, *next + 1);
+                    work = OPENING * usize::from(log.size > 0);
+                    if log.size > 0 && self.delete(log) {
+                        scan.leave_out(at);
+                    }
+                }
+                _ => {
+                    self.unused = self.budget().saturating_sub(scan.size);
+                    scan.stage = Stage::FindingWriters(scan.logs.len(), HashSet::default(), 0);
+                }
+            },
+            Stage::FindingWriters(left @ 1.., runs, live) if runs.len() < MOST_WRITERS => {
+                *left -= 1;
+                // Only a run's newest file can be live.
+                let name = &scan.logs[*left].name;
+                if naming::parse(name).is_some_and(|parts| runs.insert(parts.run.into())) {
+                    *live += u64::from(self.is_live(name));
+                    work = OPENING / 4;
+                }
+            }
+            Stage::FindingWriters(.., live) => {
+                self.live_writers = *live;
+                return 0;
+            }
+        }
+        self.scan = Some(scan);
+        work
+    }
+
+    fn describe(&self, name: OsString) -> Option<Log> {
+        let name = name.into_string().ok().filter(|name| name.starts_with(&self.prefix))?;
+        let number = naming::parse(&name)?.number;
+        let file = fs::symlink_metadata(self.dir.join(&name)).ok().filter(fs::Metadata::is_file)?;
+        let (modified, size) = (file.modified().ok()?, file.len().max(1).next_multiple_of(BLOCK));
+        Some(Log { name, modified, number, size })
+    }
+
+    fn is_old(&self, log: &Log) -> bool {
+        self.max_age.is_some_and(|age| log.modified.elapsed().is_ok_and(|elapsed| elapsed > age))
+    }
+
+    fn open(&self, name: &str) -> Option<File> {
+        File::open(self.dir.join(name), libc::O_NOFOLLOW | libc::O_NONBLOCK, 0).ok()
+    }
+
+    fn is_live(&self, name: &str) -> bool {
+        let locked = self.open(name).map(|file| file.with(|file| Ok(file.try_lock_shared())));
+        matches!(locked, Some(Ok(Err(fs::TryLockError::WouldBlock))))
+    }
+
+    /// A name can fit several services (`api` on host `gw-1`, `api-gw` on `1`), or be a user's own
+    /// file. `None` if it is no recorder's log.
+    fn is_of_service(&self, file: &File, name: &str) -> Option<bool> {
+        let mut reader = Reader::new(file.take(1 << 20));
+        loop {
+            match reader.read().ok()? {
+                Some(Item::Batch(batch)) if batch.derivation.is_some() => return None,
+                Some(Item::Batch(batch)) => return Some(batch.process.service == self.service),
+                Some(_) => {}
+                // Its writer died before it finished a chunk.
+                None => {
+                    let host = naming::parse(name)?.service_and_host.strip_prefix(&self.prefix)?;
+                    return (host == self.host).then_some(true);
+                }
+            }
+        }
+    }
+
+    /// Says whether the log has ceased to count. Nothing is deleted for its name alone.
+    fn delete(&mut self, log: &Log) -> bool {
+        let path = self.dir.join(&log.name);
+        let Some(file) = self.open(&log.name) else { return !path.exists() };
+        // Shared, so that two of us can reach the same file and both count it as gone.
+        if !file.with(|file| Ok(file.try_lock_shared().is_ok())).unwrap_or(false) {
+            return false;
+        }
+        if self.is_of_service(&file, &log.name) != Some(true) {
+            return true;
+        }
+        let is_deleted = fs::remove_file(&path).is_ok();
+        if is_deleted {
+            self.deleted = (self.deleted.0 + 1, self.deleted.1 + log.size);
+        }
+        is_deleted || !path.exists()
     }
 }
 
-/// Only a run's newest file can be live.
-fn live_writers(logs: &[Log]) -> u64 {
-    let mut runs = HashSet::new();
-    let newest = logs.iter().rev().filter(|log| runs.insert(&log.run)).take(1024);
-    let is_locked = |file: File| {
-        matches!(
-            file.with(|file| Ok(file.try_lock_shared())),
-            Ok(Err(fs::TryLockError::WouldBlock))
-        )
-    };
-    newest.filter(|log| open(&log.path).is_some_and(is_locked)).count() as u64
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sprofile_format::RunId;
+
+    #[test]
+    fn most_exits_do_little_and_a_few_do_the_rest() {
+        const FILES: u64 = 2 * SLICE as u64;
+        let (dir, process) = (tempfile::tempdir().unwrap(), Process::default());
+        for run in 0..FILES {
+            let name = naming::file_name(&process, RunId(run), 0, 0);
+            fs::File::create(dir.path().join(name)).unwrap();
+        }
+        let exit = |max_size| {
+            let mut retention = Retention::new(dir.path(), &process, max_size, None);
+            retention.start_scan();
+            retention.work_at_exit();
+            matches!(retention.scan, Some(Scan { stage: Stage::Listing(_), .. }))
+        };
+        let unfinished = (0..20).filter(|_| exit(1 << 30)).count();
+        assert!(unfinished >= 15, "{unfinished}");
+        // With so small a budget, every run is drawn.
+        assert!(!exit(100 * BLOCK));
+        assert!(fs::read_dir(dir.path()).unwrap().count() < FILES as usize);
+    }
 }

@@ -15,6 +15,7 @@ use std::path::Path;
 
 /// An open file still gives names after an upgrade has replaced it.
 const MOST_KEPT_OPEN: usize = 16;
+const PROGRAM: &str = "/proc/thread-self/exe";
 
 enum Image {
     File(File),
@@ -37,7 +38,7 @@ impl Image {
         if module.is_vdso {
             return Some(Self::Memory(module.range.start));
         }
-        let own = module.is_program.then_some(Path::new("/proc/thread-self/exe"));
+        let own = module.is_program.then_some(Path::new(PROGRAM));
         own.into_iter().chain([Path::new(OsStr::from_bytes(&module.path))]).find_map(|path| {
             // Not blocking, in case a FIFO has taken the file's place.
             let image = Self::File(File::open(path, libc::O_NONBLOCK, 0).ok()?);
@@ -81,6 +82,14 @@ struct Loaded {
 pub(super) struct Names {
     /// By the module's serial. `None` for one that has no symbols to be had.
     tables: HashMap<u32, Option<Loaded>>,
+    /// From [`open_program`], until it is needed.
+    pub program: Option<File>,
+}
+
+/// The program's file, which `chroot` would put out of reach.
+pub(super) fn open_program() -> Option<File> {
+    os::descriptors::file_thread()?;
+    File::open(PROGRAM, libc::O_NONBLOCK, 0).ok()
 }
 
 impl Names {
@@ -89,7 +98,10 @@ impl Names {
             self.close_some();
         }
         let load = || {
-            let image = Image::open(module)?;
+            let is_loaded =
+                |image: &Image| elf::file_build_id(image).is_some_and(|id| *id == *module.build_id);
+            let early = self.program.take_if(|_| module.is_program).map(Image::File);
+            let image = early.filter(is_loaded).or_else(|| Image::open(module))?;
             Some(Loaded {
                 table: SymbolTable::load(&image)?,
                 stamp: image.stamp(),

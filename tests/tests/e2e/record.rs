@@ -1,6 +1,7 @@
 use crate::{HOST, compile_c};
-use sprofile_format::Ending;
+use sprofile_format::{Ending, Process};
 use sprofile_tests::{Host, Outcome, Recording, sibling};
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
@@ -32,7 +33,7 @@ fn every_kind_of_child_is_recorded_to_its_end() {
     let Outcome { status, log, .. } = record_unchanged(&[program.to_str().unwrap()]);
     assert_eq!(status.code(), Some(7));
     let execs = ["before_exec", "after_failed_exec", "after_exec", "before_list"];
-    assert_whole(&log, &[&["in_worker", "in_forked"][..], &execs].concat());
+    assert_whole(&log, &[&["in_worker", "in_forked", "after_unshare"][..], &execs].concat());
 }
 
 /// Checks that each function has its 200 ms, and that every process was recorded to its end.
@@ -42,7 +43,9 @@ fn assert_whole(log: &Recording, functions: &[&str]) {
         let cpu = log.cpu(|row| row.calls(function) && row.is_whole());
         assert!((0.1..0.26).contains(&cpu), "{function}: {cpu}");
     }
-    assert!(log.epochs.iter().all(|(_, ending, _)| *ending == Ending::Exited), "{:?}", log.epochs);
+    let run = |process: &Process| (process.pid, process.started_ns);
+    let last = BTreeMap::from_iter(log.epochs.iter().map(|epoch| (run(&epoch.0), epoch.1)));
+    assert!(last.values().all(|ending| *ending == Ending::Exited), "{last:?}");
 }
 
 fn detaching_program() -> (tempfile::TempDir, String) {
@@ -65,20 +68,36 @@ fn what_outlives_the_command_is_in_the_summary() {
 }
 
 #[test]
-fn a_signal_or_the_deadline_ends_the_wait_and_not_the_daemon() {
+fn a_signal_ends_the_wait_and_not_the_daemon() {
     let (_dir, program) = detaching_program();
-    for options in [&[][..], &["--for", "3s"]] {
-        let mut running = record(options, &[&program, "stay"]).spawn();
-        if options.is_empty() {
-            running.until_logged(|log| log.cpu(|row| row.calls("in_daemon")) > 0.0);
-            running.signal(libc::SIGTERM);
-        }
-        let Outcome { status, stderr, dir: _kept, .. } = running.wait();
-        assert_eq!(status.code(), Some(3), "{stderr}");
-        assert!(stderr.contains("in_daemon") && !stderr.contains("killed or"), "{stderr}");
-        let pid = stderr.rsplit_once("detach[").unwrap().1.trim_end_matches(['\n', ']']);
-        assert!(std::fs::exists(format!("/proc/{pid}/exe")).unwrap(), "{stderr}");
-    }
+    let mut running = record(&[], &[&program, "stay"]).spawn();
+    running.until_logged(|log| log.cpu(|row| row.calls("in_daemon")) > 0.0);
+    running.until(|host| std::fs::metadata(host.dir().join("stderr")).unwrap().len() > 0);
+    running.signal(libc::SIGTERM);
+    let Outcome { status, stderr, dir: _kept, .. } = running.wait();
+    assert_eq!(status.code(), Some(3), "{stderr}");
+    assert!(stderr.contains("Ctrl-C") && stderr.contains("in_daemon"), "{stderr}");
+    let pid = stderr.rsplit_once("detach[").unwrap().1.trim_end_matches(['\n', ']']);
+    assert!(std::fs::exists(format!("/proc/{pid}/exe")).unwrap(), "{stderr}");
+}
+
+#[test]
+fn a_timed_recording_does_not_wait_for_a_daemon() {
+    let (_dir, program) = detaching_program();
+    let outcome = record(&["--for", "1s"], &[&program, "stay"]).spawn().wait();
+    assert_eq!(outcome.status.code(), Some(3), "{}", outcome.stderr);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_workers_that_give_up_their_rights_are_recorded() {
+    let dir = tempfile::tempdir().unwrap();
+    let program = dir.path().join("workers");
+    compile_c("workers.c", &program, &[]);
+    let Outcome { status, log, .. } = record_unchanged(&[program.to_str().unwrap()]);
+    assert!(status.success());
+    assert_whole(&log, &["as_nobody"]);
+    assert!(log.cpu(|_| true) > 0.37);
 }
 
 #[test]

@@ -141,6 +141,11 @@ fn unwritable_folder() {
     );
 }
 
+#[track_caller]
+fn assert_said_once(Outcome { stderr, .. }: &Outcome, cause: &str) {
+    assert!(stderr.lines().count() == 1 && stderr.contains(cause), "{stderr}");
+}
+
 /// Whatever was lost, the totals hold and recording resumes.
 #[track_caller]
 fn check_recovery(outcome: &Outcome) {
@@ -162,6 +167,7 @@ fn check_recovery(outcome: &Outcome) {
 fn disk_fills() {
     let outcome = faulty("disk_fills").spawn().wait();
     check_recovery(&outcome);
+    assert_said_once(&outcome, "No space left");
     assert!(outcome.text("error").contains("No space left") && outcome.number("lost") > 0.0);
     assert_eq!((outcome.log.notes_of(NoteKind::Loss).len(), outcome.log.files.len()), (1, 2));
     assert!(outcome.log.cpu(|row| row.calls("[lost]")) > 0.1);
@@ -169,8 +175,9 @@ fn disk_fills() {
 
 #[test]
 fn disk_stalls() {
-    let outcome = faulty("disk_stalls").run();
+    let outcome = faulty("disk_stalls").spawn().wait();
     check_recovery(&outcome);
+    assert_said_once(&outcome, "too slow");
     assert!(
         outcome.log.notes_of(NoteKind::Loss)[0].contains("too slow")
             && outcome.log.cpu(|row| row.calls("[lost]")) > 0.05

@@ -4,6 +4,7 @@ use crate::host;
 use sprofile_format::{Ending, NoteKind};
 use sprofile_tests::{Host, Recording, assert_near};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 fn writer(dir: &Path, service: &str, budget: u64, bytes: u32) -> Host {
@@ -108,4 +109,67 @@ fn a_short_maximum_age_keeps_only_the_recent_past() {
             .is_some_and(|tick| tick.time_ns > log.epochs[0].0.started_ns + 1_000_000_000);
         has_dropped_the_start && !log.notes_of(NoteKind::Deleted).is_empty()
     });
+}
+
+fn check_loss_of_the_folder(way: &str) {
+    let run = |rounds: &str| {
+        let host = host("loses_the_folder").env("WAY", way).env("ROUNDS", rounds);
+        let outcome = host.env("SPROFILE_MAX_SIZE", "200000").run();
+        let logs = outcome.dir.path().join("logs");
+        fs::set_permissions(&logs, PermissionsExt::from_mode(0o700)).unwrap();
+        assert!(bytes(&logs) <= 200_000 && bytes(&outcome.dir.path().join("jail")) == 0);
+        assert!(outcome.log.cpu(|row| row.calls("work_then_wait")) > 0.1);
+        assert_eq!((outcome.log.files.len(), outcome.log.ending()), (1, Ending::Stopped));
+        outcome
+    };
+    let brief = run("0");
+    assert_near("cpu", brief.log.cpu(|_| true), brief.number("cpu"), 0.03);
+
+    let long = run("600");
+    assert!(long.number("written") > 400_000.0 && long.text("degraded").contains("no new log"));
+    // What is left is the latest, without a gap.
+    let contexts = long.log.snapshots.iter().flat_map(|taken| taken.2.first()?.contexts.first());
+    let rounds = Vec::from_iter(contexts.cloned());
+    let latest = (600 - rounds.len()..600).map(|round| format!("round={round}"));
+    assert!(rounds.len() >= 10 && rounds == Vec::from_iter(latest), "{rounds:?}");
+}
+
+#[test]
+fn a_host_that_loses_its_right_to_the_folder_is_recorded_within_the_budget() {
+    check_loss_of_the_folder("setuid");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_so_is_one_that_changes_its_root() {
+    check_loss_of_the_folder("chroot");
+}
+
+#[test]
+fn a_log_that_is_rotated_from_outside_counts_all_time_once() {
+    for way in ["copytruncate", "rename"] {
+        let outcome = host("is_rotated").env("WAY", way).run();
+        assert_eq!(outcome.log.files.len(), 4, "{way}");
+        assert_near(way, outcome.log.cpu(|_| true), outcome.number("cpu"), 0.02);
+        let wall = outcome.log.wall(|_| true);
+        assert!(wall >= 0.69 && wall <= outcome.number("wall") + 0.02, "{way}: {wall}");
+    }
+}
+
+#[test]
+fn jobs_too_brief_to_scan_the_folder_still_keep_its_budget() {
+    const FILES: u64 = 1000;
+    let dir = tempfile::tempdir().unwrap();
+    let job = |files: u64| {
+        let budget = (files * 4096).to_string();
+        host("brief_job").env("SPROFILE_DIR", dir.path()).env("SPROFILE_MAX_SIZE", budget).run();
+    };
+    job(FILES);
+    let first = Recording::read(dir.path()).files.remove(0);
+    let stem = first.to_str().unwrap().strip_suffix("0.sprof").unwrap();
+    (1..FILES).for_each(|number| _ = fs::copy(&first, format!("{stem}{number}.sprof")).unwrap());
+    // One job in seven deletes for the rest.
+    (0..120).for_each(|_| job(FILES));
+    let left = fs::read_dir(dir.path()).unwrap().count() as u64;
+    assert!((FILES / 2..=FILES).contains(&left), "{left}");
 }

@@ -6,6 +6,7 @@ use super::check;
 use super::descriptors::Private;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -67,6 +68,26 @@ impl Read for &File {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         self.with(|mut file| file.read(into))
     }
+}
+
+/// Makes a range of a file that is open for appending the whole of it. This is a job.
+pub(crate) fn move_to_start(
+    file: &std::fs::File,
+    range: Range<u64>,
+    buffer: &mut [u8],
+) -> io::Result<()> {
+    // SAFETY: takes no pointer.
+    let set_flags =
+        |flags: i32| check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, flags) });
+    // While it appends, Linux ignores a write's offset.
+    set_flags(0)?;
+    let moved = range.clone().step_by(buffer.len()).try_for_each(|from| {
+        let len = (range.end - from).min(buffer.len() as u64) as usize;
+        file.read_exact_at(&mut buffer[..len], from)?;
+        file.write_all_at(&buffer[..len], from - range.start)
+    });
+    set_flags(libc::O_APPEND)?;
+    moved.and_then(|()| file.set_len(range.end - range.start))
 }
 
 pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {

@@ -17,6 +17,8 @@ mod jit;
 #[cfg(target_os = "linux")]
 mod logical;
 #[cfg(target_os = "linux")]
+mod logs;
+#[cfg(target_os = "linux")]
 mod resources;
 #[cfg(target_os = "linux")]
 mod signals;
@@ -45,6 +47,7 @@ fn main() {
         #[cfg(target_arch = "x86_64")]
         jit: registered_code growing_perf_map;
         logical: deep_logical_frames flat_logical_frames attachable embeds_the_recorder;
+        logs: loses_the_folder is_rotated brief_job;
         resources: thread_churn no_pending_signals small_file_limit folder_is_deleted
             unwritable_folder plain_work not_dumpable no_proc no_proc_and_a_late_guard reused_thread_id awkward_thread_names
             swapped_plugins files_are_replaced;
