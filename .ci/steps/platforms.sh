@@ -3,6 +3,7 @@
 # usage: platforms.sh [--build | all | PART...]    With no argument, the quick parts.
 set -euo pipefail
 source .ci/env.sh
+reuse_zstd
 
 quick=(linkers static aarch64 unsupported)
 slow=(workspace musl)
@@ -21,7 +22,7 @@ export PATH=$rust/bin:$PATH CARGO_TARGET_DIR=$out CARGO_INCREMENTAL=0 CARGO_PROF
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 unset RUSTFLAGS
 # Optimising zstd for each target would take longer than all the rest.
-lean=(--quiet --locked --config profile.dev.package.zstd-sys.opt-level=0)
+lean=(--quiet --locked --config profile.dev.package.zstd-sys.opt-level=0 "${zstd[@]}")
 
 # build TARGET [CARGO OPTIONS] [-- RUSTC OPTIONS]
 build() {
@@ -81,6 +82,7 @@ aarch64() {
     rustfmt --check --edition 2024 tests/platform/qemu_shim.rs
     rustc --edition 2024 -D warnings -O --crate-type cdylib --target "$arm" \
         -C linker=aarch64-linux-gnu-gcc tests/platform/qemu_shim.rs -o "$out/qemu_shim.so"
+    cargo build "${lean[@]}" -p sprofile-preload --target "$arm"
     build "$arm"
     run "aarch64" qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_PRELOAD=$out/qemu_shim.so" \
         "$program" totals contexts cpu-callers cpu-root
