@@ -151,7 +151,10 @@ pub(super) fn abrupt(facts: &Facts<'_>, stuck: &Stuck<'_>) -> (Vec<Finding>, Vec
             selector: figures::selector(run),
             time,
             brief_time: time.brief(overview.span()),
-            function: busiest.map(|seen| blame(catalog, seen.stack).into()),
+            function: busiest
+                .map(|seen| blame(catalog, seen.stack))
+                .filter(|name| !name.starts_with('['))
+                .map(Into::into),
             contexts: busiest.map(|seen| catalog.context_names(seen.context)).unwrap_or_default(),
         };
         let is_at_work = busiest.is_some_and(is_at_work);

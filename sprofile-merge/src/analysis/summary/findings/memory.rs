@@ -58,7 +58,7 @@ impl Merge for Resident {
 }
 
 impl Resident {
-    /// The least held in the first and last fifths of the run, if it rose through all five.
+    /// The least held in the second and last fifths of the run, if it rose steadily to the end.
     fn steady_rise(&self, run: &Run) -> Option<[u64; 2]> {
         let (span, mut floors) = (run.span(), [None::<u64>; 5]);
         for &(time_ns, bytes) in self.by_run.get(&run.process.run)? {
@@ -66,13 +66,15 @@ impl Resident {
             let floor = &mut floors[((5.0 * part) as usize).min(4)];
             *floor = Some(floor.map_or(bytes, |least| least.min(bytes)));
         }
-        let floors = floors.into_iter().map(|floor| i64::try_from(floor?).ok());
+        // Any process grows at its start.
+        let floors = floors.into_iter().skip(1).map(|floor| i64::try_from(floor?).ok());
         let floors = floors.collect::<Option<Vec<_>>>()?;
-        let [first, last] = [floors[0], floors[4]].map(i64::unsigned_abs);
+        let [first, last] = [floors[0], floors[3]].map(i64::unsigned_abs);
         let is_large = last.saturating_sub(first) >= LEAST_BYTES.max(first / 4);
-        // Without the first fifth, in which any process grows.
-        (is_large && is_steady(&floors) && is_steady(&floors[1..]) && floors[4] > floors[3])
-            .then_some([first, last])
+        // A cache that has filled is level by the end.
+        let &(_, latest) = self.by_run.get(&run.process.run)?.iter().max()?;
+        let still_rises = latest.saturating_sub(last) > last.saturating_sub(first) / 10;
+        (is_large && is_steady(&floors) && still_rises).then_some([first, last])
     }
 }
 

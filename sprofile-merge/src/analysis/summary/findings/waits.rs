@@ -6,7 +6,7 @@ use crate::analysis::figures::{self, Tally, blame, ratio};
 use crate::analysis::finding::Finding;
 use crate::analysis::idle::place::Place;
 use crate::analysis::idle::{Purpose, Reason, Wait};
-use crate::{ContextRef, Measure, Party, Run, Span, WaitKind, human};
+use crate::{Catalog, ContextRef, Measure, Party, Run, Span, StackRef, WaitKind, human};
 use foldhash::HashSet;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -132,6 +132,13 @@ fn releaser<'a>(facts: &Facts<'a>, run: &Run, function: &str) -> Option<&'a str>
     holders.greatest().map(|(holder, _)| *holder)
 }
 
+/// For code with no name, its nearest caller that has one, as a library's exports do.
+fn named_caller(catalog: &Catalog, stack: StackRef) -> Option<&str> {
+    let own = catalog.recorded_frames(stack).filter(|(_, is_own)| *is_own);
+    let (depth, (frame, _)) = own.enumerate().find(|(_, (frame, _))| !frame.symbol.is_empty())?;
+    (depth > 0).then_some(&frame.function)
+}
+
 /// `delays` are of one kind and function, each in a process of its own.
 fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<Finding> {
     let (catalog, worst) = (&facts.profile.catalog, delays.iter().max_by_key(|it| it.wait_ns)?);
@@ -165,7 +172,12 @@ fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<F
         None if worst.is_main => format!("main{within} spent {time} ({percent} of the run)"),
         None => format!("Thread {thread}{within} spent {time} ({percent} of its time)"),
     };
-    let mut text = format!("{spent} {}, in {function}", worst.what());
+    let caller = named_caller(catalog, worst.waits[0].stack);
+    let mut text = match worst.place.path[..] {
+        [] => format!("{spent} {}, with no function of yours on the stack", worst.what()),
+        _ => format!("{spent} {}, in {function}", worst.what()),
+    };
+    text.extend(caller.map(|caller| format!(" under {caller}")));
     let (kind, longest_ns) = (worst.place.kind, delays.iter().map(|it| it.longest_ns).max()?);
     let releaser = releaser(facts, worst.run, function);
     text.extend(releaser.map(|releaser| format!(", until released by {releaser}")));
@@ -177,7 +189,7 @@ fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<F
         "function": function, "wait_kind": kind, "syscall": worst.place.syscall,
         "wait_ns": wait_ns, "share": share, "longest_ns": longest_ns, "reason": worst.reason,
         "contexts": context.map_or(&[][..], |(names, _)| names),
-        "context_ns": context.map(|(_, ns)| ns), "releaser": releaser,
+        "context_ns": context.map(|(_, ns)| ns), "releaser": releaser, "caller": caller,
     });
     let process = figures::selector(worst.run);
     let view = ["waits", "--stacks", "--process", &process];
