@@ -44,7 +44,10 @@ fn steady_growth(curve: &Curve) -> Option<u64> {
 pub(crate) fn is_steady(floors: &[i64]) -> bool {
     let growth = floors[3].saturating_sub(floors[0]);
     let steps = || floors.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
-    steps().filter(|&step| step > growth / 16).count() >= 3
+    // Noise can lift the floors after a warm-up, but not by much.
+    let goes_on = floors[3].saturating_sub(floors[1]) >= growth / 5 * 2;
+    goes_on
+        && steps().filter(|&step| step > growth / 16).count() >= 3
         && steps().all(|step| step >= -growth / 16)
 }
 
@@ -92,6 +95,7 @@ mod tests {
         assert!(is_suspect(false, |t| 500 + 20 * t + t % 2 * 900), "under bursts");
         assert!(is_suspect(true, |t| (t as u64 * 5).next_power_of_two() as i64), "one vector");
         assert!(!is_suspect(false, |t| 20 * t.min(10)), "a cache that fills");
+        assert!(!is_suspect(false, |t| (100 * t).min(600 + 10 * t)), "and then creeps");
         assert!(!is_suspect(false, |t| 100 * (t % 5)), "a sawtooth");
         assert!(!is_suspect(false, |t| if t > 20 { 900 } else { 1 }), "a burst at the end");
         assert!(!is_suspect(false, |t| 500 + t), "within the noise");
