@@ -18,6 +18,8 @@
 #![deny(unsafe_code)]
 
 // The layers, which docs/design.md maps.
+#[cfg(recorder)]
+mod account;
 mod annotate;
 mod capture;
 mod model;
@@ -42,9 +44,10 @@ pub use annotate::logical::{FrameGuard, Function};
 pub use annotate::work::tower;
 #[cfg(feature = "tracing")]
 pub use annotate::work::tracing;
-pub use annotate::work::{Contexts, InContext, Request, RequestHandle, inherit, inherit_fn};
+pub use annotate::work::{Contexts, InContext, Request, inherit, inherit_fn};
 pub use annotate::{jit, sync};
 pub use capture::allocator::Allocator;
+pub use model::request::RequestHandle;
 pub use model::{Clock, Error, Mode, Stats, Symbols};
 #[cfg(recorder)]
 #[doc(hidden)]

@@ -23,6 +23,40 @@ const COMMAND: Layers = &[
     ("cli", "common catalog symbols load filter aggregate analysis text export viewer live"),
 ];
 
+const RECORDER: Layers = &[
+    ("model", ""),
+    ("os", "model"),
+    ("unwind", "model"),
+    ("annotate", "model os unwind"),
+    ("capture", "model os unwind annotate"),
+    ("account", "model"),
+    ("writer", "model os"),
+    ("session", "model os unwind annotate capture account writer"),
+    ("fuzz", "model os unwind writer"),
+];
+
+#[test]
+fn the_recorder_keeps_to_its_layers() {
+    check("sprofile", RECORDER);
+}
+
+#[test]
+fn the_accounts_never_reach_the_system() {
+    let mut pending = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("../sprofile/src/account")];
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        for Mention { segments, .. } in mentions_in(&path) {
+            let name = segments.join("::");
+            let system =
+                ["libc", "std::time", "std::thread", "std::fs", "std::process", "std::env"];
+            assert!(!system.iter().any(|start| name.starts_with(start)), "{path:?} uses {name}");
+        }
+    }
+}
+
 #[test]
 fn the_command_keeps_to_its_layers() {
     check("sprofile-merge", COMMAND);
@@ -100,6 +134,10 @@ fn faults(src: &Path, layers: Layers) -> BTreeSet<String> {
             continue;
         };
         let module = Vec::from_iter(module.trim_end_matches("/mod").split('/'));
+        // A test may take the truth from anywhere.
+        if module.contains(&"tests") {
+            continue;
+        }
         let Some(&(layer, imports)) = layers.iter().find(|row| row.0 == module[0]) else {
             faults.insert(format!("{file} is in no layer"));
             continue;

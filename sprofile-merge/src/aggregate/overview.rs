@@ -130,9 +130,10 @@ impl Run {
                 let kept = &mut self.notes[at];
                 kept.time_ns = kept.time_ns.min(note.time_ns);
                 kept.value = match note.kind {
-                    NoteKind::Loss | NoteKind::Deleted | NoteKind::Damaged => {
-                        kept.value.saturating_add(note.value)
-                    }
+                    NoteKind::Loss
+                    | NoteKind::Deleted
+                    | NoteKind::Damaged
+                    | NoteKind::TickLocked => kept.value.saturating_add(note.value),
                     _ => kept.value.max(note.value),
                 };
             }

@@ -1,12 +1,14 @@
 //! The usual aggregation: one sum for each distinct stack, context, thread and activity.
 
-use super::totals::CpuTotals;
+use super::totals::{CpuTotals, Share};
+use crate::Measure;
 use crate::catalog::Refs;
 use crate::{
     ActivityRef, Catalog, ContextRef, Epoch, Error, HeapSample, Logs, Merge, Overview, ProcessRef,
     Query, RequestRef, Scan, Sink, StackRef, ThreadRef, Totals,
 };
 use foldhash::HashMap;
+use sprofile_format::NoteKind;
 use sprofile_format::Sample;
 use std::ops::BitOr;
 
@@ -83,6 +85,19 @@ pub struct Profile {
     pub catalog: Catalog,
     /// The runs that were read.
     pub(crate) overview: Overview,
+}
+
+impl Profile {
+    /// The share of some of its rows, allowing for CPU time that the recorder could not place.
+    pub(crate) fn share(&self, part: &Totals, measure: Measure) -> Share {
+        let notes = self.overview.runs.iter().flat_map(|run| &run.notes);
+        let locked = notes.filter(|note| note.kind == NoteKind::TickLocked);
+        let doubtful = match measure {
+            Measure::Cpu | Measure::Wall => locked.map(|note| note.value as f64).sum(),
+            _ => 0.0,
+        };
+        part.share(&self.total, measure).widened(doubtful / self.total.get(measure).max(1) as f64)
+    }
 }
 
 /// The sink behind a [`Profile`].

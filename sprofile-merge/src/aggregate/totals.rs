@@ -105,6 +105,13 @@ pub struct Share {
     pub high: f64,
 }
 
+impl Share {
+    /// Allows for a `part` of the whole that could belong anywhere.
+    pub(super) fn widened(self, part: f64) -> Self {
+        Self { low: (self.low - part).max(0.0), high: (self.high + part).min(1.0), ..self }
+    }
+}
+
 impl Totals {
     #[inline]
     pub(crate) fn record(&mut self, sample: &Sample) {

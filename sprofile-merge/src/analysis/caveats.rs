@@ -171,6 +171,12 @@ pub(crate) fn of_runs(overview: &Overview) -> Vec<String> {
                     let chunks = human::count(note.value, "chunk");
                     format!("lost {chunks} to damage; totals lack that time")
                 }
+                NoteKind::TickLocked => format!(
+                    "{} of cpu time was in work locked to the kernel's tick, where CPU timers see only \
+                     part of it, so the 95% intervals are wide; SPROFILE_CLOCK=perf gives true shares \
+                     where perf_event_open is allowed",
+                    human::duration(note.value)
+                ),
                 NoteKind::Paused => "was paused for a time, which is in no total".into(),
                 NoteKind::ReadyUnknown => {
                     return Some("the kernel reports no ready time, so it counts as wait".into());

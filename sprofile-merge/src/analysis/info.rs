@@ -35,6 +35,7 @@ impl NoteRow {
             NoteKind::ReadyUnknown => "ready_unknown",
             NoteKind::HeapInterval => "heap_interval",
             NoteKind::Unloaded => "unloaded",
+            NoteKind::TickLocked => "tick_locked",
             NoteKind::Damaged => "damaged",
             NoteKind::Other | _ => "other",
         };

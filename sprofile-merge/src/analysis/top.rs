@@ -229,11 +229,11 @@ pub(crate) struct TopRow {
 }
 
 /// The rows in order, greatest first.
-fn rank(sums: Vec<Sum>, whole: &Totals, measure: Measure, sort: Sort) -> Vec<TopRow> {
+fn rank(sums: Vec<Sum>, profile: &Profile, measure: Measure, sort: Sort) -> Vec<TopRow> {
     let part = |totals: &Totals| Part {
         value: totals.get(measure),
         samples: totals.samples(measure),
-        share: totals.share(whole, measure),
+        share: profile.share(totals, measure),
     };
     let row = |sum: Sum| TopRow {
         title: sum.title(),
@@ -261,7 +261,7 @@ pub(super) fn highlights(profile: &Profile, measure: Measure, rows: usize) -> Ve
         blamed.entry(&frame.function).or_default().merge(row.totals.get(measure));
     }
     let sums = Grouping::FUNCTIONS.add_up(profile, measure);
-    let mut shown = rank(sums, &profile.total, measure, Sort::Own);
+    let mut shown = rank(sums, profile, measure, Sort::Own);
     let mut rest = shown.split_off(shown.iter().take(rows).filter(|row| row.own.value > 0).count());
     let held = |row: &TopRow| blamed.get(row.title.as_str()).copied().unwrap_or(0);
     rest.retain(|row| held(row) > profile.total.get(measure) / 20);
@@ -287,8 +287,7 @@ impl Top {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
         let (grouping, measure) = (Grouping::new(&options.by)?, options.measure);
         let profile = query.profile(logs, grouping.keep())?;
-        let mut rows =
-            rank(grouping.add_up(&profile, measure), &profile.total, measure, options.sort);
+        let mut rows = rank(grouping.add_up(&profile, measure), &profile, measure, options.sort);
         options.select(&mut rows, |row| row.title.clone(), logs);
         let mut caveats = caveats::of(&profile, measure);
         if grouping.unit == Some(Unit::Line) && profile.catalog.all_frames().all(|f| f.line == 0) {

@@ -140,7 +140,7 @@ impl Tree {
                     value: node.inclusive.get(measure),
                     own: node.own,
                     samples: node.inclusive.samples(measure),
-                    share: node.inclusive.share(&profile.total, measure),
+                    share: profile.share(&node.inclusive, measure),
                 });
             }
             let mut shown: Vec<_> = node.children.iter().map(|&child| &nodes[child]).collect();

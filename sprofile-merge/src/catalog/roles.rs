@@ -51,7 +51,8 @@ pub(super) fn only_calls(name: &str) -> bool {
 
 /// Whether a frame only passes an allocation on. With `broadly`, all the standard library does.
 pub(super) fn is_allocator(frame: &Frame, broadly: bool) -> bool {
-    const ALLOCATOR: &str = "sprofile::allocator:: __rust_alloc __rust_realloc __rustc::__rust_ \
+    const ALLOCATOR: &str = "sprofile::allocator:: sprofile::capture::allocator:: \
+        __rust_alloc __rust_realloc __rustc::__rust_ \
         __rg_ alloc::alloc:: alloc::raw_vec:: core::alloc::";
     let name = &*frame.function;
     starts(name.trim_start_matches('<'), ALLOCATOR)

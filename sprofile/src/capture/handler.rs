@@ -59,6 +59,13 @@ pub(crate) fn free_signal() -> Option<i32> {
     })
 }
 
+/// What is missing when there is no signal to be had.
+pub(crate) fn taken(signal: i32) -> String {
+    format!(
+        "CPU time has no stacks since the program took signal {signal}; choose another with Config::signal"
+    )
+}
+
 #[allow(unsafe_code)]
 pub(crate) fn install(signal: i32) -> Result<(), Error> {
     static SAMPLE: fn(Origin, &Interrupted<'_>) = sample;

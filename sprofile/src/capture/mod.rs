@@ -1,11 +1,27 @@
-//! Makes observations: of running threads, blocked ones, allocations and the process. It weighs
-//! nothing.
+//! Makes observations: of running threads, blocked ones, tasks, allocations and the process. It
+//! weighs nothing.
 
 pub(crate) mod allocator;
 #[cfg(recorder)]
+mod blocked;
+#[cfg(recorder)]
+pub(crate) mod gauges;
+#[cfg(recorder)]
 pub(crate) mod handler;
 #[cfg(recorder)]
+pub(crate) mod heap;
+#[cfg(recorder)]
+mod look;
+#[cfg(recorder)]
+mod modules;
+#[cfg(recorder)]
+pub(crate) mod process;
+#[cfg(recorder)]
+mod stops;
+#[cfg(recorder)]
 pub(crate) mod timers;
+#[cfg(recorder)]
+pub(crate) mod work;
 
 /// Wakes the sampler before its next tick.
 #[cfg(recorder)]

@@ -1,14 +1,16 @@
 //! Threads' CPU timers, each with a slot in which the handler keeps what it knows of the thread.
 
 use crate::annotate::stacks::KnownStack;
-use crate::model::Tid;
+use crate::model::observation::{Source, TimerError, Timers};
+use crate::model::{Clock, Health, Tid};
 use crate::os::handler::Origin;
 use crate::os::perf::TaskClock;
 use crate::os::time::CpuTimer;
-use crate::os::{self, Limit};
-use std::cell::RefCell;
+use crate::os::{self, Limit, descriptors};
+use foldhash::HashMap;
+use sprofile_format::NoteKind;
 use std::io;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
@@ -74,109 +76,194 @@ fn value_of(slot: u16, tid: Tid) -> u64 {
     MAGIC << 48 | u64::from(slot) << 32 | u64::from(tid)
 }
 
-#[derive(Default)]
-struct Pool {
-    free: Vec<u16>,
-    used: usize,
-}
+/// Since these versions, a CPU timer fires as its thread returns to user code. Before, it can fire
+/// inside a system call, which then fails with `EINTR` if it blocks.
+const SAFE_SINCE: (u32, u32) = if cfg!(target_arch = "x86_64") { (5, 9) } else { (5, 16) };
 
 /// Hands out timers within a budget: each holds one of the user's pending signals.
-pub(crate) struct Timers {
-    signal: i32,
+pub(crate) struct CpuTimers {
+    pub(super) signal: i32,
+    clock: Clock,
+    sources: Vec<Source>,
     budget: usize,
-    /// Whether to sample by task clocks, where they can be had.
-    pub use_task_clocks: bool,
-    pool: Rc<RefCell<Pool>>,
+    all: HashMap<Tid, Timer>,
+    free_slots: Vec<u16>,
+    health: Arc<Health>,
 }
 
-pub(crate) struct Timer {
+struct Timer {
     timer: CpuTimer,
     /// If there is one it gives the regular samples, and the timer only those that are asked for.
-    clock: Option<TaskClock>,
+    perf: Option<TaskClock>,
     slot: u16,
-    pool: Rc<RefCell<Pool>>,
-}
-
-impl Timers {
-    pub fn new(signal: i32, use_task_clocks: bool) -> Self {
-        let budget = (os::limit(Limit::PendingSignals) / 4).min(SLOT_COUNT as u64) as usize;
-        Self { signal, budget, use_task_clocks, pool: Rc::default() }
-    }
-
-    pub fn signal(&self) -> i32 {
-        self.signal
-    }
-
-    /// Whether idle threads may have timers: half of the budget is kept for those that run.
-    pub fn are_plenty(&self) -> bool {
-        self.pool.borrow().used * 2 < self.budget
-    }
-
-    pub fn create(&self, tid: Tid) -> io::Result<Timer> {
-        let mut pool = self.pool.borrow_mut();
-        if pool.used >= self.budget {
-            return Err(io::Error::other(
-                "a quarter of RLIMIT_SIGPENDING is in use; raise that limit",
-            ));
-        }
-        let slot = pool.free.last().copied().unwrap_or(pool.used as u16);
-        let timer = CpuTimer::new(tid, self.signal, value_of(slot, tid))?;
-        pool.free.pop();
-        pool.used += 1;
-        SLOTS[usize::from(slot)].stack.give_to(tid);
-        Ok(Timer { timer, clock: None, slot, pool: self.pool.clone() })
-    }
-
-    /// If this fails, the timer goes on by itself.
-    pub fn add_task_clock(&self, timer: &mut Timer, tid: Tid) -> io::Result<()> {
-        let clock = TaskClock::new(tid, self.signal)?;
-        // The rest of the allowance is for reading /proc.
-        let most = (os::limit(Limit::Descriptors) / 2) as usize;
-        let value = CLOCK_VALUES.get(clock.descriptor).filter(|_| (clock.descriptor) < most);
-        value
-            .ok_or(io::Error::other("there are too many threads"))?
-            .store(value_of(timer.slot, tid), Relaxed);
-        timer.clock = Some(clock);
-        Ok(())
-    }
 }
 
 impl Timer {
     fn slot(&self) -> &'static Slot {
         &SLOTS[usize::from(self.slot)]
     }
-
-    /// Fails once the thread has exited, even if another has its id.
-    pub fn arm(&self, first_ns: u64, period_ns: u64, is_new: bool) -> io::Result<()> {
-        self.slot().timer.store(self.timer.id(), Relaxed);
-        self.slot().then[0].store(0, Relaxed);
-        let Some(clock) = &self.clock else {
-            return CpuTimer::set(self.timer.id(), first_ns.max(1), period_ns);
-        };
-        // A task clock has no phase, so alone it would miss every thread that runs under a period.
-        CpuTimer::set(self.timer.id(), if is_new { first_ns } else { 0 }, 0)?;
-        clock.set_period(period_ns)
-    }
-
-    /// Asks for a sample as soon as the thread runs, and for the next `phase_ns` after it.
-    pub fn fire(&self, phase_ns: u64, period_ns: u64) -> io::Result<()> {
-        let period_ns = if self.clock.is_some() { 0 } else { period_ns };
-        self.slot().then[1].store(period_ns, Relaxed);
-        self.slot().then[0].store(phase_ns, Release);
-        CpuTimer::set(self.timer.id(), 1, period_ns)
-    }
-
-    /// Whether the handler stopped it, so that a system call could finish.
-    pub fn has_backed_off(&self) -> bool {
-        self.slot().timer.load(Relaxed) < 0
-    }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
         self.slot().stack.give_to(0);
-        let mut pool = self.pool.borrow_mut();
-        pool.used -= 1;
-        pool.free.push(self.slot);
+    }
+}
+
+impl CpuTimers {
+    pub fn new(signal: i32, clock: Clock, health: Arc<Health>) -> Self {
+        let mut sources = match clock {
+            Clock::Auto => vec![Source::CpuTimer, Source::Perf],
+            Clock::Timer => vec![Source::CpuTimer],
+            Clock::Perf => vec![Source::Perf, Source::CpuTimer],
+        };
+        let is_safe = os::kernel_version().is_some_and(|version| version >= SAFE_SINCE);
+        sources.retain(|&source| is_safe || source == Source::Perf);
+        let budget = (os::limit(Limit::PendingSignals) / 4).min(SLOT_COUNT as u64) as usize;
+        let (all, free_slots) = Default::default();
+        let timers = Self { signal, clock, sources, budget, all, free_slots, health };
+        if !is_safe {
+            let (missing, (major, minor)) = (timers.missing_without_timers(), SAFE_SINCE);
+            timers.degrade(format!(
+                "{missing}: before Linux {major}.{minor}, CPU timers interrupt system calls"
+            ));
+        }
+        timers
+    }
+
+    fn missing_without_timers(&self) -> &'static str {
+        match self.sources.is_empty() {
+            true => "CPU time has no stacks",
+            false => {
+                "CPU time in the kernel, in brief threads and in snapshots has no stacks of its own"
+            }
+        }
+    }
+
+    fn degrade(&self, text: String) {
+        self.health.degrade(NoteKind::Degraded, text);
+    }
+
+    fn explain(&self, cause: &io::Error) {
+        self.degrade(format!("some CPU time is unsampled, for want of a timer: {cause}"));
+    }
+
+    pub(super) fn delete_all(&mut self) {
+        self.all.clear();
+        self.free_slots.clear();
+    }
+
+    fn set_perf(&mut self, tid: Tid, period: u64) -> io::Result<()> {
+        let timer = self.all.get_mut(&tid).ok_or(io::ErrorKind::NotFound)?;
+        let perf = match timer.perf.take() {
+            Some(perf) => perf,
+            // A descriptor for each thread must not come out of the host's allowance.
+            None if descriptors::file_thread().is_none() => {
+                return Err(io::Error::new(
+                    io::ErrorKind::Unsupported,
+                    "it needs close_range or unshare",
+                ));
+            }
+            None => TaskClock::new(tid, self.signal, self.clock != Clock::Perf)?,
+        };
+        // The rest of the allowance is for reading /proc.
+        let has_room = perf.descriptor < (os::limit(Limit::Descriptors) / 2) as usize;
+        let value = CLOCK_VALUES.get(perf.descriptor).filter(|_| has_room);
+        value
+            .ok_or(io::Error::other("there are too many threads"))?
+            .store(value_of(timer.slot, tid), Relaxed);
+        perf.set_period(period).map(|()| timer.perf = Some(perf))
+    }
+
+    fn perf_failed(&mut self, cause: &io::Error) {
+        if !self.sources.contains(&Source::CpuTimer) {
+            self.degrade(format!(
+                "CPU time has no stacks, since the perf clock failed: {cause}; allow perf_event_open, and set SPROFILE_CLOCK=perf"
+            ));
+        } else if self.clock == Clock::Perf {
+            self.degrade(format!("CPU timers stand in for the perf clock, which failed: {cause}"));
+        }
+        if matches!(cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported) {
+            self.sources.retain(|&source| source != Source::Perf);
+        }
+    }
+}
+
+impl Timers for CpuTimers {
+    fn sources(&self) -> &[Source] {
+        &self.sources
+    }
+
+    fn are_plenty(&self) -> bool {
+        self.all.len() * 2 < self.budget
+    }
+
+    fn create(&mut self, tid: Tid) -> bool {
+        let slot = self.free_slots.last().copied().unwrap_or(self.all.len() as u16);
+        let timer = match self.all.len() < self.budget {
+            true => CpuTimer::new(tid, self.signal, value_of(slot, tid)),
+            false => {
+                Err(io::Error::other("a quarter of RLIMIT_SIGPENDING is in use; raise that limit"))
+            }
+        };
+        match timer {
+            Ok(timer) => {
+                self.free_slots.pop();
+                SLOTS[usize::from(slot)].stack.give_to(tid);
+                self.all.insert(tid, Timer { timer, perf: None, slot });
+                return true;
+            }
+            // It has just exited.
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {}
+            Err(cause) => self.explain(&cause),
+        }
+        false
+    }
+
+    fn delete(&mut self, tid: Tid) {
+        self.free_slots.extend(self.all.remove(&tid).map(|timer| timer.slot));
+    }
+
+    fn set(
+        &mut self,
+        tid: Tid,
+        by: Source,
+        first: Option<u64>,
+        period: u64,
+    ) -> Result<(), TimerError> {
+        let first = first.filter(|_| self.sources.contains(&Source::CpuTimer)).unwrap_or(0);
+        let timer = self.all.get_mut(&tid).ok_or(TimerError::Failed)?;
+        timer.slot().timer.store(timer.timer.id(), Relaxed);
+        timer.slot().then[0].store(0, Relaxed);
+        timer.perf.take_if(|_| by == Source::CpuTimer);
+        // This fails once the thread has exited, even if another has its id.
+        let result =
+            CpuTimer::set(timer.timer.id(), first, if by == Source::Perf { 0 } else { period });
+        let is_set = result.is_ok();
+        match result
+            .and_then(|()| if by == Source::Perf { self.set_perf(tid, period) } else { Ok(()) })
+        {
+            Ok(()) => return Ok(()),
+            Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => {
+                return Err(TimerError::Replaced);
+            }
+            Err(cause) if is_set => self.perf_failed(&cause),
+            Err(cause) => self.explain(&cause),
+        }
+        Err(TimerError::Failed)
+    }
+
+    fn fire(&mut self, tid: Tid, phase: u64, period: u64) -> bool {
+        let timer = self.all.get(&tid).filter(|_| self.sources.contains(&Source::CpuTimer));
+        timer.is_some_and(|timer| {
+            let period = if timer.perf.is_some() { 0 } else { period };
+            timer.slot().then[1].store(period, Relaxed);
+            timer.slot().then[0].store(phase, Release);
+            CpuTimer::set(timer.timer.id(), 1, period).is_ok()
+        })
+    }
+
+    fn has_backed_off(&self, tid: Tid) -> bool {
+        self.all.get(&tid).is_some_and(|timer| timer.slot().timer.load(Relaxed) < 0)
     }
 }

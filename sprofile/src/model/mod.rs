@@ -1,6 +1,7 @@
 //! The plain data that the layers pass to each other.
 
 mod error;
+pub(crate) mod request;
 pub(crate) mod settings;
 mod stats;
 
@@ -20,6 +21,8 @@ mod health;
 pub(crate) mod heap;
 #[cfg(recorder)]
 mod modules;
+#[cfg(recorder)]
+pub(crate) mod observation;
 #[cfg(recorder)]
 pub(crate) mod text;
 #[cfg(recorder)]

@@ -30,11 +30,14 @@ impl Mode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Clock {
-    /// A CPU timer. It works everywhere, but fires only on scheduler ticks, so it misjudges work
-    /// that is locked to those.
+    /// CPU timers, and the perf clock for threads whose work may be locked to the scheduler's tick.
+    /// The perf clock is left alone under a seccomp filter, which might kill for it.
     #[default]
+    Auto,
+    /// CPU timers alone. They fire only on scheduler ticks, so they misjudge work that is locked to
+    /// those, and the log says where they did.
     Timer,
-    /// A `perf_event_open` task clock, which fires at any moment in user mode. Time in the kernel
+    /// A `perf_event_open` task clock for every thread. It fires at any moment in user mode. Time in the kernel
     /// goes to the next sample. Where it is denied, CPU timers stand in and the log says so.
     Perf,
 }

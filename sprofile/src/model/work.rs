@@ -1,8 +1,9 @@
 //! Requests, pending tasks and lock waits.
 
+use super::Tid;
 use super::batch::{Identity, Site};
 use super::entry::{self, Kind};
-use crate::RequestHandle;
+use super::request::RequestHandle;
 use sprofile_format::LockKind;
 use std::sync::Arc;
 
@@ -77,4 +78,64 @@ impl Work {
                 Self::Lock(wait) => wait.holder.as_ref().map_or(0, |holder| holder.site.bytes()),
             }
     }
+}
+
+/// Names one lease: the slot's count of them, and its number from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TaskId(pub u64);
+
+impl TaskId {
+    pub const NONE: Self = Self(0);
+    /// A scope that has no slot.
+    pub const UNTRACKED: Self = Self(u64::MAX);
+}
+
+/// A future that was pending when the sampler looked.
+pub(crate) struct PendingTask {
+    pub id: TaskId,
+    /// The wrapped future that polls it.
+    pub parent: TaskId,
+    pub woken: bool,
+    /// Changes with its contexts.
+    pub version: u64,
+}
+
+/// A report from one of the host's threads.
+pub(crate) enum Notice {
+    RequestEnded { request: RequestHandle, time: u64, at_tick: bool },
+    WaitEnded { id: u64, time: u64 },
+    Released(Releaser),
+}
+
+/// Who released a lock or notified a condition variable, and from where.
+pub(crate) struct Releaser {
+    pub lock: u64,
+    pub time: u64,
+    /// Whether it concerns every waiter, or only the first.
+    pub all: bool,
+    pub tid: Tid,
+    /// For when the thread is gone before the sampler reads this.
+    pub name: String,
+    /// For [`WorkSource::site`].
+    pub place: Vec<u64>,
+}
+
+/// A process's requests, tasks and locks.
+///
+/// Only what has been *marked* reports its end, and only a lock that was asked reports its release.
+pub(crate) trait WorkSource {
+    fn now(&self) -> u64;
+    /// Asked once a tick. If there have been too many to follow, also gives the most that can be.
+    fn pending_tasks(&self) -> (Vec<PendingTask>, Option<usize>);
+    /// `None` if it has moved on since.
+    fn task_contexts(&self, task: &PendingTask) -> Option<Box<[u64]>>;
+    fn mark_requests(&self, contexts: &[u64]);
+    /// A thread's contexts, which this marks; `None` if they keep changing.
+    fn context(&self, tid: Tid) -> Option<Box<[u64]>>;
+    /// Those since the last call, oldest first, and how many were lost.
+    fn notices(&self) -> (Vec<Notice>, u64);
+    fn site(&self, place: &[u64]) -> Arc<Site>;
+    fn ask_for_release(&self, waiting: Waiting);
+    /// The exclusive holder first.
+    fn holders(&self, waiting: Waiting) -> Vec<Tid>;
 }

@@ -1,10 +1,10 @@
-//! The process's one current profiler, and what happens to it on exit, fork and panic.
+//! The process's one current profiler, and what happens to it on exit and fork.
 
-use super::control::{Command, PATIENCE};
-use super::{Session, threads};
+use super::Session;
+use super::control::PATIENCE;
 use crate::annotate::follow::notices;
 use crate::annotate::stacks::SAMPLE_LANES;
-use crate::os::{self, Leaked, arch, loader};
+use crate::os::{self, Leaked, loader};
 use parking_lot::Mutex;
 use sprofile_format::Ending;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub(super) fn current() -> Option<Arc<Session>> {
 }
 
 /// Children inherit these, so once is enough.
-pub(super) fn install(log_panics: bool) {
+pub(super) fn install() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.swap(true, Relaxed) {
         loader::pin_ourselves();
@@ -54,19 +54,6 @@ pub(super) fn install(log_panics: bool) {
         );
         os::handler::watch_forks();
         os::at_exit(at_exit);
-    }
-    static PANIC_HOOK: AtomicBool = AtomicBool::new(false);
-    if log_panics && !std::thread::panicking() && !PANIC_HOOK.swap(true, Relaxed) {
-        let previous = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |info| {
-            let is_ours = os::thread_name_text().starts_with(threads::PREFIX);
-            if let Some(session) =
-                (!is_ours).then(current).flatten().filter(|session| session.log_panics)
-            {
-                let _ = session.send(Command::Panic(info.to_string(), arch::here()));
-            }
-            previous(info);
-        }));
     }
 }
 

@@ -10,6 +10,8 @@ mod control;
 #[cfg(recorder)]
 mod hooks;
 #[cfg(recorder)]
+mod panics;
+#[cfg(recorder)]
 pub mod preload;
 #[cfg_attr(not(recorder), path = "unsupported.rs")]
 mod running;

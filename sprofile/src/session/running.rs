@@ -29,7 +29,6 @@ pub(crate) struct Session {
     finished: Mutex<Receiver<()>>,
     tids: Arc<Mutex<Vec<Tid>>>,
     opening: Arc<AtomicU32>,
-    pub(super) log_panics: bool,
 }
 
 impl Session {
@@ -74,7 +73,8 @@ impl Session {
         let (control, inbox) = control::open();
         #[cfg(feature = "signals")]
         let registered = super::signals::register(config.signals, signal)?;
-        hooks::install(config.log_panics);
+        hooks::install();
+        super::panics::set_wanted(config.log_panics);
         signal.map(handler::install).transpose()?;
 
         let (paused, interval, path) = (config.paused, config.interval, Some(files.path.clone()));
@@ -88,7 +88,6 @@ impl Session {
             finished: Mutex::new(finished),
             tids: Arc::clone(&tids),
             opening: opening.clone(),
-            log_panics: config.log_panics,
         };
         let (launch, starter) = (config.launch, os::tid());
         let keeper =

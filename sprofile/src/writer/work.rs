@@ -1,7 +1,7 @@
 //! Writes requests, pending tasks and lock waits.
 
 use super::intern::Interner;
-use crate::RequestHandle;
+use crate::model::request::RequestHandle;
 use crate::model::text::escaped;
 use crate::model::work::{Party, Waiting, Work, requests};
 use crate::os::time;

@@ -20,7 +20,7 @@ enum Work {
     InStep,
     Crowded,
     TickLocked,
-    TickLockedWithPerf,
+    TickLockedWithoutPerf,
 }
 
 const ALL: [(Work, &str); 10] = [
@@ -33,7 +33,7 @@ const ALL: [(Work, &str); 10] = [
     (InStep, "Work in step with the interval"),
     (Crowded, "Eight busy threads"),
     (TickLocked, "Work locked to the scheduler's tick"),
-    (TickLockedWithPerf, "The same, with the perf clock"),
+    (TickLockedWithoutPerf, "The same, without the perf clock"),
 ];
 
 static TOTALS: Mutex<[Duration; 2]> = Mutex::new([Duration::ZERO; 2]);
@@ -58,7 +58,7 @@ impl Work {
 
     fn host(self, interval_ms: u64, span_ms: u64) -> Host {
         let host = child("child_shares", &[self as u64, interval_ms, span_ms, fastrand::u64(..)]);
-        host.env("SPROFILE_CLOCK", if self == TickLockedWithPerf { "perf" } else { "timer" })
+        host.env("SPROFILE_CLOCK", if self == TickLockedWithoutPerf { "timer" } else { "auto" })
     }
 
     fn run(self, interval: Duration, span: Duration, mut rng: fastrand::Rng) {
@@ -81,10 +81,10 @@ impl Work {
                         spawn("brief", serve).join().unwrap();
                     }
                     InStep => compute(name, interval * tenths as u32 / 10),
-                    TickLocked | TickLockedWithPerf => compute(name, ms(5) / 2),
+                    TickLocked | TickLockedWithoutPerf => compute(name, ms(5) / 2),
                 }
             }
-            if matches!(self, TickLocked | TickLockedWithPerf) {
+            if matches!(self, TickLocked | TickLockedWithoutPerf) {
                 let phase = began.elapsed().as_nanos() as u64 % 20_000_000;
                 sleep(ms(20) - Duration::from_nanos(phase));
             }

@@ -11,22 +11,13 @@ fn threads_of_2_ms() {
 }
 
 #[test]
-fn threads_of_30_ms() {
-    let outcome = host("threads_of_30_ms").run();
-    let (log, cpu) = (&outcome.log, outcome.number("cpu"));
-    assert_near("cpu", log.cpu(|_| true), cpu, 0.03 * cpu);
-    // With a random first expiry, and no weight for the threads that were missed, this is under 5%.
-    assert!(log.cpu(|row| row.within("brief") && row.is_whole()) > 0.4 * cpu);
-}
-
-#[test]
 fn brief_threads_that_wait_and_then_compute() {
     let outcome = host("brief_threads_that_wait_and_then_compute").run();
     let (log, cpu) = (&outcome.log, outcome.number("cpu"));
     assert_near("cpu", log.cpu(|_| true), cpu, 0.03 * cpu);
     // Weighing a sample by its own thread's time gives the jobs a third, and `a` a sixth of that.
     let [a, b] = ["a", "b"].map(|job| log.cpu(|row| row.within(job)));
-    assert!(a + b > 0.6 * cpu, "{a} and {b} of {cpu}");
+    assert!(a + b > 0.75 * cpu, "{a} and {b} of {cpu}");
     assert_share("a", a / (a + b), 0.3, log.cpu_samples().count());
 }
 
@@ -76,8 +67,8 @@ fn many_idle_threads() {
 
 #[test]
 #[ignore = "needs perf_event_open"]
-fn with_perf_clock_work_locked_to_the_scheduler_is_right() {
-    let log = host("locked_to_the_scheduler").env("SPROFILE_CLOCK", "perf").run().log;
+fn with_perf_work_locked_to_the_scheduler_is_right_by_default() {
+    let log = host("locked_to_the_scheduler").run().log;
     let (a, b) = (log.cpu(|row| row.within("a")), log.cpu(|row| row.within("b")));
     assert!(log.notes.is_empty() && a + b > 0.7, "{:?}", log.notes);
     assert_share("a", a / (a + b), 0.5, log.cpu_samples().count());

@@ -172,3 +172,22 @@ fn symbol_settings() {
     // `burn` is always inlined, so only debug info can name it.
     assert!(!cfg!(debug_assertions) || full.cpu(|row| row.calls("burn")) > 0.1);
 }
+
+#[test]
+#[ignore = "slow"]
+fn slow_the_budget_covers_panics_and_threads_that_keep_waking() {
+    let running = ["panics_often", "many_threads_keep_waking"].map(|name| host(name).spawn());
+    let [panics, threads] = running.map(sprofile_tests::Running::wait);
+    // A hundredth of a core, and what could be saved up or owed at either end of eight seconds.
+    for outcome in [&panics, &threads] {
+        assert!(outcome.number("share") < 0.02, "{}", outcome.stdout);
+    }
+    assert!(
+        panics.log.snapshots.len() > 5 && panics.log.notes_of(NoteKind::Loss)[0].contains("panics")
+    );
+}
+
+#[test]
+fn unshares_after_stop() {
+    host("unshares_after_stop").run();
+}

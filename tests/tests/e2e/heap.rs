@@ -211,3 +211,10 @@ fn a_brief_balloon_is_diagnosed_after_a_kill() {
         assert!(text.lines().any(named), "{cue}: {text}");
     }
 }
+
+#[test]
+fn a_heap_tracer_keeps_its_data_and_we_keep_ours() {
+    let log =
+        sprofile_tests::Host::new(env!("CARGO_BIN_EXE_heap"), &["traces_to_a_file"]).run().log;
+    assert!(log.cpu_samples().count() > 0);
+}

@@ -44,6 +44,13 @@ fn each_optional_call_can_be_denied() {
 }
 
 #[test]
+fn a_filter_that_kills_for_newer_and_rarer_calls_is_survived() {
+    let calls = [libc::SYS_close_range, libc::SYS_perf_event_open].map(|call| call.to_string());
+    let log = host("locked_to_the_scheduler").env("KILL", calls.join(",")).run().log;
+    assert!(log.cpu_samples().count() > 50 && log.notes_of(NoteKind::Degraded).is_empty());
+}
+
+#[test]
 fn the_perf_clock_falls_back() {
     let host = host("plain_work").env("SPROFILE_CLOCK", "perf").env("ERRNO", "1");
     let outcome = host.env("DENY", libc::SYS_perf_event_open.to_string()).run();
@@ -111,9 +118,10 @@ fn as_root_two_processes_with_one_pid() {
 #[test]
 #[ignore = "slow"]
 fn slow_thread_churn() {
-    let log = host("thread_churn").run().log;
-    let kernel = log.ticks.iter().map(|tick| tick.cpu_ns).sum::<u64>() as f64 / 1e9;
-    assert_near("cpu", log.cpu(|_| true), kernel, 0.01 * kernel);
+    let outcome = host("thread_churn").run();
+    let own = outcome.log.ticks.iter().map(|tick| tick.profiler_ns).sum::<u64>() as f64 / 1e9;
+    let kernel = outcome.number("cpu");
+    assert_near("cpu", outcome.log.cpu(|_| true) + own, kernel, 0.01 * kernel);
 }
 
 #[test]

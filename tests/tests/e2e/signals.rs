@@ -43,7 +43,9 @@ fn signal_is_owned() {
 #[test]
 fn signal_is_taken_later() {
     let outcome = host("signal_is_taken_later").run();
-    assert!(outcome.text("degraded").contains("took signal 23"));
+    assert!(outcome.text("degraded").contains("took signal 28"));
+    assert!(outcome.log.cpu(|row| row.within("moved") && row.is_whole()) > 0.1);
+    assert!(outcome.log.cpu(|row| row.within("none left")) > 0.1);
     assert_eq!(outcome.log.notes_of(NoteKind::Degraded), [outcome.text("degraded")]);
     assert_near("cpu", outcome.log.cpu(|_| true), outcome.number("cpu"), 0.02);
 }
@@ -99,4 +101,22 @@ fn alternate_stack_below_a_heap() {
     let outcome = host("alternate_stack_below_a_heap").run();
     assert!(outcome.log.cpu_samples().any(|row| row.calls("::work") && row.is_whole()));
     assert_eq!(outcome.number("touched"), 0.0);
+}
+
+#[test]
+fn small_alternate_stack() {
+    assert!(host("small_alternate_stack").run().log.cpu(|row| row.is_whole()) > 0.1);
+}
+
+#[test]
+fn chains_with_signals_unblocked() {
+    assert!(host("chains_with_signals_unblocked").run().number("chained") > 0.0);
+}
+
+#[test]
+#[ignore = "needs io_uring and perf_event_open"]
+fn with_perf_a_wait_in_io_uring_is_never_interrupted() {
+    let outcome = host("waits_in_io_uring").run();
+    assert_eq!(outcome.number("interrupted"), 0.0);
+    assert!(outcome.log.cpu_samples().count() > 20);
 }

@@ -13,10 +13,9 @@ pub(crate) mod tasks;
 use crate::RequestHandle;
 use crate::annotate::context::registry::ThreadBuffer;
 use crate::model::entry::Kind;
-use crate::model::work::{Waiting, requests};
+use crate::model::work::{Notice, Waiting, requests};
 use crate::os::time;
 use marks::Marks;
-use notices::Notice;
 use sprofile_format::LockKind;
 use std::sync::atomic::Ordering::Relaxed;
 

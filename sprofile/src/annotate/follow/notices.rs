@@ -1,8 +1,7 @@
 //! Reports from the host's threads to the sampler, which neither side waits for.
 
-use crate::RequestHandle;
 use crate::annotate::own_allocations::unsampled;
-use crate::model::Tid;
+use crate::model::work::Notice;
 use crate::os::Leaked;
 use crossbeam_channel::{Receiver, Sender};
 use std::sync::atomic::AtomicU64;
@@ -10,26 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// As many as there can be marks.
 const ROOM: usize = (1 << 15) + 1024;
-
-/// Times are on the monotonic clock.
-pub(crate) enum Notice {
-    RequestEnded { request: RequestHandle, time: u64, at_tick: bool },
-    WaitEnded { id: u64, time: u64 },
-    Released(Releaser),
-}
-
-/// Who released a lock or notified a condition variable, and from where.
-pub(crate) struct Releaser {
-    pub lock: u64,
-    pub time: u64,
-    /// Whether it concerns every waiter, or only the first.
-    pub all: bool,
-    pub tid: Tid,
-    /// For when the thread is gone before the sampler reads this.
-    pub name: String,
-    /// For [`Place::parse`](crate::annotate::stacks::Place::parse).
-    pub place: Vec<u64>,
-}
 
 /// Made for the first notice, since most programs have none.
 static QUEUE: Leaked<(Sender<Box<Notice>>, Receiver<Box<Notice>>)> = Leaked::none();

@@ -10,6 +10,7 @@ use crate::annotate::context::buffer::Buffer;
 use crate::annotate::context::entry;
 use crate::annotate::context::registry::ThreadBuffer;
 use crate::model::entry::{DROPPED, Kind};
+use crate::model::work::{PendingTask, TaskId};
 use crate::os::Leaked;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -18,16 +19,6 @@ pub(crate) const MOST: usize = 1 << 15;
 const WORDS: usize = 90;
 /// What is left for entries, after the buffer's own marks.
 const ROOM: usize = WORDS - 3;
-
-/// Names one lease: the slot's count of them, and its number from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct TaskId(u64);
-
-impl TaskId {
-    pub const NONE: Self = Self(0);
-    /// A scope that has no slot.
-    pub const UNTRACKED: Self = Self(u64::MAX);
-}
 
 struct Slot {
     /// The process's generation while pending, so that a forked child disowns it; otherwise 0.
@@ -137,32 +128,18 @@ impl Drop for Lease {
     }
 }
 
-/// A future that was pending when the sampler looked.
-pub(crate) struct Pending {
-    pub id: TaskId,
-    /// The wrapped future that polls it.
-    pub parent: TaskId,
-    pub woken: bool,
-    /// Changes with its contexts.
-    pub version: u64,
-    slot: &'static Slot,
+/// `None` if it has moved on since.
+pub(crate) fn contexts(task: &PendingTask) -> Option<Box<[u64]>> {
+    slot(task.id.0 as u32)?.contexts.to_words(task.version)
 }
 
-impl Pending {
-    /// `None` if it has moved on since.
-    pub fn contexts(&self) -> Option<Box<[u64]>> {
-        self.slot.contexts.to_words(self.version)
-    }
-}
-
-pub(crate) fn pending() -> impl Iterator<Item = Pending> {
+pub(crate) fn pending() -> impl Iterator<Item = PendingTask> {
     let slots = (1..=USED.load(Relaxed)).filter_map(slot);
-    slots.filter(|slot| slot.pending.load(Acquire) == local::generation()).map(|slot| Pending {
+    slots.filter(|slot| slot.pending.load(Acquire) == local::generation()).map(|slot| PendingTask {
         id: TaskId(slot.id.load(Relaxed)),
         parent: TaskId(slot.parent.load(Relaxed)),
         woken: slot.woken.load(Relaxed),
         version: slot.contexts.version(),
-        slot,
     })
 }
 

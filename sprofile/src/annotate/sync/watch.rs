@@ -5,11 +5,11 @@
 
 use crate::ContextGuard;
 use crate::annotate::context::registry;
-use crate::annotate::follow::notices::{self, Notice, Releaser};
+use crate::annotate::follow::notices;
 use crate::annotate::follow::{self, local};
 use crate::annotate::stacks;
 use crate::model::entry::Kind;
-use crate::model::work::Waiting;
+use crate::model::work::{Notice, Releaser, Waiting};
 use crate::os::{self, time};
 use sprofile_format::LockKind;
 use std::sync::atomic::AtomicU32;

@@ -16,7 +16,7 @@ pub mod tracing;
 
 use crate::ContextGuard;
 pub use future::InContext;
-pub use request::{Request, RequestHandle};
+pub use request::Request;
 
 /// Gives a future contexts, which are set each time that it is polled, on any executor.
 ///

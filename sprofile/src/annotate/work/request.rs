@@ -2,14 +2,11 @@
 
 use super::{InContext, scope, traceparent};
 use crate::annotate::context::value::Value;
+use crate::model::request::{FIXED, FLAGS, NAME_BYTES, NAME_LEN, REMOTE, RequestHandle};
 use crate::{ContextGuard, ContextValue, Contexts};
 use std::fmt;
 use std::io::Write;
 use std::ops::Deref;
-
-pub(super) const NAME_BYTES: usize = 64;
-/// The words before the name.
-const FIXED: usize = 6;
 
 /// One request, or one step of one, from when it is made until it is dropped.
 ///
@@ -33,17 +30,6 @@ const FIXED: usize = 6;
 #[must_use = "the request ends when this is dropped"]
 #[derive(Debug)]
 pub struct Request(RequestHandle);
-
-/// Names a [`Request`] from any thread. It does not keep the request from ending.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct RequestHandle {
-    /// The trace's two halves, the span, its parent, the start, and the bytes below; then the name.
-    pub(crate) words: [[u8; 8]; FIXED + NAME_BYTES / 8],
-}
-
-const NAME_LEN: usize = 0;
-const FLAGS: usize = 1;
-const REMOTE: usize = 2;
 
 impl Request {
     /// The HTTP header that links our steps across processes. Its value is a
@@ -193,61 +179,6 @@ impl RequestHandle {
     /// The 32 digits that all of its call tree shares, as `--request` takes them.
     pub fn id(&self) -> String {
         format!("{:032x}", self.trace())
-    }
-
-    #[inline]
-    fn word(&self, at: usize) -> u64 {
-        u64::from_le_bytes(self.words[at])
-    }
-
-    #[inline]
-    fn byte(&self, at: usize) -> u8 {
-        self.words[FIXED - 1][at]
-    }
-
-    pub(crate) fn trace(&self) -> u128 {
-        u128::from(self.word(0)) << 64 | u128::from(self.word(1))
-    }
-
-    #[inline]
-    pub(crate) fn span(&self) -> u64 {
-        self.word(2)
-    }
-
-    pub(crate) fn name(&self) -> &[u8] {
-        &self.words[FIXED..].as_flattened()[..usize::from(self.byte(NAME_LEN)).min(NAME_BYTES)]
-    }
-}
-
-#[cfg(recorder)]
-impl RequestHandle {
-    /// Where the span is among its words.
-    pub(crate) const SPAN: usize = 2;
-
-    pub(crate) fn from_words(source: impl IntoIterator<Item = u64>) -> Self {
-        let mut words = [[0; 8]; _];
-        words.iter_mut().zip(source).for_each(|(word, value)| *word = value.to_le_bytes());
-        Self { words }
-    }
-
-    /// The words in use.
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        let name = usize::from(self.byte(NAME_LEN)).min(NAME_BYTES);
-        self.words[..FIXED + name.div_ceil(8)].as_flattened()
-    }
-
-    pub(crate) fn parent(&self) -> u64 {
-        self.word(3)
-    }
-
-    /// On the monotonic clock.
-    pub(crate) fn start(&self) -> u64 {
-        self.word(4)
-    }
-
-    pub(crate) fn is_remote(&self) -> bool {
-        self.byte(REMOTE) != 0
     }
 }
 

@@ -3,11 +3,12 @@
 //! When no lane has room, nothing waits: the table still follows the block, and the sampler is told
 //! to compare its own list with the table. Only the block's stack is lost.
 
-use super::table::{self, Block};
+use super::table;
 use crate::annotate::own_allocations;
 use crate::annotate::stacks::{Lanes, Place};
 use crate::capture::WAKE_SAMPLER;
 use crate::model::Tid;
+use crate::model::heap::{Block, GREATEST_MEAN, Record};
 use crate::model::settings::ALLOCATION_INTERVAL;
 use crate::model::text::escaped;
 use crate::model::time::SECOND;
@@ -23,7 +24,6 @@ const BACKLOG: u64 = 16 << 10;
 /// follows a heap of any size.
 const CROWD: u64 = 4096;
 const CROWD_STEP: u64 = 512;
-pub(crate) const GREATEST_MEAN: u64 = 1 << 40;
 /// Marks the serial of a block whose record found no room.
 const ORPHAN: u64 = 1;
 const TRAILER: usize = 7;
@@ -118,21 +118,10 @@ fn lose() {
     }
 }
 
-/// What the sampler gets.
-pub(crate) struct Record<'a> {
-    pub time: u64,
-    /// Of a free, only the serial is set. The address is 0 if the table had no room.
-    pub block: Block,
-    /// Where it was allocated, for [`parse_origin`]; empty for a free.
-    pub place: &'a [u64],
-}
-
-impl<'a> Record<'a> {
-    pub fn parse(words: &'a [u64]) -> Option<Self> {
-        let (rest, &[serial, time]) = words.split_last_chunk()?;
-        let (place, &[address, weight]) = rest.split_last_chunk().unwrap_or((&[], &[0, 0]));
-        Some(Self { time, block: Block { address, serial, weight }, place })
-    }
+pub(crate) fn parse(words: &[u64]) -> Option<Record<'_>> {
+    let (rest, &[serial, time]) = words.split_last_chunk()?;
+    let (origin, &[address, weight]) = rest.split_last_chunk().unwrap_or((&[], &[0, 0]));
+    Some(Record { time, block: Block { address, serial, weight }, origin })
 }
 
 /// The id and name of the thread that allocated, and where it was.

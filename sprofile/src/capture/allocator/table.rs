@@ -7,6 +7,7 @@
 //! - `FILTER` sums the marks of the blocks with each hash, so that nearly every free reads only
 //!   that. Those blocks share a bucket, so their count cannot overflow.
 
+use crate::model::heap::Block;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU16, AtomicU64};
 
@@ -32,15 +33,6 @@ static TABLE: [Bucket; BUCKETS] = [const {
 }; _];
 static BLOCKS: AtomicI64 = AtomicI64::new(0);
 static BYTES: AtomicI64 = AtomicI64::new(0);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Block {
-    pub address: u64,
-    /// Tells it from others that have had its address.
-    pub serial: u64,
-    /// The bytes that it stands for.
-    pub weight: u64,
-}
 
 /// Neighbouring blocks, which are often freed together, share the filter's cache lines.
 #[inline(always)]

@@ -75,6 +75,19 @@ pub(crate) fn host_name() -> Vec<u8> {
     CStr::from_bytes_until_nul(&name).map_or(Vec::new(), |name| name.to_bytes().into())
 }
 
+/// The kernel's major and minor version.
+pub(crate) fn kernel_version() -> Option<(u32, u32)> {
+    // SAFETY: all zeros is a valid `utsname`, and the call writes only that.
+    let release = unsafe {
+        let mut names: libc::utsname = std::mem::zeroed();
+        libc::uname(&mut names);
+        names.release.map(|byte| byte.to_ne_bytes()[0])
+    };
+    let numbers = release.split(|byte| !byte.is_ascii_digit());
+    let mut numbers = numbers.map(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    Some((numbers.next()??, numbers.next()??))
+}
+
 /// The cores that this thread may run on.
 pub(crate) fn cores() -> usize {
     let mut mask = [0u64; 64];

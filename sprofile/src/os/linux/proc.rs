@@ -87,7 +87,7 @@ pub(crate) enum Leaf {
 /// Reads a thread's files. Opening one costs more than reading it, so they can be kept open.
 #[derive(Default)]
 pub(crate) struct TaskFiles {
-    pub keep: bool,
+    keep: bool,
     open: [Option<File>; 3],
 }
 
@@ -98,6 +98,10 @@ pub(crate) fn room() -> Vec<u8> {
 }
 
 impl TaskFiles {
+    pub fn new(keep: bool) -> Self {
+        Self { keep, ..Self::default() }
+    }
+
     /// It does not allocate.
     pub fn read<'a>(&mut self, tid: Tid, leaf: Leaf, room: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let slot = self.open.get_mut(leaf as usize).filter(|_| self.keep);
@@ -131,7 +135,8 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Status {
-    pub name: Vec<u8>,
+    /// Padded with zeros.
+    name: [u8; 16],
     /// Running stands for ready too: the file does not tell them apart.
     pub state: State,
     pub exited: bool,
@@ -141,6 +146,13 @@ pub(crate) struct Status {
     pub memory: Option<Memory>,
 }
 
+impl Status {
+    pub fn name(&self) -> &[u8] {
+        self.name.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+/// It does not allocate.
 pub(crate) fn parse_status(text: &[u8]) -> Status {
     let (mut status, mut memory) = (Status::default(), Memory::default());
     for line in text.split(|&byte| byte == b'\n') {
@@ -175,13 +187,13 @@ pub(crate) fn parse_status(text: &[u8]) -> Status {
 }
 
 /// The kernel escapes only newlines and backslashes in a name.
-fn unescape(name: &[u8]) -> Vec<u8> {
+fn unescape(name: &[u8]) -> [u8; 16] {
     let mut bytes = name.iter().copied();
-    std::iter::from_fn(|| match bytes.next()? {
+    let mut next = || match bytes.next()? {
         b'\\' => bytes.next().map(|byte| if byte == b'n' { b'\n' } else { byte }),
         byte => Some(byte),
-    })
-    .collect()
+    };
+    std::array::from_fn(|_| next().unwrap_or(0))
 }
 
 /// Time spent on a core, and waiting for one. A kernel that does not count them reports zeros.
@@ -236,7 +248,7 @@ mod tests {
     fn a_name_cannot_pose_as_other_fields() {
         let status =
             parse_status(b"Name:\t a\\nState:\\\\Z\xE2\nState:\tD (disk sleep)\nSigBlk:\t0400\n");
-        assert_eq!(status.name, b" a\nState:\\Z\xE2");
+        assert_eq!(status.name(), b" a\nState:\\Z\xE2");
         assert_eq!(
             (status.state, status.exited, status.blocked_signals),
             (State::DiskWait, false, 0x400)

@@ -1,7 +1,8 @@
 //! Clocks, in nanoseconds, and CPU timers. Reading a clock is safe in a signal handler.
 
 use super::{Tid, check};
-use crate::model::time::SECOND;
+use crate::model::observation::Ticked;
+use crate::model::time::{MS, SECOND};
 use std::io;
 
 pub(super) fn spec(ns: u64) -> libc::timespec {
@@ -50,17 +51,42 @@ pub(crate) fn own_cpu() -> u64 {
     total(time)
 }
 
-/// The kernel's name for a thread's CPU clock.
-fn thread_clock(tid: Tid) -> libc::clockid_t {
-    (!tid << 3 | 6) as libc::clockid_t
+/// How a thread's CPU time is counted.
+#[derive(Clone, Copy)]
+enum Count {
+    Ticks = 0,
+    UserTicks = 1,
+    Exact = 2,
+}
+
+/// The kernel's name for one of a thread's CPU clocks.
+fn thread_clock(tid: Tid, count: Count) -> libc::clockid_t {
+    (!tid << 3 | 4 | count as Tid) as libc::clockid_t
 }
 
 /// `None` once the thread has exited.
 pub(crate) fn thread_cpu(tid: Tid) -> Option<u64> {
-    read(thread_clock(tid))
+    read(thread_clock(tid, Count::Exact))
 }
 
-/// A timer that signals one thread as it uses CPU time, and so never while it is blocked.
+pub(crate) fn ticked(tid: Tid) -> Option<Ticked> {
+    let user = read(thread_clock(tid, Count::UserTicks))?;
+    let all = read(thread_clock(tid, Count::Ticks))?;
+    Some(Ticked { all, in_kernel: all.saturating_sub(user) })
+}
+
+/// The time from one of the scheduler's ticks to the next.
+pub(crate) fn scheduler_tick() -> u64 {
+    let mut tick = spec(0);
+    // SAFETY: writes one `timespec`.
+    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &mut tick) };
+    total(tick).clamp(MS, 10 * MS)
+}
+
+/// A timer that signals one thread as it uses CPU time.
+///
+/// It can fire only on a scheduler tick, so it counts those, and each is as likely as any other. By
+/// the exact clock, a tick just after the thread woke would be less likely than one later on.
 pub(crate) struct CpuTimer(i32);
 
 impl CpuTimer {
@@ -72,7 +98,7 @@ impl CpuTimer {
         event.sigev_signo = signal;
         event.sigev_value.sival_ptr = value as *mut _;
         event.sigev_notify_thread_id = tid as i32;
-        let (clock, mut id) = (thread_clock(tid), 0i32);
+        let (clock, mut id) = (thread_clock(tid, Count::Ticks), 0i32);
         // SAFETY: reads one `sigevent` and writes one id. libc's wrapper would allocate.
         check(unsafe {
             libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id)

@@ -71,9 +71,10 @@ fn mode(text: &str) -> Result<Mode, String> {
 
 fn clock(text: &str) -> Result<Clock, String> {
     match text.to_lowercase().as_str() {
+        "auto" => Ok(Clock::Auto),
         "timer" => Ok(Clock::Timer),
         "perf" => Ok(Clock::Perf),
-        _ => Err("use timer or perf".into()),
+        _ => Err("use auto, timer or perf".into()),
     }
 }
 

@@ -40,7 +40,7 @@ const LEAST_SIZE: u64 = 64 << 10;
 /// | `SPROFILE_SERVICE` | `api` |
 /// | `SPROFILE_TAGS` | `version=1.4,region=eu` |
 /// | `SPROFILE_MODE` | `lean`, `lite`, `full` or `passive` |
-/// | `SPROFILE_CLOCK` | `timer` or `perf` |
+/// | `SPROFILE_CLOCK` | `auto`, `timer` or `perf` |
 /// | `SPROFILE_MAX_SIZE` | `500MB` |
 /// | `SPROFILE_MAX_AGE` | `7d` |
 /// | `SPROFILE_ALLOCATION_INTERVAL` | `64KiB`, or `0` for no samples |
@@ -155,7 +155,7 @@ impl Config {
         Self { mode, ..self }
     }
 
-    /// What samples running threads. Default: [`Clock::Timer`].
+    /// What samples running threads. Default: [`Clock::Auto`].
     pub fn clock(self, clock: Clock) -> Self {
         Self { clock, ..self }
     }
@@ -223,14 +223,14 @@ impl Config {
         Self { attachable, ..self }
     }
 
-    /// The signal that samples running threads. Default: `SIGURG`, which few programs use, and
-    /// which does no harm if the program resets its handlers.
+    /// The signal that samples running threads. By default it is `SIGURG`, or `SIGWINCH` in a
+    /// program that handles that. Neither does harm if the program resets its handlers.
     pub fn signal(self, signal: i32) -> Self {
         Self { signal: Some(signal), ..self }
     }
 
     /// Logs each panic's message, stack and contexts, and flushes, before the panic hook that was
-    /// already set runs.
+    /// already set runs. Those that come faster than the CPU budget allows are only counted.
     pub fn log_panics(self, log_panics: bool) -> Self {
         Self { log_panics, ..self }
     }

@@ -2,7 +2,6 @@
 
 use super::Sampler;
 use crate::model::time::nanos;
-use crate::os::time;
 use crate::session::control::Command;
 use sprofile_format::NoteKind;
 
@@ -35,9 +34,10 @@ impl Sampler {
     }
 
     pub(super) fn attach(&mut self, interval: u64) {
-        let frames = (self.collector.max_frames(), self.probe.wait_frames);
-        self.usual = Some(Usual { paused: self.paused, interval: self.pace.asked, frames });
-        let frames = (self.max_frames, self.max_frames);
+        let frames = (self.process.collector.max_frames(), self.process.reader.wait_frames);
+        self.usual =
+            Some(Usual { paused: self.paused, interval: self.accounts.pace.asked, frames });
+        let frames = (self.process.max_frames, self.process.max_frames);
         self.switch_to(&Usual { paused: false, interval, frames }, "sprofile-merge attached");
     }
 
@@ -52,19 +52,18 @@ impl Sampler {
         self.sweep(None);
         let was_paused = self.paused;
         // An idle thread is not looked at again unless its accounts are closed.
-        if !was_paused && (wanted.paused || wanted.frames.1 != self.probe.wait_frames) {
+        if !was_paused && (wanted.paused || wanted.frames.1 != self.process.reader.wait_frames) {
             self.set_paused(true);
         }
-        self.collector.set_max_frames(wanted.frames.0);
-        self.probe.wait_frames = wanted.frames.1;
-        self.pace.ask(wanted.interval, time::monotonic());
-        self.out.note(NoteKind::Interval, wanted.interval, why.into());
+        self.process.collector.set_max_frames(wanted.frames.0);
+        self.process.reader.wait_frames = wanted.frames.1;
+        self.set_interval(wanted.interval, why);
         if self.paused && !wanted.paused {
             self.set_paused(false);
         }
         if was_paused != wanted.paused {
             let kind = if wanted.paused { NoteKind::Paused } else { NoteKind::Resumed };
-            self.out.note(kind, 0, String::new());
+            self.accounts.out.note(kind, 0, String::new());
         }
         self.sweep(None);
     }

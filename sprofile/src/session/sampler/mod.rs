@@ -1,121 +1,87 @@
 //! The sampler thread: sleeps until a tick is due or it is asked for something.
 
-mod arming;
 mod attach;
-mod books;
-mod freezes;
-mod gauges;
-mod growth;
-mod heap;
-mod ledger;
-mod mask;
-mod modules;
-mod outbox;
-mod pace;
-mod probe;
-mod switches;
-mod thread;
-mod threads;
-mod tick;
-mod work;
-mod youth;
+mod commands;
+mod memory;
 
+use super::Config;
 use super::control::{Command, Inbox, Request};
-use crate::annotate::stacks::{Collector, SAMPLE_LANES};
-use crate::capture::WAKE_SAMPLER;
-use crate::capture::timers::Timers;
-use crate::model::Health;
-use crate::model::Registers;
-use crate::model::Tid;
-use crate::model::batch::{Doing, Entry, Seen, Site, Times};
-use crate::model::time::{MS, SECOND, nanos};
-use crate::os::proc::TaskFiles;
-use crate::os::time;
-use crate::os::{self, Limit, memory};
+use super::panics;
+use crate::account::work::Follower;
+use crate::account::{Accounts, Pace, TickKind};
+use crate::annotate::follow::notices;
+use crate::annotate::stacks::SAMPLE_LANES;
+use crate::capture::process::{self, OwnProcess};
+use crate::capture::timers::CpuTimers;
+use crate::capture::work::OwnWork;
+use crate::capture::{WAKE_SAMPLER, handler};
+use crate::model::text::escaped;
+use crate::model::time::{MS, SECOND, nanos, whole_ms};
+use crate::model::{Error, Health, Mode, Tid};
+use crate::os::{self, time};
 use crate::writer::Queue;
-use crate::{Clock, Config, Mode};
-use books::Books;
-use freezes::Freezes;
-use outbox::{Outbox, whole_ms};
-use pace::Pace;
-use probe::Probe;
-use sprofile_format::{Ending, NoteKind, SnapshotReason, State};
+use crossbeam_channel::TrySendError;
+use sprofile_format::{Ending, NoteKind, SnapshotReason};
 use std::sync::Arc;
-use threads::Threads;
-use tick::{Pass, TickKind};
+use std::time::Duration;
 
-/// How long a snapshot waits for running threads to be sampled.
-const SNAPSHOT_PATIENCE: u64 = 30 * MS;
 /// So that even while paused, the process ends soon after the host's last thread does.
 const LONGEST_SLEEP: u64 = 2 * SECOND;
+const LAST_BATCH_PATIENCE: u64 = 2 * SECOND;
 
 pub(super) struct Setup {
     pub config: Config,
     pub health: Arc<Health>,
     pub writer: Queue,
     pub signal: Option<i32>,
+    /// The thread that called `start`.
     pub starter: Tid,
-    /// The thread that waits for this one to end.
     pub keeper: Tid,
-    /// The profiler's threads.
+    /// All our threads.
     pub own: Vec<Tid>,
 }
 
 struct Sampler {
     health: Arc<Health>,
-    max_frames: usize,
+    /// `None` once the writer has gone.
+    writer: Option<Queue>,
+    process: OwnProcess,
+    accounts: Accounts,
+    follower: Follower,
+    memory: memory::Memory,
     paused: bool,
-    ticks: u64,
-    pace: Pace,
-    books: Books,
-    threads: Threads,
-    /// This one first.
-    own_threads: Vec<Tid>,
+    /// Whether the program has left the choice of signal to us.
+    may_choose_signal: bool,
     /// What to go back to, during an attach.
     usual: Option<attach::Usual>,
-    own_files: TaskFiles,
-    /// This thread's ready time when last read.
-    own_ready: u64,
-    /// When the last tick finished.
-    awake_until: u64,
-    probe: Probe,
-    timers: Option<Timers>,
-    collector: Collector,
-    out: Outbox,
-    heap: Option<heap::Heap>,
-    gauges: gauges::Gauges,
-    growth: growth::Growth,
-    follower: work::Follower,
 }
 
-pub(super) fn run(setup: Setup, requests: Inbox) {
-    let config = setup.config.clone();
+pub(super) fn run(setup: Setup, inbox: Inbox) {
+    let (time_left, paused) = (setup.config.time_left(), setup.config.paused);
+    let deadline = time_left.map_or(u64::MAX, |left| time::monotonic() + nanos(left));
     let mut sampler = Sampler::new(setup);
-    let deadline =
-        config.time_left().map_or(u64::MAX, |duration| time::monotonic() + nanos(duration));
-    sampler.begin_heap(&config);
-    sampler.begin(config.paused);
+    sampler.begin(paused);
     let ending = loop {
-        let rung = WAKE_SAMPLER.count();
-        let request = requests.take(sampler.is_usually_paused());
+        panics::log_from(sampler.accounts.pace.has_credit_from(0.5));
+        let (count, request) = (WAKE_SAMPLER.count(), inbox.take(sampler.is_usually_paused()));
         let now = time::monotonic();
         if let Some(Request { command, caller, reply }) = request {
             let ending = sampler.obey(command, caller);
-            reply.into_iter().for_each(|reply| sampler.out.reply_when_written(reply));
+            reply.into_iter().for_each(|reply| sampler.accounts.out.reply_when_written(reply));
             match ending {
                 Some(ending) => break ending,
                 None => sampler.flush(None),
             }
-        } else if now >= deadline || sampler.out.writer_is_gone {
+        } else if now >= deadline || sampler.writer.is_none() {
             sampler.obey(Command::Stop(Ending::Stopped), None);
             break Ending::Stopped;
-        } else if sampler.may_miss_the_end() && sampler.threads.host_has_ended(&mut sampler.probe) {
+        } else if sampler.may_miss_the_end() && sampler.process.host_has_ended() {
             sampler.obey(Command::Stop(Ending::Exited), None);
             break Ending::Exited;
         } else if !sampler.tick_if_due(now) && !sampler.attend_to_memory(now) {
-            let next_tick = if sampler.paused { u64::MAX } else { sampler.pace.next_tick };
-            let next_tick = next_tick.min(sampler.next_look());
-            sampler.probe.sleep(rung, next_tick.min(deadline).min(now + LONGEST_SLEEP));
+            let next_tick = if sampler.paused { u64::MAX } else { sampler.accounts.pace.next_tick };
+            let until = next_tick.min(sampler.next_look()).min(deadline).min(now + LONGEST_SLEEP);
+            sampler.process.reader.sleep(count, until);
         }
     };
     sampler.flush(Some(ending));
@@ -124,66 +90,39 @@ pub(super) fn run(setup: Setup, requests: Inbox) {
 impl Sampler {
     fn new(setup: Setup) -> Self {
         let Setup { config, health, writer, signal, starter, keeper, own } = setup;
-        let keep = os::descriptors::file_thread().is_some();
-        let lanes = SAMPLE_LANES.get().expect("`start` made them");
-        let (now, own_threads) = (time::monotonic(), own);
-        let (cpu_frames, wait_frames) = match config.mode {
-            Mode::Lean => (1, 0),
-            Mode::Lite => (config.max_frames, 0),
-            Mode::Full | Mode::Passive => (config.max_frames, config.max_frames),
+        let most = config.max_frames;
+        let frames = match config.mode {
+            Mode::Lean => [1, 0, most],
+            Mode::Lite => [most, 0, most],
+            Mode::Full | Mode::Passive => [most; 3],
         };
-        // A descriptor for each thread must not come out of the host's allowance.
-        let use_task_clocks = config.clock == Clock::Perf && keep;
-        if config.clock == Clock::Perf && !keep {
-            let text = "CPU timers stand in for the perf clock, which needs close_range or unshare";
-            health.degrade(NoteKind::Degraded, text.into());
+        if signal.is_none() && config.mode != Mode::Passive {
+            health.degrade(NoteKind::Degraded, handler::taken(handler::SIGNALS[0]));
         }
-        let spare_files =
-            if keep { (os::limit(Limit::Descriptors).saturating_sub(16) / 8).min(64) } else { 0 };
-        let mut own_files = TaskFiles::default();
-        own_files.keep = keep;
+        let timers = signal.map(|signal| CpuTimers::new(signal, config.clock, health.clone()));
+        let (lanes, now) = (SAMPLE_LANES.get().expect("`start` made them"), time::monotonic());
+        let setup =
+            process::Setup { health: health.clone(), lanes, timers, frames, starter, keeper, own };
+        let pace = Pace::new(nanos(config.interval), config.cpu_budget, now, os::random());
+        // Anything here is from an earlier run.
+        notices::take().for_each(drop);
         Self {
-            max_frames: config.max_frames,
-            paused: true,
-            ticks: 0,
-            pace: Pace::new(nanos(config.interval), config.cpu_budget, now, os::random()),
-            books: Books::default(),
-            threads: Threads::new(own_threads.clone(), starter, spare_files as usize),
-            own_threads,
-            usual: None,
-            own_files,
-            own_ready: 0,
-            awake_until: now,
-            probe: Probe::new(wait_frames, Freezes::new(keeper)),
-            timers: signal.map(|signal| Timers::new(signal, use_task_clocks)),
-            collector: Collector::new(lanes, cpu_frames),
-            heap: None,
-            gauges: gauges::Gauges::new(os::cgroup::Cgroup::find(config.cgroup_dir.clone(), keep)),
-            growth: growth::Growth::default(),
-            out: Outbox::new(writer, health.clone(), now),
-            follower: work::Follower::new(),
+            writer: Some(writer),
+            process: OwnProcess::new(setup),
+            memory: memory::Memory::new(&config, pace.budget(), &health),
+            accounts: Accounts::new(pace, health.clone()),
+            follower: Follower::default(),
             health,
+            paused: true,
+            may_choose_signal: config.signal.is_none(),
+            usual: None,
         }
     }
 
     fn begin(&mut self, paused: bool) {
-        if !self.probe.has_proc {
-            let text = "memory, states, blocked stacks and threads that use no context are missing; mount /proc for this process";
-            self.out.degrade(NoteKind::Degraded, text.into());
-        }
-        if !self.probe.knows_ready {
-            let text = "ready time is unknown: the kernel does not report it in /proc/self/task/TID/schedstat";
-            self.out.degrade(NoteKind::ReadyUnknown, text.into());
-        }
-        if let Err(cause) = memory::read(self.own_threads[0], (&raw const paused) as u64, &mut [0])
-        {
-            let text = format!(
-                "stacks have only their innermost frame; allow process_vm_readv, which failed: {cause}"
-            );
-            self.out.degrade(NoteKind::Degraded, text);
-        }
+        self.begin_heap(paused);
         if paused {
-            self.out.note(NoteKind::Paused, 0, String::new());
+            self.accounts.out.note(NoteKind::Paused, 0, String::new());
         } else {
             self.set_paused(false);
             self.snapshot(SnapshotReason::Start, None);
@@ -193,170 +132,84 @@ impl Sampler {
 
     /// Whether the host's threads could all have gone without a tick noticing soon.
     fn may_miss_the_end(&self) -> bool {
-        self.threads.all.is_empty() || !self.probe.has_proc || self.pace.interval > LONGEST_SLEEP
+        self.accounts.threads.is_empty()
+            || !self.process.reader.has_proc
+            || self.accounts.pace.interval > LONGEST_SLEEP
     }
 
     fn tick_if_due(&mut self, now: u64) -> bool {
-        if self.paused || now < self.pace.next_tick {
+        let Accounts { pace, out, .. } = &mut self.accounts;
+        if self.paused || now < pace.next_tick {
             return false;
         }
-        let due = self.pace.next_tick;
-        self.pace.schedule(now);
-        let sweep = self.pace.is_flush_due(self.out.flushed) || self.out.is_full();
-        let kind = self.tick_kind(now, due, sweep);
-        self.tick(kind);
+        let is_late = now > pace.next_tick + MS;
+        pace.schedule(now);
+        let sweep = pace.is_flush_due(out.flushed) || out.is_full();
+        self.tick(TickKind { sweep, caller: None }, is_late);
         if sweep {
+            self.flush(None);
+        } else if self.accounts.pace.is_flush_due(self.accounts.out.flushed) {
+            // The budget has put the next tick off, and this one's samples must not wait for it.
+            self.sweep(None);
             self.flush(None);
         }
         true
     }
 
-    /// Learns whether cores are scarce from how late this thread woke.
-    fn tick_kind(&mut self, now: u64, due: u64, is_sweep: bool) -> TickKind {
-        let late = now.saturating_sub(due.max(self.awake_until));
-        if late < MS && !is_sweep {
-            if self.awake_until > due {
-                // The overrun may have been a wait for a core.
-                self.probe.own_ready(&mut self.own_files);
-            }
-            return TickKind::default();
+    fn tick(&mut self, kind: TickKind, is_late: bool) {
+        let now = self.process.begin_tick(kind.sweep, is_late);
+        self.accounts.out.now = whole_ms(now);
+        if self.process.lose_signal(self.may_choose_signal) {
+            self.accounts.threads.forget_timers();
         }
-        let ready = self.probe.own_ready(&mut self.own_files);
-        let starved = ready.saturating_sub(std::mem::replace(&mut self.own_ready, ready));
-        TickKind { sweep: is_sweep, is_contended: starved > MS, caller: None }
-    }
-
-    /// Carries out a command, leaving every thread just visited. Returns how the run ends, if it does.
-    fn obey(&mut self, command: Command, caller: Option<Tid>) -> Option<Ending> {
-        self.out.now = whole_ms(time::monotonic());
-        match self.defer(command) {
-            Command::Attach(Some(interval)) => self.attach(interval),
-            Command::Attach(None) => self.detach(),
-            Command::Flush => self.sweep(caller),
-            Command::Snapshot => self.snapshot(SnapshotReason::Request, caller),
-            Command::Pause if !self.paused => {
-                self.sweep(caller);
-                self.set_paused(true);
-                self.out.note(NoteKind::Paused, 0, String::new());
-            }
-            Command::Resume if self.paused => {
-                self.set_paused(false);
-                self.out.note(NoteKind::Resumed, 0, String::new());
-                self.sweep(caller);
-            }
-            Command::Pause | Command::Resume => self.sweep(caller),
-            Command::Interval(interval) => {
-                self.sweep(caller);
-                self.pace.ask(nanos(interval), time::monotonic());
-                self.out.note(
-                    NoteKind::Interval,
-                    self.pace.interval,
-                    "the program changed the interval".into(),
-                );
-                self.sweep(caller);
-            }
-            Command::Panic(message, registers) => {
-                self.while_sampling(|sampler| sampler.log_panic(message, registers, caller));
-            }
-            Command::Stop(ending) => {
-                if !self.paused {
-                    self.snapshot(SnapshotReason::Stop, caller);
-                    self.set_paused(true);
-                }
-                return Some(ending);
-            }
-        }
-        None
+        self.collect();
+        let mut tick = self.accounts.tick(now, kind, &mut self.process);
+        self.follower.tick(&mut self.accounts, &OwnWork(&self.process.modules));
+        self.log_memory(&mut tick, now, kind);
+        let borrowed = self.process.collector.take_spent() + self.memory.take_spent();
+        self.accounts.end_tick(now, tick, borrowed);
     }
 
     fn sweep(&mut self, caller: Option<Tid>) {
         if !self.paused {
-            let kind = self.tick_kind(time::monotonic(), self.pace.next_tick, true);
-            self.tick(TickKind { caller, ..kind });
+            self.tick(TickKind { sweep: true, caller }, false);
         }
     }
 
-    fn set_paused(&mut self, paused: bool) {
-        self.paused = paused;
-        self.health.stats().paused = self.is_usually_paused();
-        self.pause_memory(paused);
-        if paused {
-            self.settle();
-        } else {
-            self.pace.last_tick = time::monotonic();
-            self.pace.schedule(self.pace.last_tick);
+    /// Moves what the handler and the allocator have recorded to the accounts.
+    fn collect(&mut self) {
+        // Drained first, so that the modules are checked after every one of these was taken.
+        let (records, lost) = self.process.drain();
+        self.accounts.out.ring_was_full(lost);
+        self.memory.drain();
+        let gone = self.process.check_modules(self.accounts.out.now);
+        for module in gone.iter().flatten() {
+            self.accounts.out.note(NoteKind::Unloaded, module.range.start, escaped(&module.path));
         }
+        self.apply_allocations(gone.is_some());
+        self.accounts.add_samples(self.process.samples(&records));
     }
 
-    /// Lifts a pause for as long as `body` takes.
-    fn while_sampling(&mut self, body: impl FnOnce(&mut Self)) {
-        let paused = self.paused;
-        if paused {
-            self.set_paused(false);
-        }
-        body(self);
-        if paused {
-            self.set_paused(true);
-        }
-    }
-
-    fn snapshot(&mut self, reason: SnapshotReason, caller: Option<Tid>) {
-        self.while_sampling(|sampler| {
-            sampler.sweep(caller);
-            let asked = time::monotonic();
-            let rng = &mut sampler.pace.rng;
-            let runnable = (sampler.threads.all.iter())
-                .filter(|(_, thread)| thread.is_runnable() && thread.arming.fire(rng));
-            let mut awaited: Vec<Tid> = runnable.map(|(&tid, _)| tid).collect();
-            if !awaited.is_empty() {
-                while !awaited.is_empty() && time::monotonic() < asked + SNAPSHOT_PATIENCE {
-                    std::thread::sleep(std::time::Duration::from_millis(2));
-                    sampler.collect();
-                    awaited.retain(|tid| sampler.threads.all[tid].samples.is_empty());
-                }
-                sampler.sweep(caller);
-            }
-            let threads =
-                sampler.threads.all.values().map(|thread| thread.snapshot(asked)).collect();
-            sampler.out.push(Entry::Snapshot {
-                time: sampler.out.now,
-                reason,
-                message: String::new(),
-                threads,
-            });
-        });
-    }
-
-    fn log_panic(&mut self, message: String, registers: Registers, caller: Option<Tid>) {
-        self.sweep(caller);
-        let thread = caller.and_then(|tid| self.threads.all.get(&tid)).map(|thread| {
-            let (stack, context) = (
-                self.probe.stack_from(thread.identity.tid, registers, self.max_frames),
-                probe::context(thread.identity.tid),
-            );
-            let site = Arc::new(Site { stack, context, doing: Doing::state(State::Running) });
-            Seen { thread: thread.identity.clone(), site, since: self.out.now }
-        });
-        let (time, reason) = (self.out.now, SnapshotReason::Panic);
-        self.out.push(Entry::Snapshot {
-            time,
-            reason,
-            message,
-            threads: thread.into_iter().collect(),
-        });
-    }
-
+    /// Hands a batch to the writer. Only the last one waits for room.
     fn flush(&mut self, ending: Option<Ending>) {
-        let mut pending = self.threads.before_flush(&mut self.out);
-        pending += Times::cpu(self.books.unexplained());
-        if !self.out.send(
-            pending,
-            self.pace.interval,
-            self.probe.modules.unwinder.modules.clone(),
-            ending,
-        ) {
-            self.threads.all.values().for_each(|thread| thread.restate(&mut self.out));
-            self.heap.iter_mut().for_each(|heap| heap.restate(&mut self.out));
+        panics::note_skipped(&mut self.accounts.out);
+        let mut batch = self.accounts.take_batch();
+        (batch.modules, batch.ending) = (self.process.modules.unwinder.modules.clone(), ending);
+        let deadline = ending.map_or(0, |_| time::monotonic() + LAST_BATCH_PATIENCE);
+        while let Some(writer) = &self.writer {
+            match writer.try_send(batch) {
+                Ok(()) => return,
+                Err(TrySendError::Full(unsent)) => batch = unsent,
+                Err(TrySendError::Disconnected(unsent)) => (batch, self.writer) = (unsent, None),
+            }
+            if time::monotonic() >= deadline {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
         }
+        self.health.stats().lost_samples += batch.totals.samples;
+        batch.replies.iter().for_each(|reply| reply(Err(Error::TimedOut)));
+        self.accounts.drop_batch(&batch);
+        self.memory.restate(&mut self.accounts.out);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 struct Checked(sprofile::Allocator);
 
@@ -12,6 +13,10 @@ thread_local! {
     static INSIDE: Cell<bool> = const { Cell::new(false) };
     static ALLOCATED: Cell<u64> = const { Cell::new(0) };
 }
+
+/// Where each call is traced, if anywhere, and how many have been.
+pub static TRACE: AtomicI32 = AtomicI32::new(-1);
+pub static TRACED: AtomicU64 = AtomicU64::new(0);
 
 /// Exactly how many bytes `body` allocates on this thread.
 pub fn count(body: impl FnOnce()) -> u64 {
@@ -25,6 +30,11 @@ fn enter<T>(size: usize, call: impl FnOnce() -> T) -> T {
         std::process::abort();
     }
     ALLOCATED.set(ALLOCATED.get() + size as u64);
+    if let descriptor @ 0.. = TRACE.load(Relaxed) {
+        // SAFETY: reads one byte.
+        unsafe { libc::write(descriptor, b"+".as_ptr().cast(), 1) };
+        TRACED.fetch_add(1, Relaxed);
+    }
     let result = call();
     INSIDE.set(false);
     result

@@ -115,3 +115,27 @@ pub fn failed_realloc() {
     std::mem::forget(block);
     flush(&profiler);
 }
+
+/// The allocator writes a byte to a file for each call, as a heap tracer does.
+pub fn traces_to_a_file() {
+    use crate::checked::{TRACE, TRACED};
+    use sprofile_tests::work::{burn, config, ms, spawn, start};
+    use std::sync::atomic::Ordering::Relaxed;
+    let trace = std::fs::File::create("trace").unwrap();
+    TRACE.store(std::os::fd::AsRawFd::as_raw_fd(&trace), Relaxed);
+    let profiler = start(config(2).attachable(true).file_age(ms(100)).max_age(ms(1000)));
+    for round in 0..20 {
+        let work = move || {
+            let _c = sprofile::ctx!(round = round);
+            for _ in 0..5 {
+                burn(ms(2));
+                std::thread::sleep(ms(4));
+            }
+        };
+        spawn("worker", work).join().unwrap();
+        profiler.flush().unwrap();
+    }
+    profiler.stop().unwrap();
+    TRACE.store(-1, Relaxed);
+    assert_eq!(trace.metadata().unwrap().len(), TRACED.load(Relaxed));
+}

@@ -11,7 +11,7 @@ fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
         patterns: known_patterns real_workload rotated_files gigabytes_a_second near_the_limit;
-        hazards: every_allocation_sampled outside_a_run crowded_lanes failed_realloc;
+        hazards: traces_to_a_file every_allocation_sampled outside_a_run crowded_lanes failed_realloc;
     }
 }
 

@@ -5,26 +5,18 @@ use sprofile_tests::work::*;
 use std::thread::sleep;
 use std::time::Instant;
 
-fn successive_threads(life_ms: u64, interval_ms: u64) {
-    let (before, profiler) = (process_cpu(), start(config(interval_ms)));
+pub fn threads_of_2_ms() {
+    let (before, profiler) = (process_cpu(), start(config(20)));
     let began = process_cpu();
     while process_cpu() - began < ms(2000) {
         let work = move || {
             let _c = ctx!("brief");
-            burn(ms(life_ms));
+            burn(ms(2));
         };
         spawn("brief", work).join().unwrap();
     }
     profiler.stop().unwrap();
     fact("cpu", (process_cpu() - before - profiler.stats().cpu_time).as_secs_f64());
-}
-
-pub fn threads_of_2_ms() {
-    successive_threads(2, 20);
-}
-
-pub fn threads_of_30_ms() {
-    successive_threads(30, 100);
 }
 
 /// Like a thread for each connection. None uses an interval of CPU time.

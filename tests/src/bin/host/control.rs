@@ -5,6 +5,7 @@ use crate::resources::work_then_wait;
 use sprofile::{Error, Symbols, ctx};
 use sprofile_tests::work::*;
 use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 pub fn lifecycle() {
     let first = start(config(5).service("first").tag("k", "v"));
@@ -138,5 +139,62 @@ pub fn writes_a_lot() {
     fact("written", profiler.stats().bytes_written);
     if std::env::var_os("STAY").is_some() {
         hang();
+    }
+}
+
+/// Reports the share of a core that the profiler uses while `load` runs, once it has begun.
+fn within_budget(config: sprofile::Config, load: impl Fn()) {
+    let profiler = start(config.interval(ms(100)));
+    let run = |time| {
+        let (began, before) = (Instant::now(), own_threads_cpu());
+        while began.elapsed() < time {
+            load();
+        }
+        (own_threads_cpu() - before).as_secs_f64() / began.elapsed().as_secs_f64()
+    };
+    run(ms(2000));
+    fact("share", run(ms(8000)));
+    while profiler.stop().is_err() {}
+}
+
+/// As the kernel counts it.
+fn own_threads_cpu() -> Duration {
+    let read = |task: std::fs::DirEntry| {
+        let text = |name| std::fs::read_to_string(task.path().join(name)).ok();
+        text("comm").filter(|name| name.starts_with("sprofile:"))?;
+        text("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(
+        std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(read).sum(),
+    )
+}
+
+pub fn panics_often() {
+    std::panic::set_hook(Box::new(|_| {}));
+    within_budget(sprofile::Config::new().log_panics(true), || {
+        let _ = std::panic::catch_unwind(parse_row);
+        sleep(ms(1));
+    });
+}
+
+pub fn many_threads_keep_waking() {
+    let threads = std::env::var("THREADS").map_or(1000, |count| count.parse().unwrap());
+    for _ in 0..threads {
+        let poll = || loop {
+            sleep(ms(500))
+        };
+        std::thread::Builder::new().stack_size(64 << 10).spawn(poll).unwrap();
+    }
+    within_budget(sprofile::Config::new(), || sleep(ms(100)));
+}
+
+/// This `unshare` needs no privilege, and like that of a user namespace it needs a single thread.
+pub fn unshares_after_stop() {
+    for _ in 0..60 {
+        crate::hostile::in_child(|| {
+            start(config(10)).stop().unwrap();
+            // SAFETY: takes no pointer, and this child ends next.
+            assert_eq!(unsafe { libc::unshare(libc::CLONE_THREAD) }, 0);
+        });
     }
 }

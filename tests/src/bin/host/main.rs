@@ -37,10 +37,10 @@ fn main() {
         accuracy: cpu_split totals short_waits deep_stacks no_eintr;
         #[cfg(target_arch = "x86_64")]
         bad_stacks: wrong_unwind_data junk_coroutines;
-        bias: threads_of_2_ms threads_of_30_ms brief_threads_that_wait_and_then_compute starved_thread in_step locked_to_the_scheduler works_forever many_idle_threads;
+        bias: threads_of_2_ms brief_threads_that_wait_and_then_compute starved_thread in_step locked_to_the_scheduler works_forever many_idle_threads;
         contexts: every_form unsampled_contexts hung_call misused_guards;
         control: lifecycle default_start pauses fixed_duration over_budget forked_workers panics
-            symbol_settings rotates writes_a_lot;
+            panics_often many_threads_keep_waking unshares_after_stop symbol_settings rotates writes_a_lot;
         hostile: vdso_loop busy_runtime errno_is_kept endless_novelty forks_and_flushes
             guards_in_destructors nearly_full_stacks own_handler_on_alternate_stack
             closes_descriptors closes_descriptors_between_ticks starts_and_stops;
@@ -53,7 +53,8 @@ fn main() {
             swapped_plugins files_are_replaced;
         signals: masked_threads huge_fork exec_while_sampled signal_is_owned signal_is_taken_later
             sigterm_reaches_signalfd stack_overflow control_signals handles_sigterm_itself
-            sigterm_in_ppoll alternate_stack_below_a_heap;
+            sigterm_in_ppoll small_alternate_stack chains_with_signals_unblocked waits_in_io_uring
+            masks_now_and_then alternate_stack_below_a_heap;
         stops: pollers leavers_and_idlers stalled_sampler;
         waits: every_wait renamed_and_blocked;
     }

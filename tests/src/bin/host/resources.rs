@@ -38,7 +38,7 @@ fn work_and_report(config: sprofile::Config) {
 
 pub fn thread_churn() {
     limit(libc::RLIMIT_NOFILE as _, 64);
-    let profiler = start(config(1));
+    let (before, profiler) = (process_cpu(), start(config(1)));
     let parked: Vec<_> = (0..200).map(|_| spawn("parked", std::thread::park)).collect();
     for _ in 0..10_000 {
         let threads = [(); 10].map(|()| std::thread::spawn(|| drop(ctx!("brief"))));
@@ -53,6 +53,7 @@ pub fn thread_churn() {
     assert!(timers() <= 1, "{} timers are left", timers());
     assert_eq!(profiler.stats().degraded, [""; 0]);
     profiler.stop().unwrap();
+    fact("cpu", (process_cpu() - before).as_secs_f64());
     assert_eq!(timers(), 0);
 }
 
@@ -109,19 +110,25 @@ pub fn unwritable_folder() {
     );
 }
 
-/// Makes the system calls in `DENY` fail with `ERRNO`, as a container's filter does.
+/// Makes the system calls in `DENY` fail with `ERRNO`, as a container's filter does. Those in `KILL`
+/// are fatal, as in systemd's.
 pub fn deny_from_environment() {
     if let (Ok(calls), Ok(errno)) = (std::env::var("DENY"), std::env::var("ERRNO")) {
-        calls.split(',').for_each(|call| deny(call.parse().unwrap(), errno.parse().unwrap()));
+        calls.split(',').for_each(|call| {
+            deny(call.parse().unwrap(), libc::SECCOMP_RET_ERRNO | errno.parse::<u32>().unwrap())
+        });
+    }
+    for call in std::env::var("KILL").iter().flat_map(|calls| calls.split(',')) {
+        deny(call.parse().unwrap(), libc::SECCOMP_RET_KILL_PROCESS);
     }
 }
 
-fn deny(call: u32, errno: u32) {
+fn deny(call: u32, action: u32) {
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         step(libc::BPF_JMP | libc::BPF_JEQ, 1, call),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | errno),
+        step(libc::BPF_RET, 0, action),
         step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };

@@ -114,13 +114,17 @@ pub fn signal_is_owned() {
 }
 
 pub fn signal_is_taken_later() {
+    leave_terminal();
     let profiler = start(config(1));
     burn_and_tell(ms(50));
-    catch(libc::SIGURG);
-    profiler.flush().unwrap();
-    let before = CAUGHT.load(Relaxed);
-    burn_and_tell(ms(200));
-    assert_eq!(CAUGHT.load(Relaxed), before);
+    for (name, signal) in [("moved", libc::SIGURG), ("none left", libc::SIGWINCH)] {
+        assert_eq!(profiler.stats().degraded, [""; 0]);
+        catch(signal);
+        profiler.flush().unwrap();
+        let (_c, before) = (ctx!(name), CAUGHT.load(Relaxed));
+        burn_and_tell(ms(200));
+        assert_eq!(CAUGHT.load(Relaxed), before);
+    }
     fact("degraded", profiler.stats().degraded.concat());
 }
 
@@ -210,4 +214,119 @@ pub fn alternate_stack_below_a_heap() {
         assert_eq!(libc::mincore(memory.byte_add(STACK), HEAP, touched.as_mut_ptr()), 0);
     }
     fact("touched", touched.iter().filter(|&page| page & 1 == 1).count());
+}
+
+/// The alternate stack has room for the kernel's frame, and for next to nothing more.
+pub fn small_alternate_stack() {
+    // SAFETY: the mapping is never freed, and its first page is made a guard.
+    unsafe {
+        let size = match libc::getauxval(libc::AT_MINSIGSTKSZ) as usize {
+            0 => 8192,
+            least => least.max(libc::MINSIGSTKSZ) + 64,
+        };
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        let guard = libc::mmap(null_mut(), (64 << 10) + size, access, flags, -1, 0);
+        assert_eq!(libc::mprotect(guard, 64 << 10, libc::PROT_NONE), 0);
+        let stack = libc::stack_t { ss_sp: guard.byte_add(64 << 10), ss_flags: 0, ss_size: size };
+        assert_eq!(libc::sigaltstack(&stack, null_mut()), 0);
+    }
+    start(config(1));
+    burn(ms(200));
+}
+
+/// Chains to the profiler's handler with real-time signals unblocked, and is sent a stream of those.
+pub fn chains_with_signals_unblocked() {
+    type Handler = extern "C" fn(i32, *mut libc::siginfo_t, *mut libc::c_void);
+    static NEXT: std::sync::OnceLock<Handler> = std::sync::OnceLock::new();
+    extern "C" fn chain(signal: i32, info: *mut libc::siginfo_t, context: *mut libc::c_void) {
+        let before = is_blocked(libc::SIGRTMIN());
+        NEXT.get().unwrap()(signal, info, context);
+        CAUGHT.fetch_add(u32::from(!before && !is_blocked(libc::SIGRTMIN())), Relaxed);
+    }
+    extern "C" fn scribble(_: i32) {
+        black_box([0xFFu8; 4096]);
+    }
+    fn is_blocked(signal: i32) -> bool {
+        // SAFETY: only reads the mask.
+        unsafe {
+            let mut mask = zeroed();
+            libc::pthread_sigmask(libc::SIG_BLOCK, null_mut(), &mut mask);
+            libc::sigismember(&mask, signal) == 1
+        }
+    }
+    let profiler = start(config(1).signal(libc::SIGURG));
+    // SAFETY: the stack is leaked, and both handlers are safe anywhere.
+    let thread = unsafe {
+        let stack = vec![0u8; 256 << 10].leak();
+        let stack =
+            libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: stack.len() };
+        libc::sigaltstack(&stack, null_mut());
+        let sa_flags = libc::SA_ONSTACK | libc::SA_SIGINFO;
+        let action =
+            libc::sigaction { sa_sigaction: scribble as *const () as usize, sa_flags, ..zeroed() };
+        libc::sigaction(libc::SIGRTMIN(), &action, null_mut());
+        let (mut action, mut old) =
+            (libc::sigaction { sa_sigaction: chain as *const () as usize, ..action }, zeroed());
+        (1..32).for_each(|signal| _ = libc::sigaddset(&mut action.sa_mask, signal));
+        libc::sigaction(libc::SIGURG, null_mut(), &mut old);
+        NEXT.set(std::mem::transmute::<usize, Handler>(old.sa_sigaction)).unwrap();
+        libc::sigaction(libc::SIGURG, &action, null_mut());
+        libc::pthread_self() as usize
+    };
+    spawn("sender", move || {
+        for signal in [libc::SIGURG, libc::SIGRTMIN()].into_iter().cycle().take(20_000) {
+            // SAFETY: the main thread outlives this one.
+            unsafe { libc::pthread_kill(thread as _, signal) };
+        }
+    })
+    .join()
+    .unwrap();
+    profiler.stop().unwrap();
+    fact("chained", CAUGHT.load(Relaxed));
+}
+
+/// Waits in `io_uring_enter` between bursts of system calls.
+pub fn waits_in_io_uring() {
+    const WITH_TIMEOUT: usize = 1 | 8;
+    let (mut options, timeout) = ([0u32; 30], libc::timespec { tv_sec: 0, tv_nsec: 100_000 });
+    // SAFETY: `options` is a zeroed `io_uring_params`.
+    let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, options.as_mut_ptr()) };
+    assert!(ring >= 0, "{}", std::io::Error::last_os_error());
+    let wait = || {
+        let argument = [0, 0, (&raw const timeout) as u64];
+        // SAFETY: `argument` is an `io_uring_getevents_arg` with only a timeout.
+        unsafe {
+            libc::syscall(libc::SYS_io_uring_enter, ring, 0, 1, WITH_TIMEOUT, &argument, 24usize)
+        };
+        std::io::Error::last_os_error().raw_os_error() == Some(libc::EINTR)
+    };
+    start(config(1));
+    let began = thread_cpu();
+    (0..2000).for_each(|_| _ = wait());
+    let mut counts = [0, 0];
+    while thread_cpu() - began < ms(1500) {
+        burn(Duration::from_micros(5));
+        counts[usize::from(wait())] += 1;
+    }
+    fact("calls", counts[0] + counts[1]);
+    fact("interrupted", counts[1]);
+}
+
+/// Masks every signal only now and then, and lifts the mask in `ppoll`.
+pub fn masks_now_and_then() {
+    start(config(10));
+    let mut interrupted = 0;
+    for _ in 0..20 {
+        burn(ms(100));
+        let all = mask(None);
+        burn(ms(20));
+        let timeout = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
+        // SAFETY: each pointer is valid or may be null.
+        unsafe {
+            interrupted += u32::from(libc::ppoll(null_mut(), 0, &timeout, &zeroed()) != 0);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &all, null_mut());
+        }
+    }
+    fact("interrupted", interrupted);
 }

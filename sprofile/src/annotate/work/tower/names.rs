@@ -1,6 +1,6 @@
 //! Names for HTTP calls. By default they hold only text from a program's source, never from a user.
 
-use crate::annotate::work::request::NAME_BYTES;
+use crate::model::request::NAME_BYTES;
 use axum::extract::MatchedPath;
 use http::{Extensions, Method, Request, Uri, header};
 use std::fmt;

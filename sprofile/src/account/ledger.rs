@@ -2,17 +2,8 @@
 //! on that to get their weights, so totals agree with the kernel's however the samples fall.
 
 use crate::model::batch::Times;
+use crate::model::observation::{Look, Reading};
 use crate::model::time::MS;
-
-/// What the kernel has counted so far.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reading {
-    pub wall: u64,
-    pub cpu: u64,
-    pub ready: Option<u64>,
-    pub voluntary_switches: Option<u64>,
-    pub runnable: bool,
-}
 
 /// The sampler's pace, which sets what a sample may weigh.
 #[derive(Clone, Copy, Debug)]
@@ -21,19 +12,19 @@ pub(super) struct Scale {
     /// The time since the last tick.
     pub step: u64,
     /// How much of the step the whole process stood still.
-    pub frozen: u64,
+    pub stopped: u64,
     /// Weights are multiples of this, which keeps the log small. Remainders carry over.
     pub unit: u64,
 }
 
 impl Scale {
     pub fn new(interval: u64, step: u64) -> Self {
-        Self { interval, step, frozen: 0, unit: (interval / 20).next_multiple_of(50_000).min(MS) }
+        Self { interval, step, stopped: 0, unit: (interval / 20).next_multiple_of(50_000).min(MS) }
     }
 
     /// The part of the step that a sighting stands for. A stop has a sample of its own.
     pub fn moving(&self) -> u64 {
-        self.step.saturating_sub(self.frozen)
+        self.step.saturating_sub(self.stopped)
     }
 
     pub fn round(&self, ns: u64) -> u64 {
@@ -59,6 +50,8 @@ pub(super) struct Ledger {
     ready: u64,
     /// Ready time credited before the kernel reports it, which it does only once the thread runs.
     ready_advance: u64,
+    /// What was counted as wait when the thread last woke. The kernel may yet report it as ready time.
+    maybe_ready: i64,
     /// Negative when waits have been given more than there was.
     wait: i64,
     wait_paid: u64,
@@ -66,7 +59,15 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn new(last: Reading) -> Self {
-        Self { last, cpu_paid: last.cpu, ready: 0, ready_advance: 0, wait: 0, wait_paid: 0 }
+        Self {
+            last,
+            cpu_paid: last.cpu,
+            ready: 0,
+            ready_advance: 0,
+            maybe_ready: 0,
+            wait: 0,
+            wait_paid: 0,
+        }
     }
 
     /// Whether the thread cannot have blocked between the last reading and this one.
@@ -74,29 +75,28 @@ impl Ledger {
         self.last.runnable && now.runnable && now.voluntary_switches == self.last.voluntary_switches
     }
 
-    /// The ready time that is new in a reading, and the time that it leaves unexplained. That is
-    /// negative when the kernel reports ready time from before the last reading.
-    pub fn ready_and_gap(&self, now: &Reading) -> (u64, i64) {
-        let reported =
-            now.ready.zip(self.last.ready).map_or(0, |(now, last)| now.saturating_sub(last));
-        let (cpu, ready) =
-            (now.cpu.saturating_sub(self.last.cpu), reported.saturating_sub(self.ready_advance));
-        (ready, now.wall.saturating_sub(self.last.wall) as i64 - (cpu + ready) as i64)
+    /// A look that is cheap if the thread has been runnable all the time since the last reading.
+    pub fn look_if_blocked(&self, scale: Scale) -> Look {
+        let (last, advanced) = (self.last, self.ready_advance);
+        Look::IfBlockedSince { last, advanced, slack: (scale.step / 200).min(MS / 2) }
     }
 
-    /// Takes in a reading. For `frozen` nanoseconds of it the whole process stood still.
-    pub fn advance(&mut self, now: Reading, frozen: u64) {
-        let (mut ready, mut gap) = self.ready_and_gap(&now);
+    /// Takes in a reading. For `stopped` nanoseconds of it the whole process stood still.
+    pub fn advance(&mut self, now: Reading, stopped: u64) {
+        let (mut ready, mut gap) = now.ready_and_gap(&self.last, self.ready_advance);
         if now.cpu > self.last.cpu || now.ready > self.last.ready {
             self.ready_advance = 0;
         }
         if self.stayed_runnable(&now) {
             // Late ready time may have passed for wait before; beyond that, a shortfall is noise.
-            let to_ready = (gap - gap.clamp(0, frozen as i64))
-                .max(gap.min(0) - gap.min(0).max(-self.wait.max(0)));
+            let to_ready = (gap - gap.clamp(0, stopped as i64))
+                .max(gap.min(0) - gap.min(0).max(-self.maybe_ready));
             self.ready_advance += to_ready.max(0) as u64;
             ready = ready.saturating_add_signed(to_ready);
             gap -= to_ready;
+            self.maybe_ready += gap.min(0);
+        } else {
+            self.maybe_ready = gap.max(0);
         }
         self.ready += ready;
         self.wait += gap;
@@ -116,6 +116,17 @@ impl Ledger {
         let weight = scale.round(clock.saturating_sub(self.cpu_paid).min(most.unwrap_or(u64::MAX)));
         self.cpu_paid += weight;
         (weight, excess)
+    }
+
+    /// What a sample at `clock` should weigh in a thread that runs in bursts of a few `tick`s.
+    ///
+    /// The time since the last sample is less for one that lands early in its burst, which would
+    /// cheat whatever comes first. So the weight leans towards the `usual`, and some time is held
+    /// back to allow for that.
+    pub fn steadied(&self, clock: u64, usual: u64, tick: u64) -> u64 {
+        let (owed, held) = (clock.saturating_sub(self.cpu_paid) as i64, 2 * tick as i64);
+        let weight = usual as i64 + (owed - usual as i64 - held) / 8;
+        weight.max(owed - 3 * held).max(0) as u64
     }
 
     /// CPU time that no later sample could stand for.
@@ -147,7 +158,7 @@ impl Ledger {
     pub fn wait_sample(&mut self, scale: Scale) -> u64 {
         let step = scale.moving() as i64;
         let slack = (2 * step).min(self.wait_paid as i64 / 100);
-        let weight = (step + (self.wait - step) / 8).clamp(self.wait - slack, self.wait + slack);
+        let weight = (step + (self.wait - step) / 16).clamp(self.wait - slack, self.wait + slack);
         self.pay_wait(scale.round((weight.max(0) as u64).min(scale.most_wait())))
     }
 
@@ -175,7 +186,14 @@ mod tests {
 
     fn reading(wall: u64, cpu: u64, ready: u64, switches: u64, runnable: bool) -> Reading {
         let (ready, voluntary_switches) = (Some(ready * MS), Some(switches));
-        Reading { wall: wall * MS, cpu: cpu * MS, ready, voluntary_switches, runnable }
+        Reading {
+            wall: wall * MS,
+            cpu: cpu * MS,
+            ready,
+            voluntary_switches,
+            runnable,
+            ..Reading::default()
+        }
     }
 
     #[test]
@@ -191,7 +209,7 @@ mod tests {
     }
 
     #[test]
-    fn a_frozen_process_was_not_ready() {
+    fn a_stopped_process_was_not_ready() {
         let mut ledger = Ledger::new(reading(0, 0, 0, 0, true));
         ledger.advance(reading(1000, 10, 0, 0, true), 980 * MS);
         assert_eq!(ledger.owed(), Times { cpu: 10 * MS, ready: 10 * MS, wait: 980 * MS });
@@ -204,7 +222,7 @@ mod tests {
         ledger.pay_wait(600_000 * MS);
         ledger.advance(reading(601_600, 0, 0, 2, false), 1500 * MS);
         ledger.pay_wait(1500 * MS);
-        let scale = Scale { frozen: 1500 * MS, ..Scale::new(100 * MS, 1600 * MS) };
+        let scale = Scale { stopped: 1500 * MS, ..Scale::new(100 * MS, 1600 * MS) };
         assert_eq!(ledger.wait_sample(scale), 100 * MS);
     }
 

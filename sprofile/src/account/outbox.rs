@@ -1,24 +1,17 @@
-//! Gathers what the sampler finds, and hands it to the writer without ever waiting for the disk.
+//! Gathers the entries of the next batch.
 
 use crate::model::Health;
-use crate::model::Modules;
-use crate::model::batch::Reply;
-use crate::model::batch::{Batch, Entry, Identity, Site, Times};
-use crate::model::time::SECOND;
-use crate::os::time;
-use crate::writer::Queue;
-
-use crossbeam_channel::TrySendError;
-use sprofile_format::{Ending, NoteKind, Tick};
+use crate::model::batch::{Batch, Entry, Identity, Reply, Site, Times};
+use crate::model::heap::Row;
+use crate::model::time::whole_ms;
+use crate::model::work::Work;
+use sprofile_format::{NoteKind, Tick};
 use std::sync::Arc;
-use std::time::Duration;
 
 /// A batch is sent early at this size, which with the queue's length bounds memory.
 const FULL_BYTES: usize = 256 << 10;
-const LAST_BATCH_PATIENCE: u64 = 2 * SECOND;
 
-pub(super) struct Outbox {
-    writer: Queue,
+pub(crate) struct Outbox {
     health: Arc<Health>,
     batch: Batch,
     bytes: usize,
@@ -27,24 +20,12 @@ pub(super) struct Outbox {
     /// The time of the last batch. Idle waits are final up to here.
     pub flushed: u64,
     unsampled: Arc<Site>,
-    pub writer_is_gone: bool,
 }
 
-pub(super) use crate::model::time::whole_ms;
-
 impl Outbox {
-    pub fn new(writer: Queue, health: Arc<Health>, now: u64) -> Self {
+    pub(super) fn new(health: Arc<Health>, now: u64) -> Self {
         let (now, unsampled) = (whole_ms(now), Site::marker("[unsampled]", Default::default()));
-        Self {
-            writer,
-            health,
-            batch: Batch::default(),
-            bytes: 0,
-            now,
-            flushed: now,
-            unsampled,
-            writer_is_gone: false,
-        }
+        Self { health, batch: Batch::default(), bytes: 0, now, flushed: now, unsampled }
     }
 
     pub fn push(&mut self, entry: Entry) {
@@ -75,7 +56,7 @@ impl Outbox {
         });
     }
 
-    pub fn work(&mut self, work: crate::model::work::Work) {
+    pub fn work(&mut self, work: Work) {
         self.bytes += work.bytes();
         self.push(Entry::Work(Box::new(work)));
     }
@@ -95,7 +76,7 @@ impl Outbox {
         self.push(Entry::Tick(self.now, tick));
     }
 
-    pub fn heap(&mut self, time: u64, row: Box<crate::model::heap::Row>) {
+    pub fn heap(&mut self, time: u64, row: Box<Row>) {
         self.bytes += row.site.bytes();
         self.batch.totals.allocated =
             self.batch.totals.allocated.saturating_add(row.change.allocated);
@@ -123,43 +104,15 @@ impl Outbox {
         self.bytes >= FULL_BYTES
     }
 
-    /// Returns false if the writer is too far behind. The batch is then dropped, and counted in the
-    /// next one, which must state the idle waits again.
-    pub fn send(
-        &mut self,
-        pending: Times,
-        interval: u64,
-        modules: Modules,
-        ending: Option<Ending>,
-    ) -> bool {
-        let (from, time) = (self.flushed, self.now);
-        let mut batch = Box::new(Batch {
-            from,
-            time,
-            pending,
-            interval,
-            modules,
-            ending,
-            ..std::mem::take(&mut self.batch)
-        });
-        (self.bytes, self.flushed) = (0, time);
-        let deadline = if ending.is_some() { time::monotonic() + LAST_BATCH_PATIENCE } else { 0 };
-        loop {
-            (batch, self.writer_is_gone) = match self.writer.try_send(batch) {
-                Ok(()) => return true,
-                Err(TrySendError::Full(batch)) => (batch, false),
-                Err(TrySendError::Disconnected(batch)) => (batch, true),
-            };
-            if self.writer_is_gone || time::monotonic() >= deadline {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        self.health.stats().lost_samples += batch.totals.samples;
+    pub(super) fn take(&mut self) -> Batch {
+        let from = std::mem::replace(&mut self.flushed, self.now);
+        self.bytes = 0;
+        Batch { from, time: self.now, ..std::mem::take(&mut self.batch) }
+    }
+
+    pub(super) fn count_dropped(&mut self, batch: &Batch) {
         let mut dropped = batch.dropped.unwrap_or_default();
         dropped += batch.totals;
         (self.batch.dropped, self.batch.ring_losses) = (Some(dropped), batch.ring_losses);
-        batch.replies.iter().for_each(|reply| reply(Err(crate::Error::TimedOut)));
-        false
     }
 }

@@ -1,30 +1,26 @@
 //! One host thread, from when it is found until it exits.
 
-use super::Pass;
 use super::arming::Arming;
-use super::ledger::{Ledger, Reading};
+use super::ledger::Ledger;
 use super::mask::Evidence;
-use super::outbox::{Outbox, whole_ms};
-use super::probe::{self, Sighting};
+use super::newborn::Newborn;
 use super::switches::Switches;
-use super::youth::Youth;
+use super::{Outbox, Pass};
 use crate::model::Tid;
 use crate::model::batch::{Doing, Entry, Identity, Seen, Site, Stack, Times};
-use crate::model::text::escaped;
-use crate::model::time::MS;
-use crate::os::proc::{self, Leaf, TaskFiles};
-use crate::os::time;
-use sprofile_format::State;
+use crate::model::observation::{CpuSample, Look, Observation, Reading, Sighting};
+use crate::model::time::{MS, whole_ms};
+use sprofile_format::{NoteKind, State};
 use std::sync::Arc;
 
 /// A thread that blocked less than this long ago is likely to be woken soon.
 pub(super) const RECENT: u64 = 100 * MS;
 
-/// A sample from the handler that has yet to be weighed.
-pub(super) struct CpuSample {
-    pub clock: u64,
-    pub cost: u64,
-    pub site: Arc<Site>,
+/// What a visit needs.
+pub(super) enum Plan {
+    /// The thread's clock has said it all.
+    Known(Observation),
+    Look(Look),
 }
 
 /// The wait that a thread was in when last seen.
@@ -39,7 +35,6 @@ struct Wait {
 pub(super) struct Thread {
     pub identity: Arc<Identity>,
     pub arming: Arming,
-    pub files: TaskFiles,
     pub samples: Vec<CpuSample>,
     /// When it was last visited.
     pub seen: u64,
@@ -51,9 +46,11 @@ pub(super) struct Thread {
     ran: Option<(Arc<Site>, u64)>,
     /// Time for which it was stopped, off its ledger and not yet logged.
     stopped: Option<(Arc<Site>, u64)>,
+    /// The weight of its CPU samples in this batch.
+    sampled_cpu: u64,
     /// Ticks for which it has been runnable with no sample.
     unseen_ticks: u32,
-    youth: Option<Youth>,
+    newborn: Option<Newborn>,
     switches: Switches,
 }
 
@@ -62,18 +59,21 @@ impl Thread {
     pub fn find(
         tid: Tid,
         serial: u32,
+        observation: Observation,
         born_after: Option<u64>,
         pass: &mut Pass<'_>,
     ) -> Option<Self> {
-        let mut files = TaskFiles::default();
-        let seen = pass.probe.look(tid, time::thread_cpu(tid)?, &mut files, pass.out)?;
+        let Observation::Seen(mut seen) = observation else { return None };
         let now = seen.reading;
         // One that could not be listed may be far older, and its past is already accounted for.
         let born_after = born_after.filter(|&time| now.cpu <= now.wall.saturating_sub(time));
         let mut thread = Self {
-            identity: Arc::new(Identity { tid, serial, name: escaped(&seen.status.name) }),
-            arming: Arming::default(),
-            files,
+            identity: Arc::new(Identity {
+                tid,
+                serial,
+                name: seen.name.take().unwrap_or_default(),
+            }),
+            arming: Arming::new(tid),
             samples: Vec::new(),
             seen: now.wall,
             visited_in: pass.number,
@@ -81,38 +81,38 @@ impl Thread {
             wait: None,
             ran: None,
             stopped: None,
+            sampled_cpu: 0,
             unseen_ticks: 0,
-            youth: None,
-            switches: Switches::new(&seen, born_after.is_some()),
+            newborn: None,
+            switches: Switches::new(&now, born_after.is_some()),
         };
-        thread.arming.update(tid, &seen, Evidence::None, now.runnable, pass).ok()?;
+        thread.arming.update(&seen, Evidence::None, (now.runnable, true), pass).ok()?;
         if let Some(born_after) = born_after {
-            thread.account_for_youth(born_after, pass);
+            thread.account_from_birth(seen.age, born_after, pass);
         }
         thread.attribute(Some(seen), pass);
         Some(thread)
     }
 
-    fn account_for_youth(&mut self, born_after: u64, pass: &mut Pass<'_>) {
-        let (now, tid) = (self.ledger.last, self.identity.tid);
-        let stat = pass.probe.read(tid, &mut self.files, Leaf::Stat);
-        let started = stat.ok().and_then(proc::parse_start_time);
-        let is_asked = now.runnable && self.arming.fire(pass.rng);
-        let (youth, ledger) = Youth::new(now, started, born_after, is_asked, pass);
-        (self.youth, self.ledger) = (Some(youth), ledger);
-        pass.books.explain(now.cpu);
+    fn account_from_birth(&mut self, age: u64, born_after: u64, pass: &mut Pass<'_>) {
+        let now = self.ledger.last;
+        let is_asked = now.runnable && self.arming.fire(pass);
+        let (newborn, ledger) = Newborn::new(now, age, born_after, is_asked, pass);
+        (self.newborn, self.ledger) = (Some(newborn), ledger);
+        pass.cpu.explain(now.cpu);
         let Times { cpu, ready, wait } = self.ledger.owed();
         let born = now.wall.saturating_sub(cpu + ready + wait);
-        self.account_for_stop(pass.probe.freezes.since(born), pass);
+        self.account_for_stop(pass.process.stops().between(born, now.wall), pass);
     }
 
-    /// Takes `frozen` nanoseconds of its wait as stopped.
-    fn account_for_stop(&mut self, frozen: u64, pass: &mut Pass<'_>) {
-        let wait = self.ledger.pay_wait(pass.scale.round(self.ledger.owed().wait.min(frozen)));
+    /// Takes `stopped` nanoseconds of its wait as stopped.
+    fn account_for_stop(&mut self, stopped: u64, pass: &mut Pass<'_>) {
+        let wait = self.ledger.pay_wait(pass.scale.round(self.ledger.owed().wait.min(stopped)));
         if wait > 0 {
-            self.stopped = Some((self.site_without_stack("[stopped]", State::Stopped), wait));
+            let context = pass.process.context(self.identity.tid);
+            self.stopped = Some((without_stack("[stopped]", context, State::Stopped), wait));
             // A sample ends at its tick, so a stop that came during this one belongs to the next.
-            if pass.probe.freezes.since(pass.out.now) <= MS {
+            if pass.process.stops().between(pass.out.now, u64::MAX) <= MS {
                 self.log_stop(pass.out);
             }
         }
@@ -125,9 +125,9 @@ impl Thread {
     }
 
     /// Moves the time since the last reading to its ledger.
-    fn take_in(&mut self, now: Reading, frozen: u64, pass: &mut Pass<'_>) {
-        pass.books.explain(now.cpu - self.ledger.last.cpu);
-        self.ledger.advance(now, frozen);
+    fn take_in(&mut self, now: Reading, stopped: u64, pass: &mut Pass<'_>) {
+        pass.cpu.explain(now.cpu - self.ledger.last.cpu);
+        self.ledger.advance(now, stopped);
     }
 
     /// How long it has been idle, if it is.
@@ -138,32 +138,46 @@ impl Thread {
             .map(|wait| self.seen - wait.since)
     }
 
-    /// Brings the thread's accounts up to date. Returns false if it has exited.
-    pub fn visit(&mut self, pass: &mut Pass<'_>) -> bool {
+    pub fn plan(&mut self, are_few: bool, pass: &mut Pass<'_>) -> Plan {
         self.log_stop(pass.out);
-        let (tid, before) = (self.identity.tid, self.ledger.last);
+        let before = self.ledger.last;
         // A clock that has gone back belongs to a new thread with the same id.
-        let Some(clock) = time::thread_cpu(tid).filter(|&clock| clock >= before.cpu) else {
-            return false;
+        let Some(clock) =
+            pass.process.thread_cpu(self.identity.tid).filter(|&now| now >= before.cpu)
+        else {
+            return Plan::Known(Observation::Exited);
         };
-        let steady = self
-            .wait
-            .as_ref()
-            .filter(|wait| wait.steady && clock == before.cpu && self.samples.is_empty());
-        // A still clock also fits a thread that was woken and has had no core yet. Asking costs, so
-        // it is done where that is likely, and before a flush makes the wait final.
-        let may_be_woken =
-            steady.is_some_and(|wait| pass.kind.is_contended || pass.out.now < wait.since + RECENT);
-        if steady.is_some() && (!may_be_woken || !pass.probe.is_woken(tid, &mut self.files)) {
-            self.stay_idle(pass);
-            return true;
+        let is_still = clock == before.cpu && self.samples.is_empty();
+        Plan::Look(match self.wait.as_ref().filter(|wait| wait.steady && is_still) {
+            // A still clock also fits a thread that was woken and has had no core yet. Asking costs,
+            // so it is done where that is likely, and before a flush makes the wait final.
+            Some(wait) if pass.out.now < wait.since + RECENT => Look::IfWoken,
+            Some(_) if pass.kind.sweep && are_few => Look::IfWokenUnderLoad,
+            Some(_) => return Plan::Known(Observation::StillBlocked),
+            None if pass.kind.sweep || !before.runnable => Look::Always,
+            None if !self.arming.is_set_for(clock, pass.scale.interval) => Look::Always,
+            None => self.ledger.look_if_blocked(pass.scale),
+        })
+    }
+
+    /// Brings the thread's accounts up to date. Returns false if it has exited.
+    pub fn visit(&mut self, observation: Observation, pass: &mut Pass<'_>) -> bool {
+        match observation {
+            Observation::Exited => return false,
+            Observation::StillBlocked => self.stay_idle(pass),
+            Observation::StillRunning(now) => {
+                self.take_in(now, 0, pass);
+                self.seen = now.wall;
+                self.attribute(None, pass);
+            }
+            Observation::Seen(seen) => return self.take_in_sighting(seen, pass),
         }
-        if self.kept_running(clock, pass) {
-            return true;
-        }
-        let Some(seen) = pass.probe.look(tid, clock, &mut self.files, pass.out) else {
-            return false;
-        };
+        true
+    }
+
+    fn take_in_sighting(&mut self, mut seen: Sighting, pass: &mut Pass<'_>) -> bool {
+        let (before, is_new) =
+            (self.ledger.last, self.newborn.as_ref().is_some_and(Newborn::is_new));
         let now = seen.reading;
         let evidence = if seen.steady {
             Evidence::Sure
@@ -172,27 +186,28 @@ impl Thread {
         } else {
             Evidence::None
         };
-        if now.cpu < before.cpu || self.arming.update(tid, &seen, evidence, true, pass).is_err() {
+        if now.cpu < before.cpu
+            || self.arming.update(&seen, evidence, (true, is_new), pass).is_err()
+        {
             return false;
         }
-        let frozen = pass.probe.freezes.since(self.seen);
-        self.take_in(now, frozen, pass);
+        let stopped = pass.process.stops().between(self.seen, now.wall);
+        self.take_in(now, stopped, pass);
 
         // Between visits that were skipped, it woke halfway, unless its CPU use prompted this one.
         let skipped = whole_ms(pass.last_tick).saturating_sub(self.seen);
         self.end_idle(
             self.seen + if now.cpu - before.cpu > MS { skipped } else { skipped / 2 },
-            frozen,
+            stopped,
             pass.out,
         );
-        self.account_for_stop(frozen, pass);
+        self.account_for_stop(stopped, pass);
         self.seen = now.wall;
-        if seen.status.state != State::Unknown {
-            let name = escaped(&seen.status.name);
+        if let Some(name) = seen.name.take() {
             if name != self.identity.name {
                 self.identity = Arc::new(Identity { name, ..*self.identity });
             }
-            self.switches.update(&seen);
+            self.switches.update(&now);
         }
         if let Some(site) = seen.wait.as_ref().filter(|_| skipped > 0) {
             let unseen = self.ledger.owed().wait.saturating_sub(pass.scale.moving());
@@ -206,28 +221,6 @@ impl Thread {
         true
     }
 
-    /// The cheap visit, between flushes, to a thread whose clock and ready time fill all the time
-    /// since the last one.
-    fn kept_running(&mut self, clock: u64, pass: &mut Pass<'_>) -> bool {
-        let before = self.ledger.last;
-        if pass.kind.sweep
-            || !before.runnable
-            || !self.arming.is_set_for(clock, pass.scale.interval)
-        {
-            return false;
-        }
-        let (wall, ready) =
-            (pass.probe.now(), pass.probe.ready(self.identity.tid, &mut self.files));
-        let now = Reading { wall, cpu: clock, ready, ..before };
-        if self.ledger.ready_and_gap(&now).1.unsigned_abs() > (pass.scale.step / 200).min(MS / 2) {
-            return false;
-        }
-        self.take_in(now, 0, pass);
-        self.seen = wall;
-        self.attribute(None, pass);
-        true
-    }
-
     fn stay_idle(&mut self, pass: &mut Pass<'_>) {
         if let Some(wait @ Wait { idle_from: None, .. }) = &mut self.wait {
             let from = whole_ms(self.seen).max(pass.out.flushed);
@@ -236,18 +229,18 @@ impl Thread {
                 Seen { thread: self.identity.clone(), site: wait.site.clone(), since: wait.since },
                 from,
             ));
-            if pass.timers.is_some_and(|timers| !timers.are_plenty()) {
-                self.arming.disarm();
+            if pass.process.timers().is_some_and(|timers| !timers.are_plenty()) {
+                self.arming.disarm(pass);
             }
         }
         self.seen = self.seen.max(pass.out.now);
     }
 
-    /// Ends the idle wait at `latest`, or earlier if the thread spent some of it `frozen` or waiting
+    /// Ends the idle wait at `latest`, or earlier if the thread spent some of it `stopped` or waiting
     /// for a core.
-    fn end_idle(&mut self, latest: u64, frozen: u64, out: &mut Outbox) {
+    fn end_idle(&mut self, latest: u64, stopped: u64, out: &mut Outbox) {
         if let Some(from) = self.wait.as_mut().and_then(|wait| wait.idle_from.take()) {
-            let most = self.ledger.owed().wait.saturating_sub(frozen);
+            let most = self.ledger.owed().wait.saturating_sub(stopped);
             let time = whole_ms(latest.min(from + most)).max(from).max(out.flushed);
             self.ledger.pay_wait(time - from);
             out.count_idle(from, time);
@@ -255,7 +248,7 @@ impl Thread {
         }
     }
 
-    /// Gives the time on the books to the stacks that were seen.
+    /// Gives the time on its ledger to the stacks that were seen.
     fn attribute(&mut self, seen: Option<Sighting>, pass: &mut Pass<'_>) {
         let had_samples = !self.samples.is_empty();
         self.weigh_samples(pass);
@@ -279,8 +272,8 @@ impl Thread {
         } else if let Some(wait) = &self.wait {
             pass.out.sample(identity, &wait.site, Times::wait(self.ledger.wait_sample(scale)), 1);
         } else if !self.arming.is_armed() {
-            let site =
-                self.runnable_site(if pass.timers.is_some() { "[unsampled]" } else { "[running]" });
+            let marker = if pass.process.timers().is_some() { "[unsampled]" } else { "[running]" };
+            let site = self.runnable_site(marker, pass.process.context(self.identity.tid));
             let (cpu, excess) = self.ledger.cpu_sample(self.ledger.last.cpu, None, scale);
             let ready = self.ledger.ready_share(1, scale);
             pass.out.unsampled(identity, Times::cpu(excess));
@@ -288,34 +281,36 @@ impl Thread {
             self.ran = Some((site, self.seen));
         } else if self.unseen_ticks == 3 {
             // Too starved to be sampled: at least say so.
-            pass.out.sample(identity, &self.runnable_site("[unsampled]"), Times::default(), 1);
+            let site = self.runnable_site("[unsampled]", pass.process.context(self.identity.tid));
+            pass.out.sample(identity, &site, Times::default(), 1);
         }
         let cpu = self.ledger.excess_cpu(self.ledger.last.cpu, scale);
         pass.out.unsampled(identity, Times { cpu, ready: 0, wait: self.ledger.excess_wait(scale) });
     }
 
-    fn runnable_site(&self, marker: &'static str) -> Arc<Site> {
+    fn runnable_site(&self, marker: &'static str, context: Option<Box<[u64]>>) -> Arc<Site> {
         let Times { cpu, ready, .. } = self.ledger.owed();
-        self.site_without_stack(marker, if ready > cpu { State::Ready } else { State::Running })
-    }
-
-    fn site_without_stack(&self, marker: &'static str, state: State) -> Arc<Site> {
-        let (context, doing) = (probe::context(self.identity.tid), Doing::state(state));
-        Arc::new(Site { stack: Stack::Marker(marker), context, doing })
+        without_stack(marker, context, if ready > cpu { State::Ready } else { State::Running })
     }
 
     fn weigh_samples(&mut self, pass: &mut Pass<'_>) {
         self.samples.sort_by_key(|sample| sample.clock);
-        let (count, scale) = (self.samples.len(), pass.scale);
-        for (done, CpuSample { clock, cost, site }) in self.samples.drain(..).enumerate() {
+        let (count, scale, tick) = (self.samples.len(), pass.scale, pass.process.scheduler_tick());
+        let usual = self.arming.timer_period().map(|period| period.max(tick));
+        let usual = usual.filter(|&usual| usual < 16 * tick && self.arming.runs_in_bursts());
+        for (done, CpuSample { clock, cost, site, .. }) in self.samples.drain(..).enumerate() {
             // Only a thread that has since exited can have a sample past its last reading.
             let beyond = clock.saturating_sub(self.ledger.last.cpu);
             self.ledger.last.cpu += beyond;
-            pass.books.explain(beyond);
-            let weight = self.youth.as_mut().and_then(|youth| youth.weight(clock, scale));
-            let (cpu, excess) = self.ledger.cpu_sample(clock, weight, scale);
-            let claimed = pass.books.claim(weight.map_or(0, |weight| weight - cpu), scale);
-            pass.books.charge_handler(self.ledger.deduct(cost));
+            pass.cpu.explain(beyond);
+            let weight =
+                self.newborn.as_mut().and_then(|newborn| newborn.weight(clock, scale, tick));
+            let steadied = usual.map(|usual| self.ledger.steadied(clock, usual, tick));
+            let (cpu, excess) = self.ledger.cpu_sample(clock, weight.or(steadied), scale);
+            self.sampled_cpu += cpu;
+            let lacking = weight.map_or(0, |weight| weight - cpu);
+            let claimed = pass.cpu.claim(&self.identity, &site, lacking, scale);
+            pass.cpu.charge_handler(self.ledger.deduct(cost));
             let ready = self.ledger.ready_share(count - done, scale);
             pass.out.unsampled(Some(&self.identity), Times::cpu(excess));
             pass.out.sample(
@@ -341,19 +336,28 @@ impl Thread {
     }
 
     /// Notes that a batch is about to be sent, and returns the time that no sample carries yet.
-    pub fn before_flush(&self, out: &mut Outbox) -> Times {
+    pub fn before_flush(&mut self, out: &mut Outbox) -> Times {
         if let Some(from) = self.wait.as_ref().and_then(|wait| wait.idle_from) {
             out.count_idle(from, out.now);
         }
+        self.note_tick_lock(out);
         let mut owed = self.ledger.owed();
         owed.wait += self.stopped.as_ref().map_or(0, |(_, wait)| *wait);
         owed
     }
 
+    /// A lock takes a while to show, so this covers all that is in the batch.
+    fn note_tick_lock(&mut self, out: &mut Outbox) {
+        if let (cpu @ 1.., true) = (std::mem::take(&mut self.sampled_cpu), self.arming.is_misled())
+        {
+            out.note(NoteKind::TickLocked, cpu, String::new());
+        }
+    }
+
     /// States its idle wait again, after the batch that had it was dropped.
     pub fn restate(&self, out: &mut Outbox) {
         if self.idle_for().is_some() {
-            out.push(Entry::Idle(self.snapshot(0), out.now));
+            out.push(Entry::Idle(self.snapshot(0, |_| None), out.now));
         }
     }
 
@@ -367,11 +371,11 @@ impl Thread {
     }
 
     /// Where it is now. A CPU sample counts if it was collected at `fresh` or later.
-    pub fn snapshot(&self, fresh: u64) -> Seen {
+    pub fn snapshot(&self, fresh: u64, context: impl Fn(Tid) -> Option<Box<[u64]>>) -> Seen {
         let (site, since) = match (&self.wait, &self.ran) {
             (Some(wait), _) => (wait.site.clone(), wait.since),
             (None, Some((site, at))) if *at >= fresh => (site.clone(), self.seen),
-            (None, _) => (self.runnable_site("[running]"), self.seen),
+            (None, _) => (self.runnable_site("[running]", context(self.identity.tid)), self.seen),
         };
         Seen { thread: self.identity.clone(), site, since }
     }
@@ -380,16 +384,18 @@ impl Thread {
     pub fn finish(mut self, exited: bool, pass: &mut Pass<'_>) -> Times {
         self.log_stop(pass.out);
         self.weigh_samples(pass);
+        self.note_tick_lock(pass.out);
         let scale = pass.scale;
         // When it exited is unknown. On average it went on as it was for half the time since. One
         // seen from birth gets the rest of its first step, and so stands for those never seen.
         // Whether it lived through a stop is unknown too, so it gets none of that.
-        let frozen = pass.probe.freezes.between(self.seen, pass.out.now);
-        let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen + frozen));
-        let rest = self.youth.as_ref().map_or(unseen / 2, |youth| youth.rest_of_step);
-        let mut credit = if exited { rest.min(unseen) } else { 0 };
-        if exited && self.youth.as_ref().is_some_and(|youth| youth.was_brief(last.cpu, scale)) {
-            pass.books.take_back(self.ledger.forgo_cpu());
+        let stopped = pass.process.stops().between(self.seen, pass.out.now);
+        let (last, unseen) = (self.ledger.last, pass.out.now.saturating_sub(self.seen + stopped));
+        let rest = self.newborn.as_ref().map_or(unseen / 2, |newborn| newborn.rest_of_step);
+        let mut credit = if exited { rest } else { 0 };
+        if exited && self.newborn.as_ref().is_some_and(|newborn| newborn.was_brief(last.cpu, scale))
+        {
+            pass.cpu.take_back(self.ledger.forgo_cpu());
         }
         if last.runnable {
             // Only the ready part: the process's clock has the CPU time.
@@ -410,7 +416,7 @@ impl Thread {
         if let Some(wait) = &self.wait {
             // For a thread seen once this is mostly others' time, and as uncertain as any sample.
             let is_estimate = credit > 0
-                && self.youth.as_ref().is_some_and(|youth| youth.found_in + 1 == pass.number);
+                && self.newborn.as_ref().is_some_and(|newborn| newborn.found_in + 1 == pass.number);
             pass.out.sample(
                 Some(&self.identity),
                 &wait.site,
@@ -426,4 +432,8 @@ impl Thread {
         self.report_switches(exited, pass.out);
         owed - rounded
     }
+}
+
+fn without_stack(marker: &'static str, context: Option<Box<[u64]>>, state: State) -> Arc<Site> {
+    Arc::new(Site { stack: Stack::Marker(marker), context, doing: Doing::state(state) })
 }

@@ -1,16 +1,11 @@
 //! Follows each sampled wait for one of our locks, and pairs it with who ended it.
 
-use crate::annotate::follow::notices::Releaser;
-use crate::annotate::sync::watch::READERS;
+use crate::account::thread::Thread;
+use crate::account::{Accounts, Outbox, Step, Threads};
 use crate::model::Tid;
-use crate::model::batch::{Doing, Identity, Site, Stack};
+use crate::model::batch::{Identity, Site};
 use crate::model::time::SECOND;
-use crate::model::work::Waiting;
-use crate::model::work::{LockWait, Party, Work};
-use crate::os::time;
-use crate::os::{self, memory};
-use crate::session::sampler::thread::Thread;
-use crate::session::sampler::{Outbox, Pass, Threads, probe};
+use crate::model::work::{LockWait, Party, Releaser, Waiting, Work, WorkSource};
 use foldhash::HashMap;
 use sprofile_format::LockKind;
 use std::sync::Arc;
@@ -36,18 +31,18 @@ pub(super) struct Locks {
     serial: u64,
 }
 
-fn waiting_of(tid: Tid) -> Option<Waiting> {
-    Waiting::within(&probe::context(tid)?)
+fn waiting_of(tid: Tid, source: &dyn WorkSource) -> Option<Waiting> {
+    Waiting::within(&source.context(tid)?)
 }
 
 impl Locks {
     /// Starts following the wait that a blocked thread was sampled in, if it is for a lock.
-    pub fn find(&mut self, thread: &Thread, site: &Arc<Site>, pass: &Pass<'_>) {
+    pub fn find(&mut self, thread: &Thread, site: &Arc<Site>, tick: Step) {
         let Some(waiting) = site.context.as_deref().and_then(Waiting::within) else { return };
         let open = self.open.entry(waiting.id).or_insert_with(|| {
             self.serial += 1;
             let waiter = Party { thread: thread.identity.clone(), site: site.clone() };
-            let (serial, weight) = (self.serial, pass.scale.step);
+            let (serial, weight) = (self.serial, tick.scale.step);
             Open {
                 wait: LockWait {
                     serial,
@@ -58,31 +53,22 @@ impl Locks {
                     waiter,
                     holder: None,
                 },
-                ticks: (pass.number, pass.number),
+                ticks: (tick.number, tick.number),
                 released: waiting.start,
                 longest: 0,
                 reported: None,
                 has_ended: false,
             }
         });
-        open.ticks.1 = pass.number;
+        open.ticks.1 = tick.number;
     }
 
     /// A lock can change hands many times during one wait. The longest holder gets the blame.
-    pub fn released(&mut self, releaser: Releaser, threads: &Threads, pass: &Pass<'_>) {
+    pub fn released(&mut self, releaser: Releaser, threads: &Threads, source: &dyn WorkSource) {
         let Releaser { lock, time, all, tid, name, place } = releaser;
-        let (frames, reached_root, context) = crate::annotate::stacks::Place::parse(&place)
-            .map_or((Vec::new(), false, None), |place| {
-                (place.frames.to_vec(), place.reached_root, place.context.map(Box::from))
-            });
-        let gone = || Arc::new(Identity { tid, serial: 0, name });
-        let thread = threads.all.get(&tid).map_or_else(gone, |thread| thread.identity.clone());
-        let stack = match frames.is_empty() {
-            true => Stack::Marker("[unsampled]"),
-            false => pass.probe.modules.stack(frames, reached_root),
-        };
-        let party =
-            Party { thread, site: Arc::new(Site { stack, context, doing: Doing::default() }) };
+        let thread =
+            threads.identity(tid).unwrap_or_else(|| Arc::new(Identity { tid, serial: 0, name }));
+        let party = Party { thread, site: source.site(&place) };
         let mut waits: Vec<_> = (self.open.values_mut())
             .filter(|open| {
                 !open.has_ended && open.wait.waiting.lock == lock && open.released <= time
@@ -109,30 +95,31 @@ impl Locks {
         }
     }
 
-    pub fn tick(&mut self, threads: &Threads, pass: &mut Pass<'_>) {
+    pub fn tick(&mut self, accounts: &mut Accounts, source: &dyn WorkSource) {
+        let tick = accounts.step;
         // The end of a wait that is over can come a little after its thread has moved on.
-        self.open.retain(|_, open| open.ticks.1 + 2 >= pass.number);
+        self.open.retain(|_, open| open.ticks.1 + 2 >= tick.number);
         for open in self.open.values_mut().filter(|open| !open.has_ended) {
             let LockWait { waiting, ref waiter, .. } = open.wait;
-            if waiting_of(waiter.thread.tid) != Some(waiting) {
+            if waiting_of(waiter.thread.tid, source) != Some(waiting) {
                 continue;
             }
-            open.ticks.1 = pass.number;
-            let is_new = open.ticks.0 == pass.number;
-            open.wait.weight += if is_new { 0 } else { pass.scale.step };
+            open.ticks.1 = tick.number;
+            let is_new = open.ticks.0 == tick.number;
+            open.wait.weight += if is_new { 0 } else { tick.scale.step };
             if waiting.kind != LockKind::Condvar {
-                waiting.arm();
-                if !is_new || pass.kind.caller.is_some() {
-                    open.report(threads, pass.out, false);
+                source.ask_for_release(waiting);
+                if !is_new || tick.kind.caller.is_some() {
+                    open.report(accounts, source, false);
                 }
             }
         }
     }
 
-    pub fn settle(&mut self, threads: &Threads, pass: &mut Pass<'_>) {
+    pub fn settle(&mut self, accounts: &mut Accounts, source: &dyn WorkSource) {
         for (_, mut open) in self.open.drain() {
             if !open.has_ended && open.wait.waiting.kind != LockKind::Condvar {
-                open.report(threads, pass.out, true);
+                open.report(accounts, source, true);
             }
         }
     }
@@ -140,17 +127,19 @@ impl Locks {
 
 impl Open {
     /// Says that the wait goes on and who holds the lock, if that is news.
-    fn report(&mut self, threads: &Threads, out: &mut Outbox, always: bool) {
+    fn report(&mut self, accounts: &mut Accounts, source: &dyn WorkSource, always: bool) {
+        let Accounts { threads, out, .. } = accounts;
         let LockWait { waiting, ref waiter, .. } = self.wait;
-        let (holder, now) = (holder(waiting), time::monotonic());
+        let (holder, now) = (holder(waiting, source), source.now());
         let is_news = |(then, who)| who != holder || now - then >= REPORT_EVERY;
         // The lock's memory was still a lock's only if the wait outlasted the reading.
         if (always || self.reported.is_none_or(is_news))
-            && waiting_of(waiter.thread.tid) == Some(waiting)
+            && waiting_of(waiter.thread.tid, source) == Some(waiting)
         {
             self.reported = Some((now, holder));
-            let seen =
-                holder.and_then(|tid| threads.all.get(&tid)).map(|t| t.snapshot(out.flushed));
+            let seen = holder
+                .and_then(|tid| threads.all.get(&tid))
+                .map(|t| t.snapshot(out.flushed, |tid| source.context(tid)));
             let holder = seen.map(|seen| Party { thread: seen.thread, site: seen.site });
             let length = now.saturating_sub(waiting.start);
             out.work(Work::Lock(LockWait { length, holder, ..self.wait.clone() }));
@@ -159,11 +148,8 @@ impl Open {
 }
 
 /// The exclusive holder, or else a reader: one that is itself waiting for a lock, if there is one.
-fn holder(waiting: Waiting) -> Option<Tid> {
-    let mut cells = [[0; 4]; 1 + READERS];
-    let cells = &mut cells[..if waiting.kind == LockKind::Mutex { 1 } else { 1 + READERS }];
-    // They follow the count of waiters.
-    memory::read(os::tid(), waiting.lock + 4, cells.as_flattened_mut()).ok()?;
-    let holders = cells.iter().map(|&cell| Tid::from_ne_bytes(cell)).filter(|&tid| tid != 0);
-    holders.min_by_key(|&tid| waiting_of(tid).is_none_or(|wait| wait.kind == LockKind::Condvar))
+fn holder(waiting: Waiting, source: &dyn WorkSource) -> Option<Tid> {
+    let is_free =
+        |&tid: &Tid| waiting_of(tid, source).is_none_or(|wait| wait.kind == LockKind::Condvar);
+    source.holders(waiting).into_iter().min_by_key(is_free)
 }

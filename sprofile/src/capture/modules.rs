@@ -1,6 +1,7 @@
 //! Follows the loading and unloading of modules.
 
-use crate::model::batch::Stack;
+use crate::annotate::stacks::Place;
+use crate::model::batch::{Doing, Site, Stack};
 use crate::model::{Module, Modules};
 use crate::os::loader::{self, Counts};
 use crate::unwind::Unwinder;
@@ -10,7 +11,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
 #[derive(Default)]
-pub(super) struct ModuleWatch {
+pub(crate) struct ModuleWatch {
     counts: Option<Counts>,
     /// As the loader gave them, to tell which are still there.
     listed: Vec<(Module, Arc<Module>)>,
@@ -68,12 +69,13 @@ impl ModuleWatch {
         self.doubtful.extend(movable.map(|(module, _)| module.range.clone()));
     }
 
-    /// A stack that was walked earlier, as far as it certainly lies in the current modules.
-    pub fn stack(&self, mut frames: Vec<u64>, reached_root: bool) -> Stack {
+    /// A place that was walked earlier, as far as it certainly lies in the current modules.
+    pub fn site(&self, place: Place<'_>, doing: Doing) -> Arc<Site> {
         let is_doubtful = |frame: &u64| self.doubtful.iter().any(|range| range.contains(frame));
-        let doubt = frames.iter().position(is_doubtful);
-        frames.truncate(doubt.unwrap_or(usize::MAX));
-        self.fresh_stack(frames, reached_root && doubt.is_none())
+        let doubt = place.frames.iter().position(is_doubtful);
+        let frames = place.frames[..doubt.unwrap_or(place.frames.len())].into();
+        let stack = self.fresh_stack(frames, place.reached_root && doubt.is_none());
+        Arc::new(Site { stack, context: place.context.map(Box::from), doing })
     }
 
     /// A stack that was walked with the current unwinder.

@@ -3,16 +3,11 @@
 mod budget;
 mod changes;
 
-use super::modules::ModuleWatch;
-use super::outbox::{Outbox, whole_ms};
-use super::threads::Threads;
-use crate::annotate::stacks::Collector;
-use crate::capture::allocator::records::{self, Record, parse_origin};
-use crate::capture::allocator::table::{self, Block};
+use super::{Accounts, Outbox, Threads};
 use crate::model::Tid;
 use crate::model::batch::{Doing, Entry, Identity, Site};
-use crate::model::heap::{Change, Row};
-use crate::model::time::MS;
+use crate::model::heap::{Block, Change, HeapSource, Record, Row};
+use crate::model::time::{MS, whole_ms};
 use budget::Budget;
 use changes::{Changes, Rows};
 use foldhash::HashMap;
@@ -28,6 +23,8 @@ const MOST_CHANGES: usize = 4096;
 struct Origin {
     /// The allocator's words for it; empty for blocks whose record was lost.
     place: Arc<[u64]>,
+    /// The id and name that the record gave.
+    allocator: Option<(Tid, String)>,
     /// `None` until the thread has been looked for.
     thread: Option<Arc<Identity>>,
     site: Arc<Site>,
@@ -35,12 +32,7 @@ struct Origin {
     held: Change,
 }
 
-pub(super) struct Heap {
-    collector: Collector,
-    /// The records of one drain, end to end, and each one's time and place there.
-    words: Vec<u64>,
-    records: Vec<(u64, std::ops::Range<usize>)>,
-    losses: (u64, u64),
+pub(crate) struct Heap {
     ids: HashMap<Arc<[u64]>, u64>,
     origins: HashMap<u64, Origin>,
     next_id: u64,
@@ -49,41 +41,20 @@ pub(super) struct Heap {
     changes: Changes,
     logged_at: u64,
     budget: Budget,
-    paused: bool,
     /// The mean that the log last stated.
     stated: u64,
 }
 
 impl Heap {
-    /// `None` if the program does not use the allocator.
-    pub fn new(config: &crate::Config, cpu_share: f64, out: &Outbox) -> Option<Self> {
-        let lanes =
-            (records::is_installed() && config.allocation_interval > 0).then(records::open)?;
-        let explain = |cause: &_| {
-            out.degrade(NoteKind::Degraded, format!("allocations are not sampled: {cause}"))
-        };
-        let (words, records, losses, ids, origins, blocks, changes) = Default::default();
-        Some(Self {
-            collector: Collector::new(lanes.inspect_err(explain).ok()?, config.max_frames),
-            words,
-            records,
-            losses,
-            ids,
-            origins,
-            next_id: 0,
-            blocks,
-            changes,
-            logged_at: out.now,
-            budget: Budget::new(config.allocation_interval, cpu_share, out.now),
-            paused: true,
-            stated: 0,
-        })
+    pub fn new(mean: u64, cpu_share: f64, now: u64) -> Self {
+        let (ids, origins, next_id, blocks, changes, stated) = Default::default();
+        let (logged_at, budget) = (whole_ms(now), Budget::new(mean, cpu_share, now));
+        Self { ids, origins, next_id, blocks, changes, logged_at, budget, stated }
     }
 
-    /// While paused, blocks that were sampled before are still followed.
-    pub fn set_paused(&mut self, paused: bool) {
-        self.paused = paused;
-        records::set_mean(if paused { 0 } else { self.budget.mean });
+    /// The mean number of bytes between samples that the budget allows.
+    pub fn mean(&self) -> u64 {
+        self.budget.mean
     }
 
     /// The live bytes as the log has them.
@@ -100,35 +71,19 @@ impl Heap {
         self.changes.len() >= MOST_CHANGES
     }
 
-    /// Empties the lanes. The modules must be checked after this, and before [`sort`](Self::sort).
-    pub fn drain(&mut self) {
-        self.losses = records::take_losses();
-        self.collector.drain(|record| {
-            let start = self.words.len();
-            self.words.extend(record);
-            self.records.push((record.last().copied().unwrap_or(0), start..self.words.len()));
-        });
-    }
-
-    pub fn modules_changed(&mut self, modules: &ModuleWatch) {
-        self.collector.publish(Some(modules.unwinder.clone()));
-        // The same addresses may now be other code.
+    /// For when the same addresses may have become other code.
+    pub fn forget_places(&mut self) {
         self.ids.clear();
     }
 
-    /// Applies what was drained.
-    pub fn sort(&mut self, now: u64, modules: &ModuleWatch, threads: &Threads, out: &mut Outbox) {
-        let (mut words, mut records) =
-            (std::mem::take(&mut self.words), std::mem::take(&mut self.records));
-        records.sort_by_key(|record| record.0);
-        let (mut new, mut unfollowed) = (Vec::new(), 0);
-        for record in records.drain(..).filter_map(|(_, at)| Record::parse(&words[at])) {
-            let Record { time, block, place } = record;
+    pub fn apply(&mut self, now: u64, source: &impl HeapSource, accounts: &mut Accounts) {
+        let (Accounts { threads, out, .. }, mut new, mut unfollowed) = (accounts, Vec::new(), 0);
+        for Record { time, block, origin: place } in source.records() {
             if place.is_empty() {
                 self.free(time, block.serial);
                 continue;
             }
-            let origin = self.origin(place, modules, threads);
+            let origin = self.origin(place, source, threads);
             self.changes.add(
                 time,
                 origin,
@@ -141,15 +96,13 @@ impl Heap {
             }
             new.push(block);
         }
-        words.clear();
-        (self.words, self.records) = (words, records);
-        self.spend(now, new.len(), [0, 0]);
+        self.budget.spend(now, new.len(), [0, 0]);
 
-        let (lost, lost_bytes) = std::mem::take(&mut self.losses);
+        let (lost, lost_bytes) = source.losses();
         if lost > 0 {
-            let origin = self.origin(&[], modules, threads);
+            let origin = self.origin(&[], source, threads);
             self.changes.add(now, origin, Change { allocated: lost_bytes, ..Change::default() });
-            for block in table::all().filter(|&block| records::is_orphan(block)) {
+            for block in source.orphans() {
                 self.hold(now, block, origin);
             }
             new = self.blocks.values().map(|held| held.0).collect();
@@ -168,7 +121,7 @@ impl Heap {
         }
         // A free may have been lost, or have come through an earlier lane than its allocation.
         for block in new {
-            if self.blocks.contains_key(&block.serial) && !table::holds(block) {
+            if self.blocks.contains_key(&block.serial) && !source.holds(block) {
                 self.free(now, block.serial);
             }
         }
@@ -186,39 +139,28 @@ impl Heap {
         }
     }
 
-    fn origin(&mut self, words: &[u64], modules: &ModuleWatch, threads: &Threads) -> u64 {
+    fn origin(&mut self, words: &[u64], source: &impl HeapSource, threads: &Threads) -> u64 {
         if let Some(&id) = self.ids.get(words) {
             return id;
         }
-        let (thread, site) = match parse_origin(words) {
+        let (allocator, site) = match source.origin(words) {
+            Some((tid, name, site)) => (Some((tid, name)), site),
             None => (None, Site::marker("[lost]", Doing::default())),
-            Some((tid, _, crate::annotate::stacks::Place { frames, reached_root, context })) => {
-                let stack = modules.stack(frames.into(), reached_root);
-                let site = Site { stack, context: context.map(Box::from), doing: Doing::default() };
-                (known(threads, tid), Arc::new(site))
-            }
         };
+        let thread = allocator.as_ref().and_then(|&(tid, _)| threads.identity(tid));
         let place: Arc<[u64]> = words.into();
         self.next_id += 1;
         self.ids.insert(place.clone(), self.next_id);
-        self.origins.insert(self.next_id, Origin { place, thread, site, held: Change::default() });
+        self.origins.insert(
+            self.next_id,
+            Origin { place, allocator, thread, site, held: Change::default() },
+        );
         self.next_id
     }
 
-    fn spend(&mut self, now: u64, samples: usize, rows: [usize; 2]) {
-        if self.budget.spend(now, samples, rows) {
-            self.set_paused(self.paused);
-        }
-    }
-
     /// Logs the changes since the last time. `must` says that a batch is about to be sent.
-    pub fn log(
-        &mut self,
-        must: bool,
-        threads: &mut Threads,
-        rng: &mut fastrand::Rng,
-        out: &mut Outbox,
-    ) {
+    pub fn log(&mut self, must: bool, accounts: &mut Accounts) {
+        let Accounts { threads, out, pace, .. } = accounts;
         if !must && out.now < self.logged_at + LOG_EVERY {
             return;
         }
@@ -232,12 +174,12 @@ impl Heap {
         let peak = peak.map(|(time, rows)| (between(time), rows));
         let groups: Vec<_> = peak.into_iter().chain([(out.now, rest)]).collect();
         let touched: Vec<u64> = groups.iter().flat_map(|(_, rows)| rows.keys()).copied().collect();
-        let mut passers_by = HashMap::default();
+        let mut unseen = HashMap::default();
         for (time, mut rows) in groups {
-            changes::thin(&mut rows, self.budget.spare_rows(), rng);
+            changes::thin(&mut rows, self.budget.spare_rows(), &mut pace.rng);
             let lasting = rows.values().filter(|change| change.is_lasting()).count();
-            self.spend(out.now, 0, [lasting, rows.len() - lasting]);
-            self.put(time, rows, &mut passers_by, threads, out);
+            self.budget.spend(out.now, 0, [lasting, rows.len() - lasting]);
+            self.put(time, rows, &mut unseen, threads, out);
         }
         for id in touched {
             let is_spent = self.origins.get(&id).is_some_and(|origin| !origin.held.is_lasting());
@@ -249,23 +191,23 @@ impl Heap {
         }
     }
 
-    /// `passers_by` are the threads that came and went between two ticks.
+    /// `unseen` are the threads that came and went between two ticks.
     fn put(
         &mut self,
         time: u64,
         rows: Rows,
-        passers_by: &mut HashMap<Tid, Arc<Identity>>,
+        unseen: &mut HashMap<Tid, Arc<Identity>>,
         threads: &mut Threads,
         out: &mut Outbox,
     ) {
         for (id, change) in rows {
             let Some(origin) = self.origins.get_mut(&id) else { continue };
             if origin.thread.is_none()
-                && let Some((tid, name, _)) = parse_origin(&origin.place)
+                && let Some((tid, name)) = origin.allocator.take()
             {
-                origin.thread = known(threads, tid).or_else(|| {
+                origin.thread = threads.identity(tid).or_else(|| {
                     let new = || Arc::new(Identity { tid, serial: threads.new_serial(), name });
-                    Some(passers_by.entry(tid).or_insert_with(new).clone())
+                    Some(unseen.entry(tid).or_insert_with(new).clone())
                 });
             }
             origin.held += Change { allocated: 0, samples: 0, ..change };
@@ -287,16 +229,5 @@ impl Heap {
 impl Origin {
     fn row(&self, origin: u64, change: Change) -> Box<Row> {
         Box::new(Row { origin, thread: self.thread.clone(), site: self.site.clone(), change })
-    }
-}
-
-fn known(threads: &Threads, tid: Tid) -> Option<Arc<Identity>> {
-    threads.all.get(&tid).map(|thread| thread.identity.clone())
-}
-
-impl Drop for Heap {
-    fn drop(&mut self) {
-        records::set_mean(0);
-        table::clear();
     }
 }

@@ -1,9 +1,8 @@
 //! Samples the futures that are pending. Each that a tick finds is charged the time since the last.
 
-use crate::annotate::follow::{self, tasks::TaskId};
+use crate::account::{Accounts, Outbox};
 use crate::model::time::SECOND;
-use crate::model::work::{Pending, Work};
-use crate::session::sampler::{Outbox, Pass};
+use crate::model::work::{Pending, TaskId, Work, WorkSource};
 use foldhash::{HashMap, HashSet};
 use sprofile_format::NoteKind;
 use std::sync::Arc;
@@ -35,16 +34,16 @@ impl Seen {
 pub(super) struct Tasks(HashMap<(TaskId, u64), Seen>);
 
 impl Tasks {
-    pub fn tick(&mut self, pass: &mut Pass<'_>) {
-        let (now, step) = (pass.out.now, pass.scale.step);
-        let all: Vec<_> = follow::tasks::pending().collect();
+    pub fn tick(&mut self, accounts: &mut Accounts, source: &dyn WorkSource) {
+        let (out, tick) = (&mut accounts.out, accounts.step);
+        let (now, step, (all, limit)) = (out.now, tick.scale.step, source.pending_tasks());
         // A future that awaits a wrapped one would count the same time again.
         let parents: HashSet<_> = all.iter().map(|task| task.parent).collect();
         for task in all.iter().filter(|task| step > 0 && !parents.contains(&task.id)) {
             let seen = match self.0.entry((task.id, task.version)) {
                 std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
                 std::collections::hash_map::Entry::Vacant(room) => {
-                    let Some(contexts) = task.contexts() else { continue };
+                    let Some(contexts) = source.task_contexts(task) else { continue };
                     let pending = Pending { from: now.saturating_sub(step), ..Pending::default() };
                     room.insert(Seen {
                         contexts: contexts.into(),
@@ -54,23 +53,22 @@ impl Tasks {
                     })
                 }
             };
-            follow::mark_requests(&seen.contexts);
+            source.mark_requests(&seen.contexts);
             *if task.woken { &mut seen.pending.queued } else { &mut seen.pending.awaiting } += step;
-            (seen.pending.to, seen.tick) = (now, pass.number);
+            (seen.pending.to, seen.tick) = (now, tick.number);
             seen.pending.count += 1;
         }
         self.0.retain(|_, seen| {
             let is_due = !seen.was_reported || now - seen.pending.from >= REPORT_EVERY;
-            if seen.tick != pass.number || pass.kind.sweep && (is_due || pass.kind.caller.is_some())
+            if seen.tick != tick.number || tick.kind.sweep && (is_due || tick.kind.caller.is_some())
             {
-                seen.report(pass.out);
+                seen.report(out);
             }
-            seen.tick == pass.number
+            seen.tick == tick.number
         });
-        if follow::tasks::has_overflowed() {
-            let most = follow::tasks::MOST;
+        if let Some(most) = limit {
             let text = format!("pending time is missing for wrapped futures beyond {most} at once");
-            pass.out.degrade(NoteKind::Degraded, text);
+            out.degrade(NoteKind::Degraded, text);
         }
     }
 

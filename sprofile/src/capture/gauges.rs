@@ -11,7 +11,7 @@ const BUSY: u64 = 100 * MS;
 const IDLE: u64 = 10 * SECOND;
 const LIMITS: u64 = 30 * SECOND;
 
-pub(super) struct Gauges {
+pub(crate) struct Gauges {
     cgroup: Cgroup,
     /// When each was last read.
     limits_at: Option<u64>,

@@ -1,6 +1,6 @@
 //! A thread's voluntary and involuntary context switches, which the log gets now and then.
 
-use super::probe::Sighting;
+use crate::model::observation::Reading;
 use crate::model::time::SECOND;
 
 const REPORT_EVERY: u64 = 10 * SECOND;
@@ -12,14 +12,14 @@ pub(super) struct Switches {
 }
 
 impl Switches {
-    /// Counts from the thread's birth, or else from this sighting.
-    pub fn new(seen: &Sighting, from_birth: bool) -> Self {
+    /// Counts from the thread's birth, or else from this reading.
+    pub fn new(seen: &Reading, from_birth: bool) -> Self {
         let now = counts(seen);
         let reported = if from_birth { [0; 2] } else { now };
-        Self { now, reported, reported_at: seen.reading.wall }
+        Self { now, reported, reported_at: seen.wall }
     }
 
-    pub fn update(&mut self, seen: &Sighting) {
+    pub fn update(&mut self, seen: &Reading) {
         self.now = counts(seen);
     }
 
@@ -35,6 +35,6 @@ impl Switches {
     }
 }
 
-fn counts(seen: &Sighting) -> [u64; 2] {
-    [seen.status.voluntary_switches.unwrap_or(0), seen.status.involuntary_switches]
+fn counts(seen: &Reading) -> [u64; 2] {
+    [seen.voluntary_switches.unwrap_or(0), seen.involuntary_switches]
 }

@@ -1,6 +1,6 @@
 //! Samples allocations less often when they cost the host too much time, or the log too many rows.
 
-use crate::capture::allocator::records::GREATEST_MEAN;
+use crate::model::heap::GREATEST_MEAN;
 use crate::model::time::SECOND;
 
 /// What may be spent each second for each 1% of a core in the profiler's budget.
@@ -60,8 +60,7 @@ impl Budget {
         (self.log.saved as usize).max(16)
     }
 
-    /// Returns whether the mean changed.
-    pub fn spend(&mut self, now: u64, samples: usize, [live_rows, other_rows]: [usize; 2]) -> bool {
+    pub fn spend(&mut self, now: u64, samples: usize, [live_rows, other_rows]: [usize; 2]) {
         let seconds = |since: u64| now.saturating_sub(since).max(1) as f64 / SECOND as f64;
         let (step, window) = (seconds(self.last), seconds(self.window));
         self.samples.spend(samples, step);
@@ -69,7 +68,7 @@ impl Budget {
         self.log.spend(live_rows + other_rows, step);
         self.last = now;
         if window < 2.0 && (self.samples.saved > 0.0 || self.samples.spent < 512.0) {
-            return false;
+            return;
         }
         self.window = now;
         let load = self.samples.load(window).max(self.rows.load(window));
@@ -79,9 +78,8 @@ impl Budget {
             _ if load < 0.3 => (load * 1.6).log2().ceil().max(-6.0),
             _ => 0.0,
         };
-        let mean =
+        self.mean =
             ((self.mean as f64 * doublings.exp2()) as u64).min(GREATEST_MEAN).max(self.asked);
-        std::mem::replace(&mut self.mean, mean) != mean
     }
 }
 
@@ -95,8 +93,9 @@ mod tests {
         let mut run = |bytes_a_second: u64, rows_a_sample: u64| {
             let changes = (0..600).filter(|_| {
                 now += SECOND / 10;
-                let samples = bytes_a_second / 10 / budget.mean;
-                budget.spend(now, samples as usize, [(samples * rows_a_sample) as usize, 0])
+                let (mean, samples) = (budget.mean, bytes_a_second / 10 / budget.mean);
+                budget.spend(now, samples as usize, [(samples * rows_a_sample) as usize, 0]);
+                budget.mean != mean
             });
             assert!(changes.count() <= 3);
             bytes_a_second / budget.mean

@@ -1,0 +1,177 @@
+//! All the host's threads: finding new ones, and visiting the rest no more often than needed.
+
+use super::thread::{Plan, RECENT, Thread};
+use super::{Outbox, Pass};
+use crate::model::Tid;
+use crate::model::batch::{Identity, Times};
+use crate::model::observation::{CpuSample, Look, Observation, Process};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Up to this many threads, every one is visited at every tick.
+const FEW: usize = 64;
+/// Threads that are looked at together. Each is weighed, and given its timer, soon after its look.
+const AT_ONCE: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Threads {
+    pub(super) all: BTreeMap<Tid, Thread>,
+    /// All but those that have been idle so long that a late sight of their waking matters little.
+    lively: BTreeSet<Tid>,
+    /// When the table was last known to be complete; `None` before the first tick or after a pause.
+    complete_at: Option<u64>,
+    /// Of the threads that a pause cut off.
+    paused_serials: BTreeMap<Tid, u32>,
+    serial: u32,
+    /// Remainders from threads that have gone.
+    pub(super) loose: Times,
+}
+
+impl Threads {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn identity(&self, tid: Tid) -> Option<Arc<Identity>> {
+        self.all.get(&tid).map(|thread| thread.identity.clone())
+    }
+
+    /// Whether it has one that is yet to be weighed.
+    pub fn has_sample(&self, tid: Tid) -> bool {
+        self.all.get(&tid).is_some_and(|thread| !thread.samples.is_empty())
+    }
+
+    /// For when every timer has been deleted.
+    pub fn forget_timers(&mut self) {
+        self.all.values_mut().for_each(|thread| thread.arming.forget());
+    }
+
+    pub(super) fn are_few(&self) -> bool {
+        self.all.len() <= FEW
+    }
+
+    /// How many a tick leaves out, unless it is a sweep.
+    pub(super) fn dormant(&self) -> usize {
+        if self.are_few() { 0 } else { self.all.len() - self.lively.len() }
+    }
+
+    pub(super) fn add_sample(&mut self, sample: CpuSample) {
+        let tid = sample.tid;
+        if let Some(thread) = self.all.get_mut(&tid) {
+            thread.samples.push(sample);
+            self.lively.insert(tid);
+        }
+    }
+
+    /// Every thread if they are few, and else all but the long idle.
+    pub(super) fn lively(&self) -> impl Iterator<Item = &Thread> {
+        let (all, some) = if self.are_few() { (usize::MAX, 0) } else { (0, usize::MAX) };
+        self.all.values().take(all).chain(self.lively.iter().take(some).map(|tid| &self.all[tid]))
+    }
+
+    /// The process's clock lags a thread that is on a core until that thread's own is read.
+    pub(super) fn update_clocks(&self, process: &dyn Process) {
+        for &tid in self.lively.iter().filter(|tid| self.all[tid].is_runnable()) {
+            process.thread_cpu(tid);
+        }
+    }
+
+    /// Visits the lively threads, or with `sweep` all those not yet visited in this tick. Returns
+    /// whether none was left out.
+    pub(super) fn visit(&mut self, sweep: bool, pass: &mut Pass<'_>) -> bool {
+        let whole = sweep || self.dormant() == 0;
+        let due: Vec<Tid> = if whole {
+            self.all.keys().copied().collect()
+        } else {
+            self.lively.iter().copied().collect()
+        };
+        let mut looks = Vec::new();
+        for tid in due {
+            let are_few = self.are_few();
+            let Some(thread) = self.all.get_mut(&tid) else { continue };
+            if std::mem::replace(&mut thread.visited_in, pass.number) != pass.number {
+                match thread.plan(are_few, pass) {
+                    Plan::Look(look) => looks.push((tid, look)),
+                    Plan::Known(observation) => self.take_in(tid, observation, pass),
+                }
+            }
+        }
+        // Even with no thread to look at, the process may have figures to read.
+        for looks in looks.chunks(AT_ONCE).chain(looks.is_empty().then_some(&[][..])) {
+            for (&(tid, _), observation) in looks.iter().zip(pass.process.observe(looks)) {
+                self.take_in(tid, observation, pass);
+            }
+        }
+        whole
+    }
+
+    fn take_in(&mut self, tid: Tid, observation: Observation, pass: &mut Pass<'_>) {
+        let Some(thread) = self.all.get_mut(&tid) else { return };
+        if !thread.visit(observation, pass) {
+            self.finish(tid, true, pass);
+        } else if thread.idle_for().unwrap_or(0) < RECENT.max(8 * pass.scale.interval) {
+            self.lively.insert(tid);
+        } else {
+            self.lively.remove(&tid);
+        }
+    }
+
+    /// For a thread that was gone before it could be found.
+    pub(super) fn new_serial(&mut self) -> u32 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+
+    fn finish(&mut self, tid: Tid, exited: bool, pass: &mut Pass<'_>) {
+        self.lively.remove(&tid);
+        if let Some(thread) = self.all.remove(&tid) {
+            self.loose += thread.finish(exited, pass);
+        }
+        pass.process.forget(tid, exited);
+    }
+
+    pub(super) fn find_new(&mut self, pass: &mut Pass<'_>) {
+        let mut tids =
+            pass.process.threads(self.complete_at.map(|_| self.all.len())).unwrap_or_default();
+        if self.complete_at.is_none() && tids.is_empty() {
+            return;
+        }
+        tids.sort_unstable();
+        tids.dedup();
+        let is_new = |tid: &Tid| !self.all.contains_key(tid);
+        let looks: Vec<_> = tids.into_iter().filter(is_new).map(|tid| (tid, Look::First)).collect();
+        for looks in looks.chunks(AT_ONCE) {
+            for (&(tid, _), observation) in looks.iter().zip(pass.process.observe(looks)) {
+                let serial =
+                    self.paused_serials.remove(&tid).unwrap_or(self.serial.wrapping_add(1));
+                match Thread::find(tid, serial, observation, self.complete_at, pass) {
+                    Some(thread) => {
+                        self.serial = self.serial.max(serial);
+                        self.all.insert(tid, thread);
+                        self.lively.insert(tid);
+                    }
+                    None => pass.process.forget(tid, true),
+                }
+            }
+        }
+        self.paused_serials.clear();
+        self.complete_at = Some(pass.out.now);
+    }
+
+    /// Closes every thread's accounts and deletes its timer.
+    pub(super) fn finish_all(&mut self, pass: &mut Pass<'_>) {
+        self.paused_serials =
+            self.all.iter().map(|(&tid, thread)| (tid, thread.identity.serial)).collect();
+        while let Some(&tid) = self.all.keys().next() {
+            self.finish(tid, false, pass);
+        }
+        self.complete_at = None;
+    }
+
+    /// See [`Thread::before_flush`].
+    pub(super) fn before_flush(&mut self, out: &mut Outbox) -> Times {
+        let mut owed = self.loose;
+        self.all.values_mut().for_each(|thread| owed += thread.before_flush(out));
+        owed
+    }
+}

@@ -1,0 +1,206 @@
+//! Looks at a thread from outside, without waking or signalling it.
+//!
+//! All of this can run in a [job](crate::os::descriptors), so none of it allocates: what is seen
+//! goes into a [`Copy`] that was made beforehand.
+
+use super::stops::StopWatch;
+use crate::annotate::context::registry;
+use crate::annotate::{follow, logical};
+use crate::model::Tid;
+use crate::model::observation::{Look, Reading};
+use crate::os::proc::{self, Blocked, Leaf, Status, TaskFiles};
+use crate::os::{self, descriptors, memory, time};
+use sprofile_format::State;
+use std::io;
+
+/// Copied before the thread can wake. Most stacks fit, and the rest is read as needed.
+const COPY_WORDS: usize = 2048;
+
+pub(crate) struct Reader {
+    /// The sampler and its file thread.
+    own: Vec<(Tid, TaskFiles)>,
+    pub has_proc: bool,
+    /// Whether the kernel counts the time that threads wait for a core.
+    pub knows_ready: bool,
+    /// 0 to leave blocked threads' stacks alone.
+    pub wait_frames: usize,
+    pub(super) stops: StopWatch,
+    room: Vec<u8>,
+}
+
+/// What one full look found.
+pub(super) struct Copy {
+    pub reading: Reading,
+    pub status: Status,
+    pub age: u64,
+    /// Where it is blocked, if it is and `/proc` says.
+    pub place: Option<Blocked>,
+    /// Why `/proc` does not say.
+    pub refusal: Option<io::Error>,
+    /// It stayed blocked while the rest was copied, and while all of this was read.
+    pub still: bool,
+    pub steady: bool,
+    /// The top of its stack, and how many words of that were read.
+    pub stack: (Vec<u64>, usize),
+    pub logical: Vec<(u64, u64)>,
+    /// Its contexts, and whether they are true.
+    pub context: (Vec<u64>, bool),
+}
+
+impl Copy {
+    pub fn new(max_frames: usize) -> Self {
+        let (reading, status, age, place, refusal, still, steady) = Default::default();
+        let (stack, logical) = ((vec![0; COPY_WORDS], 0), Vec::with_capacity(max_frames));
+        let context = (Vec::with_capacity(registry::WORDS), false);
+        Self { reading, status, age, place, refusal, still, steady, stack, logical, context }
+    }
+}
+
+pub(super) enum Found {
+    Exited,
+    StillBlocked,
+    StillRunning(Reading),
+    Copied,
+}
+
+impl Reader {
+    pub(super) fn new(wait_frames: usize, keeper: Tid) -> Self {
+        let own = [os::tid()].into_iter().chain(descriptors::file_thread());
+        let mut reader = Self {
+            own: own
+                .map(|tid| (tid, TaskFiles::new(descriptors::file_thread().is_some())))
+                .collect(),
+            has_proc: proc::is_ours(),
+            knows_ready: false,
+            wait_frames,
+            stops: StopWatch::new(keeper),
+            room: proc::room(),
+        };
+        // Reading our clock makes the kernel count the time that we have run.
+        time::own_cpu();
+        let counts = reader.read_own(Leaf::Schedstat).ok().and_then(proc::parse_schedstat);
+        reader.knows_ready = counts.is_some_and(|(cpu, _)| cpu > 0);
+        reader
+    }
+
+    /// The sampler's.
+    pub fn tid(&self) -> Tid {
+        self.own[0].0
+    }
+
+    pub fn read(&mut self, tid: Tid, files: &mut TaskFiles, leaf: Leaf) -> io::Result<&[u8]> {
+        let is_there = self.has_proc.then_some(()).ok_or(io::ErrorKind::NotFound);
+        is_there.map_err(Into::into).and_then(|()| files.read(tid, leaf, &mut self.room))
+    }
+
+    pub fn read_own(&mut self, leaf: Leaf) -> io::Result<&[u8]> {
+        let (tid, files) = &mut self.own[0];
+        let is_there = self.has_proc.then_some(()).ok_or(io::ErrorKind::NotFound);
+        is_there.map_err(Into::into).and_then(|()| files.read(*tid, leaf, &mut self.room))
+    }
+
+    /// The time that the sampler and its file thread, which take turns, have waited for a core.
+    pub(super) fn own_ready(&mut self) -> u64 {
+        let ready = |(tid, files): &mut (Tid, TaskFiles)| {
+            proc::parse_schedstat(files.read(*tid, Leaf::Schedstat, &mut self.room).ok()?)
+        };
+        let own = self.own.iter_mut().filter(|_| self.knows_ready);
+        descriptors::run(|| own.filter_map(ready).map(|(_, ready)| ready).sum())
+    }
+
+    fn ready(&mut self, tid: Tid, files: &mut TaskFiles) -> Option<u64> {
+        let text = self.knows_ready.then(|| self.read(tid, files, Leaf::Schedstat).ok())??;
+        proc::parse_schedstat(text).map(|(_, ready)| ready)
+    }
+
+    fn is_blocked(&mut self, tid: Tid, files: &mut TaskFiles) -> bool {
+        self.read(tid, files, Leaf::Status)
+            .map_or(true, |text| proc::parse_status(text).state != State::Running)
+    }
+
+    /// Whether a thread whose clock stands still has been woken, and is waiting for a core.
+    fn is_woken(&mut self, tid: Tid, files: &mut TaskFiles) -> bool {
+        match self.read(tid, files, Leaf::Syscall) {
+            Ok(text) => proc::parse_syscall(text).is_none(),
+            Err(_) => !self.is_blocked(tid, files),
+        }
+    }
+
+    pub(super) fn look(
+        &mut self,
+        (tid, look): (Tid, Look),
+        files: &mut TaskFiles,
+        into: &mut Copy,
+    ) -> Found {
+        match look {
+            Look::Always | Look::First => {}
+            Look::IfWoken | Look::IfWokenUnderLoad if self.is_woken(tid, files) => {}
+            Look::IfWoken | Look::IfWokenUnderLoad => return Found::StillBlocked,
+            Look::IfBlockedSince { last, advanced, slack } => {
+                let Some(cpu) = time::thread_cpu(tid) else { return Found::Exited };
+                let now = Reading { wall: self.now(), cpu, ready: self.ready(tid, files), ..last };
+                if cpu >= last.cpu && now.ready_and_gap(&last, advanced).1.unsigned_abs() <= slack {
+                    return Found::StillRunning(now);
+                }
+            }
+        }
+        if self.copy(tid, files, into).is_none() {
+            return Found::Exited;
+        }
+        if let Look::First = look {
+            let started = self.read(tid, files, Leaf::Stat).ok().and_then(proc::parse_start_time);
+            // The kernel rounds it down to a tick of its own.
+            let started = started.map(|ticks| (2 * ticks + 1) * time::clock_tick() / 2);
+            into.age = started.map_or(0, |started| time::since_boot().saturating_sub(started));
+        }
+        Found::Copied
+    }
+
+    /// `None` if the thread has exited.
+    fn copy(&mut self, tid: Tid, files: &mut TaskFiles, into: &mut Copy) -> Option<()> {
+        let first_clock = time::thread_cpu(tid)?;
+        let status =
+            self.read(tid, files, Leaf::Status).map(proc::parse_status).unwrap_or_default();
+        let buffer = registry::find(tid).map(|buffer| (buffer, buffer.version()));
+        let mut cpu = time::thread_cpu(tid).filter(|_| !status.exited)?;
+        // This one read decides between running and blocked. Needing two to agree, or retrying,
+        // would count short waits too seldom.
+        let is_blocked;
+        (is_blocked, into.place, into.refusal) =
+            match self.read(tid, files, Leaf::Syscall).map(proc::parse_syscall) {
+                Ok(place) => (place.is_some(), place, None),
+                Err(cause) => (status.state != State::Running, None, Some(cause)),
+            };
+        into.still = false;
+        if is_blocked {
+            let place = into.place.filter(|_| self.wait_frames > 0);
+            into.stack.1 =
+                place.map_or(0, |at| memory::read_words(self.tid(), at.sp, &mut into.stack.0));
+            into.logical.clear();
+            let most = self.wait_frames.min(into.logical.capacity());
+            into.logical.extend(logical::stack::of(tid).take(most));
+            let (words, is_true) = &mut into.context;
+            words.clear();
+            *is_true = match buffer {
+                Some((buffer, version)) => buffer.copy(version, |word| words.push(word)),
+                None => registry::find(tid).is_none(),
+            };
+            follow::mark(if *is_true { words } else { &[] });
+            let before = std::mem::replace(&mut cpu, time::thread_cpu(tid)?);
+            // Without the system call, only a second look shows that it is still blocked.
+            into.still = before == cpu && (into.place.is_some() || self.is_blocked(tid, files));
+        }
+        into.reading = Reading {
+            wall: self.now(),
+            cpu,
+            ready: self.ready(tid, files),
+            voluntary_switches: status.voluntary_switches,
+            involuntary_switches: status.involuntary_switches,
+            runnable: !is_blocked,
+        };
+        // The name, state and context's version were read first, and are stale if it has run since.
+        (into.status, into.steady) = (status, into.still && cpu == first_clock);
+        // The file also fails for a thread that has just exited, which is no fault.
+        into.refusal.as_ref().map_or(Some(()), |_| time::thread_cpu(tid).map(drop))
+    }
+}

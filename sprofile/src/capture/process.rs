@@ -1,0 +1,340 @@
+//! This process, as the accounts see it.
+
+use super::blocked::Walker;
+use super::handler::{self, RawSample};
+use super::look::{Copy, Found, Reader};
+use super::modules::ModuleWatch;
+use super::timers::CpuTimers;
+use crate::annotate::context::registry;
+use crate::annotate::follow;
+use crate::annotate::stacks::{Collector, Lanes};
+use crate::model::batch::{Doing, Site};
+use crate::model::observation::{CpuSample, Look, Observation, Process, Stops, Ticked, Timers};
+use crate::model::time::{MS, SECOND};
+use crate::model::{Health, Module, Registers, Tid};
+use crate::os::files::File;
+use crate::os::memory::{self, Pages};
+use crate::os::proc::{self, Leaf, TaskFiles};
+use crate::os::{self, Limit, descriptors, time};
+use foldhash::HashMap;
+use sprofile_format::{Memory, NoteKind, State};
+use std::io;
+use std::sync::Arc;
+
+/// Full looks in one hand-over to the file thread.
+const COPIES: usize = 8;
+
+pub(crate) struct Setup {
+    pub health: Arc<Health>,
+    pub lanes: &'static Lanes,
+    pub timers: Option<CpuTimers>,
+    /// The most frames of a running thread, of a blocked one, and that either may be raised to.
+    pub frames: [usize; 3],
+    /// The thread that called `start`.
+    pub starter: Tid,
+    pub keeper: Tid,
+    /// All our threads.
+    pub own: Vec<Tid>,
+}
+
+pub(crate) struct OwnProcess {
+    pub reader: Reader,
+    pub modules: ModuleWatch,
+    pub collector: Collector,
+    pub timers: Option<CpuTimers>,
+    pub max_frames: usize,
+    /// As last read. It is not read while no thread has run.
+    pub memory: Option<Memory>,
+    health: Arc<Health>,
+    own: Vec<Tid>,
+    starter: Tid,
+    main_has_exited: bool,
+    /// `/proc/self/task`, if it may be kept open, and the count that it gave in this tick.
+    folder: Option<File>,
+    count: Option<usize>,
+    /// Threads whose files stay open, each with when it was last looked at; and how many there may be.
+    files: HashMap<Tid, (TaskFiles, u64)>,
+    most_files: usize,
+    /// Closed in the next job.
+    closing: Vec<TaskFiles>,
+    copies: Vec<Copy>,
+    pages: Box<Pages>,
+    /// What this tick has yet to read: the process's figures, and how long we have waited for a core.
+    due: (bool, bool),
+    is_sweep: bool,
+    is_under_load: bool,
+    now: u64,
+}
+
+/// A thread's contexts now; `None` if they keep changing.
+pub(crate) fn context(tid: Tid) -> Option<Box<[u64]>> {
+    let Some(buffer) = registry::find(tid) else { return Some(Box::default()) };
+    (0..4).find_map(|_| buffer.to_words(buffer.version())).inspect(|words| follow::mark(words))
+}
+
+impl OwnProcess {
+    pub fn new(setup: Setup) -> Self {
+        let Setup { health, lanes, timers, frames, starter, keeper, own } = setup;
+        let may_keep = descriptors::file_thread().is_some();
+        let most_files = (os::limit(Limit::Descriptors).saturating_sub(16) / 8).min(64) as usize;
+        let process = Self {
+            reader: Reader::new(frames[1], keeper),
+            modules: ModuleWatch::default(),
+            collector: Collector::new(lanes, frames[0]),
+            timers,
+            max_frames: frames[2],
+            memory: None,
+            health,
+            own,
+            starter,
+            main_has_exited: false,
+            folder: may_keep.then(proc::open_tasks).flatten(),
+            count: None,
+            files: HashMap::default(),
+            most_files: if may_keep { most_files } else { 0 },
+            closing: Vec::new(),
+            copies: Vec::new(),
+            pages: Pages::new(),
+            due: (false, false),
+            is_sweep: false,
+            is_under_load: false,
+            now: 0,
+        };
+        process.say_what_is_missing();
+        process
+    }
+
+    fn say_what_is_missing(&self) {
+        if !self.reader.has_proc {
+            let text = "memory, states, blocked stacks and threads that use no context are missing; mount /proc for this process";
+            self.health.degrade(NoteKind::Degraded, text.into());
+        }
+        if !self.reader.knows_ready {
+            let text = "ready time is unknown: the kernel does not report it in /proc/self/task/TID/schedstat";
+            self.health.degrade(NoteKind::ReadyUnknown, text.into());
+        }
+        if let Err(cause) = memory::read(self.reader.tid(), (&raw const self.now) as u64, &mut [0])
+        {
+            let text = format!(
+                "stacks have only their innermost frame; allow process_vm_readv, which failed: {cause}"
+            );
+            self.health.degrade(NoteKind::Degraded, text);
+        }
+    }
+
+    /// Returns the time. `is_late` says that the sampler may have waited for a core.
+    pub fn begin_tick(&mut self, is_sweep: bool, is_late: bool) -> u64 {
+        (self.due, self.is_sweep, self.count) = ((true, is_sweep || is_late), is_sweep, None);
+        self.now = self.reader.begin_tick();
+        self.now
+    }
+
+    /// Takes the handler's records. The modules must be checked after this, and before they are
+    /// made [`samples`](Self::samples). Also returns how many were lost.
+    pub fn drain(&mut self) -> (Vec<Vec<u64>>, u64) {
+        let mut records = Vec::new();
+        self.collector.drain(|record| records.push(record.into()));
+        (records, self.collector.take_lost() + os::handler::take_missed())
+    }
+
+    /// If anything has been loaded or unloaded, returns the modules that are gone.
+    pub fn check_modules(&mut self, now: u64) -> Option<Vec<Arc<Module>>> {
+        let gone = self.modules.refresh(now)?;
+        self.collector.publish(Some(self.modules.unwinder.clone()));
+        Some(gone)
+    }
+
+    pub fn samples(&self, records: &[Vec<u64>]) -> impl Iterator<Item = CpuSample> {
+        records.iter().filter_map(|record| RawSample::parse(record)).map(|raw| {
+            let site = self.modules.site(raw.place, Doing::state(State::Running));
+            CpuSample { tid: raw.tid, clock: raw.clock, cost: raw.cost, site }
+        })
+    }
+
+    /// If the program has taken our signal, deletes every timer, moves to another signal if it
+    /// `may_choose`, and returns true.
+    pub fn lose_signal(&mut self, may_choose: bool) -> bool {
+        let is_taken = |timers: &mut CpuTimers| !os::handler::is_installed(timers.signal);
+        let Some(mut timers) = self.timers.take_if(is_taken) else { return false };
+        timers.delete_all();
+        let free = may_choose.then(handler::free_signal).flatten();
+        if let Some(signal) = free.filter(|&signal| handler::install(signal).is_ok()) {
+            timers.signal = signal;
+            self.timers = Some(timers);
+        } else {
+            self.health.degrade(NoteKind::Degraded, handler::taken(timers.signal));
+        }
+        true
+    }
+
+    pub fn read_memory(&mut self) -> Option<Memory> {
+        let status = self.reader.read_own(Leaf::Status);
+        self.memory = status.ok().and_then(|status| proc::parse_status(status).memory);
+        self.memory
+    }
+
+    /// Where a thread is that sent its registers and now waits for us.
+    pub fn site_from(&mut self, tid: Tid, registers: Registers) -> Arc<Site> {
+        let (own, modules, pages) = (self.reader.tid(), &self.modules, &mut *self.pages);
+        let stack =
+            Walker { own, modules, pages, max_frames: self.max_frames }.stack_from(tid, registers);
+        Arc::new(Site { stack, context: context(tid), doing: Doing::state(State::Running) })
+    }
+
+    /// Whether only our threads keep the process alive, after `pthread_exit` in `main`.
+    pub fn host_has_ended(&mut self) -> bool {
+        let main = std::process::id();
+        self.main_has_exited |=
+            match self.reader.read(main, &mut TaskFiles::default(), Leaf::Status) {
+                Ok(status) => proc::parse_status(status).exited,
+                Err(_) => memory::read(main, 0, &mut [0])
+                    .is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH)),
+            };
+        let is_alive = |tid: &Tid| time::thread_cpu(*tid).is_some();
+        self.main_has_exited && self.threads(None).is_some_and(|tids| !tids.iter().any(is_alive))
+    }
+
+    /// Keeps the files of these threads open, as far as there is room beside others in use.
+    fn keep_files(&mut self, threads: &[(Tid, Look)]) {
+        if self.is_sweep && self.files.len() >= self.most_files {
+            let unused = self.files.extract_if(|_, (_, used)| *used + SECOND < self.now);
+            self.closing.extend(unused.map(|(_, (files, _))| files));
+        }
+        for &(tid, look) in threads {
+            if self.files.len() < self.most_files
+                && matches!(look, Look::Always | Look::IfBlockedSince { .. })
+            {
+                self.files.entry(tid).or_insert((TaskFiles::new(true), 0));
+            }
+            self.files.entry(tid).and_modify(|(_, used)| *used = self.now);
+        }
+    }
+
+    /// A job. It looks at threads until it has no copy left, and `found` must have room.
+    fn look_at(&mut self, threads: &[(Tid, Look)], found: &mut Vec<Found>) {
+        self.closing.clear();
+        let (figures, load) = std::mem::take(&mut self.due);
+        if load {
+            self.is_under_load = self.reader.take_own_ready() > MS;
+        }
+        let mut copied = 0;
+        for &(tid, look) in threads {
+            let (Some(copy), mut passing) = (self.copies.get_mut(copied), TaskFiles::default())
+            else {
+                break;
+            };
+            let files = self.files.get_mut(&tid).map_or(&mut passing, |(files, _)| files);
+            found.push(match look {
+                Look::IfWokenUnderLoad if !self.is_under_load => Found::StillBlocked,
+                _ => self.reader.look((tid, look), files, copy),
+            });
+            copied += usize::from(matches!(found.last(), Some(Found::Copied)));
+        }
+        if figures {
+            self.read_memory();
+            self.count = proc::task_count(self.folder.as_ref());
+        }
+    }
+
+    fn explain_no_syscall(&mut self, cause: io::Error) {
+        let why = match cause.kind() {
+            _ if !self.reader.has_proc || self.reader.wait_frames == 0 => return,
+            // A thread's files change owner as it exits, so the fault counts only if ours has it too.
+            _ if self.reader.read(self.reader.tid(), &mut TaskFiles::default(), Leaf::Syscall).is_ok() => return,
+            io::ErrorKind::PermissionDenied => "the process is not dumpable, as after setuid; call prctl(PR_SET_DUMPABLE, 1) to allow it".into(),
+            _ => format!("/proc/self/task/TID/syscall cannot be read: {cause}"),
+        };
+        self.health.degrade(NoteKind::Degraded, format!("blocked threads have no stacks: {why}"));
+    }
+}
+
+impl Process for OwnProcess {
+    fn thread_cpu(&self, tid: Tid) -> Option<u64> {
+        time::thread_cpu(tid)
+    }
+
+    fn scheduler_tick(&self) -> u64 {
+        time::scheduler_tick()
+    }
+
+    fn ticked(&self, tid: Tid) -> Option<Ticked> {
+        time::ticked(tid)
+    }
+
+    fn process_cpu(&self) -> u64 {
+        time::process_cpu()
+    }
+
+    fn own_cpu(&self) -> u64 {
+        self.own.iter().filter_map(|&tid| time::thread_cpu(tid)).sum()
+    }
+
+    /// Listing costs more than all the rest, so it needs a reason.
+    fn threads(&mut self, known: Option<usize>) -> Option<Vec<Tid>> {
+        // The main thread stays listed until the process ends.
+        let (main, others) =
+            (std::process::id(), self.own.len() + usize::from(self.main_has_exited));
+        let mut tids = match known {
+            _ if !self.reader.has_proc => registry::owners().chain([self.starter, main]).collect(),
+            Some(known)
+                if self.count.or_else(|| proc::task_count(None)) == Some(known + others) =>
+            {
+                return None;
+            }
+            _ => proc::tasks().ok()?,
+        };
+        tids.retain(|&tid| !(self.own.contains(&tid) || tid == main && self.main_has_exited));
+        Some(tids)
+    }
+
+    fn observe(&mut self, threads: &[(Tid, Look)]) -> Vec<Observation> {
+        self.keep_files(threads);
+        let wanted = self.copies.len().max(threads.len().min(COPIES));
+        self.copies.resize_with(wanted, || Copy::new(self.max_frames));
+        let (mut seen, mut found) =
+            (Vec::with_capacity(threads.len()), Vec::with_capacity(threads.len()));
+        let mut refusal = None;
+        while seen.len() < threads.len() || self.due.1 {
+            let rest = &threads[seen.len()..];
+            descriptors::run(|| self.look_at(rest, &mut found));
+            let (own, max_frames) = (self.reader.tid(), self.reader.wait_frames);
+            let mut walker =
+                Walker { own, modules: &self.modules, pages: &mut self.pages, max_frames };
+            let (mut copies, signal) =
+                (self.copies.iter_mut(), self.timers.as_ref().map(|timers| timers.signal));
+            seen.extend(found.drain(..).zip(rest).map(|(found, &(tid, _))| match found {
+                Found::Exited => Observation::Exited,
+                Found::StillBlocked => Observation::StillBlocked,
+                Found::StillRunning(reading) => Observation::StillRunning(reading),
+                Found::Copied => {
+                    let copy = copies.next().expect("each full look has a copy");
+                    refusal = copy.refusal.take().or(refusal.take());
+                    Observation::Seen(walker.sighting(tid, copy, signal))
+                }
+            }));
+        }
+        refusal
+            .filter(|_| self.is_sweep)
+            .into_iter()
+            .for_each(|cause| self.explain_no_syscall(cause));
+        seen
+    }
+
+    fn context(&self, tid: Tid) -> Option<Box<[u64]>> {
+        context(tid)
+    }
+
+    fn forget(&mut self, tid: Tid, has_exited: bool) {
+        self.main_has_exited |= has_exited && tid == std::process::id();
+        self.closing.extend(self.files.remove(&tid).map(|(files, _)| files));
+        self.timers.iter_mut().for_each(|timers| timers.delete(tid));
+    }
+
+    fn stops(&self) -> &Stops {
+        &self.reader.stops.latest
+    }
+
+    fn timers(&mut self) -> Option<&mut dyn Timers> {
+        self.timers.as_mut().map(|timers| timers as _)
+    }
+}
