@@ -136,7 +136,7 @@ pub(super) fn rank(
         ContextRow {
             context: names.clone(),
             times: Times::new(totals, ready_known),
-            share: profile.share(&totals, measure),
+            share: profile.share(totals, measure),
             first_seen: Time(seen(totals).from_ns),
             last_seen: Time(seen(totals).to_ns),
             elapsed_ns: seen(totals).duration_ns(),

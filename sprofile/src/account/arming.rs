@@ -86,8 +86,10 @@ impl Arming {
         (has_run, is_new): (bool, bool),
         pass: &mut Pass<'_>,
     ) -> Result<(), Replaced> {
-        if pass.process.timers().is_none() {
-            return Ok(());
+        let Some(timers) = pass.process.timers() else { return Ok(()) };
+        let is_stranded = seen.has_signal && seen.masks == Some(true);
+        if self.has_timer && (is_stranded || timers.is_unwelcome(self.tid)) {
+            self.refused = vec![Source::CpuTimer, Source::Perf];
         }
         self.lock
             .update(&seen.reading, pass.process.scheduler_tick(), || pass.process.ticked(self.tid));
@@ -111,7 +113,7 @@ impl Arming {
             let perf = sources.clone().find(|&&source| wants_perf && source == Source::Perf);
             let Some(&source) = perf.or(sources.next()) else {
                 self.disarm(pass);
-                if self.refused.contains(&Source::CpuTimer) {
+                if seen.fears_timers {
                     pass.out.degrade(NoteKind::Degraded, NO_SAFE_SOURCE.into());
                 }
                 break;

@@ -136,9 +136,9 @@ impl Ledger {
         excess
     }
 
-    /// Takes the handler's time off the host's. Measured by the wall clock, it may include a preemption.
+    /// Takes the handler's time off the host's.
     pub fn deduct(&mut self, cost: u64) -> u64 {
-        let cost = cost.min(MS).min(self.last.cpu.saturating_sub(self.cpu_paid));
+        let cost = cost.min(self.last.cpu.saturating_sub(self.cpu_paid));
         self.cpu_paid += cost;
         cost
     }

@@ -7,7 +7,7 @@
 //! - runs on a stack of its own with every signal blocked, and keeps `errno`;
 //! - stays installed for good, because a late signal must find it.
 
-use super::timers::Slot;
+use super::timers::{BACKED_OFF, Slot, UNWELCOME};
 use crate::annotate::context::registry;
 use crate::annotate::follow;
 use crate::annotate::stacks::{Place, SAMPLE_LANES, Start};
@@ -20,6 +20,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub(crate) const SIGNALS: [i32; 2] = [libc::SIGURG, libc::SIGWINCH];
 /// A record in the ring is a place and these last words.
 const TRAILER: usize = 3;
+/// In nanoseconds.
+const USUAL_COST: u64 = 50_000;
 
 pub(crate) struct RawSample<'a> {
     pub tid: Tid,
@@ -75,6 +77,9 @@ pub(crate) fn install(signal: i32) -> Result<(), Error> {
 
 fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
     let (Some((slot, tid)), Some(lanes)) = (Slot::of(origin), SAMPLE_LANES.get()) else { return };
+    if interrupted.masks_the_signal() {
+        return slot.stop(UNWELCOME);
+    }
     let Some(mut record) = lanes.begin(TRAILER) else { return lanes.lose() };
     let (began, clock, mut all) = (time::monotonic(), time::own_cpu(), [0; 32]);
     let registers = interrupted.registers(&mut all);
@@ -84,7 +89,9 @@ fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
     registry::find(tid).into_iter().for_each(follow::mark_own);
     slot.resume();
     back_off_if_restarting(slot, tid, registers);
-    for word in [tid.into(), clock, time::monotonic().wrapping_sub(began)] {
+    // The wall clock is the cheaper one, but counts any preemption.
+    let cost = Some(time::monotonic().wrapping_sub(began)).filter(|&cost| cost < USUAL_COST);
+    for word in [tid.into(), clock, cost.unwrap_or_else(|| time::own_cpu().wrapping_sub(clock))] {
         record.words.push(word);
     }
     record.words.commit();
@@ -100,6 +107,6 @@ fn back_off_if_restarting(slot: &Slot, tid: Tid, registers: Registers) {
     let mut code = [0; 4];
     if count == 2 && memory::read(tid, registers.pc, &mut code).is_ok() && arch::is_syscall(code) {
         slot.repeats.store(0, Relaxed);
-        slot.back_off();
+        slot.stop(BACKED_OFF);
     }
 }

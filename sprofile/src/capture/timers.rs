@@ -17,13 +17,16 @@ use std::sync::atomic::{AtomicI32, AtomicU64};
 const SLOT_COUNT: usize = 8192;
 /// The top of a signal's value, which tells our timers from the host's. No pointer looks like it.
 const MAGIC: u64 = 0xF5B0;
+/// Why the handler stopped a timer: until the sampler sets it again, or for good.
+pub(super) const BACKED_OFF: i32 = -1;
+pub(super) const UNWELCOME: i32 = -2;
 
 /// The sampler may give a slot to another thread while a handler still uses it.
 pub(super) struct Slot {
     pub stack: KnownStack,
     /// A digest of where the last samples landed, and in the lowest byte how many in a row did.
     pub repeats: AtomicU64,
-    /// The timer's id while it runs. The handler stores -1 when it stops the timer.
+    /// The timer's id while it runs. When the handler stops it, the reason.
     timer: AtomicI32,
     /// What the handler sets the timer to, once, if the first is not 0: a phase and a period.
     then: [AtomicU64; 2],
@@ -66,9 +69,9 @@ impl Slot {
         }
     }
 
-    /// Stops the timer until the sampler sets it again.
-    pub fn back_off(&self) {
-        let _ = CpuTimer::set(self.timer.swap(-1, Relaxed), 0, 0);
+    pub fn stop(&self, why: i32) {
+        let _ = CpuTimer::set(self.timer.load(Relaxed), 0, 0);
+        self.timer.fetch_min(why, Relaxed);
     }
 }
 
@@ -209,6 +212,7 @@ impl Timers for CpuTimers {
         match timer {
             Ok(timer) => {
                 self.free_slots.pop();
+                SLOTS[usize::from(slot)].timer.store(timer.id(), Relaxed);
                 SLOTS[usize::from(slot)].stack.give_to(tid);
                 self.all.insert(tid, Timer { timer, perf: None, slot });
                 return true;
@@ -233,7 +237,10 @@ impl Timers for CpuTimers {
     ) -> Result<(), TimerError> {
         let first = first.filter(|_| self.sources.contains(&Source::CpuTimer)).unwrap_or(0);
         let timer = self.all.get_mut(&tid).ok_or(TimerError::Failed)?;
-        timer.slot().timer.store(timer.timer.id(), Relaxed);
+        let is_welcome = |now| (now != UNWELCOME).then_some(timer.timer.id());
+        if timer.slot().timer.fetch_update(Relaxed, Relaxed, is_welcome).is_err() {
+            return Ok(());
+        }
         timer.slot().then[0].store(0, Relaxed);
         timer.perf.take_if(|_| by == Source::CpuTimer);
         // This fails once the thread has exited, even if another has its id.
@@ -255,12 +262,16 @@ impl Timers for CpuTimers {
 
     fn fire(&mut self, tid: Tid, phase: u64, period: u64) -> bool {
         let timer = self.all.get(&tid).filter(|_| self.sources.contains(&Source::CpuTimer));
-        timer.is_some_and(|timer| {
+        timer.filter(|_| !self.has_backed_off(tid)).is_some_and(|timer| {
             let period = if timer.perf.is_some() { 0 } else { period };
             timer.slot().then[1].store(period, Relaxed);
             timer.slot().then[0].store(phase, Release);
             CpuTimer::set(timer.timer.id(), 1, period).is_ok()
         })
+    }
+
+    fn is_unwelcome(&self, tid: Tid) -> bool {
+        self.all.get(&tid).is_some_and(|timer| timer.slot().timer.load(Relaxed) == UNWELCOME)
     }
 
     fn has_backed_off(&self, tid: Tid) -> bool {

@@ -75,6 +75,8 @@ pub(crate) struct Sighting {
     pub steady: bool,
     /// Whether it masks the sampling signal; `None` if its mask is only a passing one.
     pub masks: Option<bool>,
+    /// Whether that signal is waiting for it.
+    pub has_signal: bool,
     /// It is in a call that swaps its signal mask, so `masks` may be false.
     pub mask_hidden: bool,
     /// It is in a call that a CPU timer can interrupt on any kernel.
@@ -154,6 +156,8 @@ pub(crate) trait Timers {
     ) -> Result<(), TimerError>;
     /// Asks for a sample as soon as the thread runs, and for the next `phase` after it.
     fn fire(&mut self, tid: Tid, phase: u64, period: u64) -> bool;
-    /// Whether the handler stopped it, so that a system call could finish.
+    /// Whether the handler has stopped it, for the sake of a system call.
     fn has_backed_off(&self, tid: Tid) -> bool;
+    /// Whether a signal was left pending while the thread masked it, and then interrupted a call.
+    fn is_unwelcome(&self, tid: Tid) -> bool;
 }

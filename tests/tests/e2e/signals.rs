@@ -120,3 +120,10 @@ fn with_perf_a_wait_in_io_uring_is_never_interrupted() {
     assert_eq!(outcome.number("interrupted"), 0.0);
     assert!(outcome.log.cpu_samples().count() > 20);
 }
+
+#[test]
+fn a_thread_that_masks_now_and_then_is_interrupted_once_at_most() {
+    let outcome = host("masks_now_and_then").run();
+    assert!(outcome.number("interrupted") <= 1.0, "{}", outcome.stdout);
+    assert!(outcome.log.cpu(|_| true) > 1.1);
+}

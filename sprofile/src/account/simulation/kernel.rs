@@ -305,6 +305,10 @@ impl Timers for Kernel {
         true
     }
 
+    fn is_unwelcome(&self, _: Tid) -> bool {
+        false
+    }
+
     fn has_backed_off(&self, _: Tid) -> bool {
         false
     }

@@ -12,9 +12,11 @@ use kernel::Does::{self, *};
 use kernel::Script;
 use run::{Outcome, START, Setup};
 
-const CPU: fn(Times) -> u64 = |times| times.cpu;
-const READY: fn(Times) -> u64 = |times| times.ready;
-const WAIT: fn(Times) -> u64 = |times| times.wait;
+type Measure = fn(Times) -> u64;
+
+const CPU: Measure = |times| times.cpu;
+const READY: Measure = |times| times.ready;
+const WAIT: Measure = |times| times.wait;
 
 /// Job `a` takes 30% of the time.
 const JOBS: [(char, u64); 2] = [('a', 3), ('b', 7)];
@@ -60,7 +62,7 @@ fn assert_total(what: &str, logged: u64, truth: u64) {
 fn check(
     setup: &Setup,
     runs: u64,
-    (measure, exact): (fn(Times) -> u64, &[fn(Times) -> u64]),
+    (measure, exact): (Measure, &[Measure]),
     scripts: impl Fn(&mut Rng) -> Vec<Script>,
 ) -> Vec<Outcome> {
     let run = |seed| {

@@ -10,8 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 /// As many as there can be marks.
 const ROOM: usize = (1 << 15) + 1024;
 
+type Queue = (Sender<Box<Notice>>, Receiver<Box<Notice>>);
+
 /// Made for the first notice, since most programs have none.
-static QUEUE: Leaked<(Sender<Box<Notice>>, Receiver<Box<Notice>>)> = Leaked::none();
+static QUEUE: Leaked<Queue> = Leaked::none();
 static LOST: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) fn post(notice: Notice) {

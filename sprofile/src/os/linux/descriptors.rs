@@ -202,7 +202,9 @@ unsafe fn use_private_table() -> bool {
         };
         // Filters that predate `close_range` can kill for it. Container runtimes refuse `unshare`
         // instead, and with an error.
-        if !if is_filtered() { by_copy() || at_once() } else { at_once() || by_copy() } {
+        let ways: [&dyn Fn() -> bool; 2] =
+            if is_filtered() { [&by_copy, &at_once] } else { [&at_once, &by_copy] };
+        if !ways.iter().any(|way| way()) {
             return false;
         }
         // Stand-ins for the standard streams, so that a stray print cannot land in a log.

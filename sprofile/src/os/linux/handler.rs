@@ -52,9 +52,16 @@ pub(crate) enum Origin {
 }
 
 /// Where a signal found its thread.
-pub(crate) struct Interrupted<'a>(&'a libc::ucontext_t);
+pub(crate) struct Interrupted<'a>(&'a libc::ucontext_t, i32);
 
 impl Interrupted<'_> {
+    /// Whether the thread masks the signal, and so got it in a call that lifts its mask.
+    #[inline]
+    pub fn masks_the_signal(&self) -> bool {
+        // SAFETY: only reads the set.
+        unsafe { libc::sigismember(&self.0.uc_sigmask, self.1) == 1 }
+    }
+
     /// Also gives all the general registers, in DWARF's order.
     #[inline]
     pub fn registers(&self, all: &mut [u64; 32]) -> Registers {
@@ -115,7 +122,7 @@ extern "C" fn on_own_stack(info: Option<&libc::siginfo_t>, context: Option<&libc
         POLL_IN => Origin::Descriptor(unsafe { *(&raw const *info).cast::<u32>().add(6) } as usize),
         _ => return,
     };
-    keeping_errno(|| body(origin, &Interrupted(context)));
+    keeping_errno(|| body(origin, &Interrupted(context, info.si_signo)));
 }
 
 #[cfg(target_arch = "x86_64")]
