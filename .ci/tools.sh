@@ -3,14 +3,16 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source .ci/env.sh
+source .ci/arm64.sh
 
 debian() {
     local packages=(
         chromium git libdevel-nytprof-perl linux-perf shellcheck xz-utils zstd
-        gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+        gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm cpio
     )
     command -v npm >/dev/null || packages+=(nodejs npm)
     apt_install "${packages[@]}"
+    debian_arm64 bookworm busybox-static
     [ -d "$NODE_PATH/typescript" ] || npm install --silent --no-audit --prefix "$tools/viewers" \
         @firefox-devtools/profiler-cli@0.10 speedscope@1.25 playwright-core \
         eslint @eslint/js globals typescript

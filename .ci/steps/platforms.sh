@@ -3,16 +3,16 @@
 # usage: platforms.sh [--build | all | PART...]    With no argument, the quick parts.
 set -euo pipefail
 source .ci/env.sh
+source .ci/arm64.sh
 reuse_zstd
 
 quick=(linkers static aarch64 unsupported)
-slow=(workspace musl)
+slow=(workspace musl abort gvisor aarch64_static followed aarch64_tests old_kernel)
 
 rust=$tools/rust-$minimum_rust
 x86=x86_64-unknown-linux-gnu
 arm=aarch64-unknown-linux-gnu
 others=(aarch64-apple-darwin x86_64-pc-windows-msvc)
-everything=(totals contexts cpu-callers cpu-root wait-callers wait-root)
 
 out=${CARGO_TARGET_DIR:-$PWD/target}/platforms
 mkdir -p "$out"
@@ -30,11 +30,13 @@ build() {
     program=$out/$1/debug/self_check
 }
 
-# run LABEL COMMAND...
-run() {
+# label LABEL COMMAND...
+label() {
     printf '%-24s' "$1"
-    (cd "$scratch" && timeout 120 "${@:2}")
+    (cd "$(mktemp -d -p "$scratch")" && "${@:2}")
 }
+
+run() { label "$1" timeout 600 "${@:2}"; }
 
 # Fails unless readelf's report on the program matches, so that a lost flag cannot go unnoticed.
 is() {
@@ -49,20 +51,20 @@ linkers() {
     build "$x86" -- -C link-arg=-fuse-ld=bfd
     is 'Type: +DYN'
     is_not LLD
-    run "bfd" "$program" "${everything[@]}"
+    run "bfd" "$program"
     build "$x86" -- -C link-arg=-fuse-ld=bfd -C relocation-model=static
     is 'Type: +EXEC'
     is_not LLD
-    run "bfd, not PIE" "$program" "${everything[@]}"
+    run "bfd, not PIE" "$program"
     local lld=(-C link-arg=-fuse-ld=lld -C "link-arg=-B$rust/lib/rustlib/$x86/bin/gcc-ld")
     build "$x86" -- "${lld[@]}"
     is 'Type: +DYN'
     is LLD
-    run "lld" "$program" "${everything[@]}"
+    run "lld" "$program"
     build "$x86" -- "${lld[@]}" -C relocation-model=static
     is 'Type: +EXEC'
     is LLD
-    run "lld, not PIE" "$program" "${everything[@]}"
+    run "lld, not PIE" "$program"
 }
 
 static() {
@@ -70,22 +72,79 @@ static() {
     build "$x86"
     is 'Type: +DYN'
     is_not NEEDED
-    run "static glibc" "$program" "${everything[@]}"
+    run "static glibc" "$program"
     build "$x86" -- -C relocation-model=static
     is 'Type: +EXEC'
     is_not NEEDED
-    run "static glibc, not PIE" "$program" "${everything[@]}"
+    run "static glibc, not PIE" "$program"
 }
 
-# Under qemu, /proc has the emulator's registers, so blocked threads' stacks cannot be checked.
+# Before Rust 1.92, this leaves the program without unwind tables.
+abort() {
+    build "$x86" --config 'profile.dev.panic="abort"'
+    run "panic = abort" "$program"
+}
+
+gvisor() {
+    apt_install runsc
+    build "$x86"
+    run "gVisor" runsc --network=none --ignore-cgroups --root "$scratch/runsc" "do" "$program" waits
+}
+
+# in_arm64 CPU [SCRIPT]    Runs the program on Linux 6.1, after the script.
+in_arm64() {
+    boot bookworm "$1" "${2:-}
+        ${SAMPLES:+SAMPLES=$SAMPLES} $program" "$program"
+}
+
+# The program signs its return addresses, and the libraries do not.
 aarch64() {
-    rustfmt --check --edition 2024 tests/platform/qemu_shim.rs
-    rustc --edition 2024 -D warnings -O --crate-type cdylib --target "$arm" \
-        -C linker=aarch64-linux-gnu-gcc tests/platform/qemu_shim.rs -o "$out/qemu_shim.so"
-    cargo build "${lean[@]}" -p sprofile-preload --target "$arm"
-    build "$arm"
-    run "aarch64" qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_PRELOAD=$out/qemu_shim.so" \
-        "$program" totals contexts cpu-callers cpu-root
+    RUSTC_BOOTSTRAP=self_check build "$arm" -- -Z branch-protection=pac-ret
+    grep -q paciasp < <(aarch64-linux-gnu-objdump -d "$program")
+    label "aarch64, signed" in_arm64 max,pauth-impdef=on "grep -qw paca /proc/cpuinfo"
+}
+
+aarch64_static() {
+    RUSTFLAGS="-C target-feature=+crt-static" build "$arm"
+    is_not NEEDED
+    label "aarch64, static glibc" in_arm64 cortex-a72
+}
+
+# built_tests TARGET CARGO OPTIONS...    Prints the test program's path.
+built_tests() {
+    cargo test "${lean[@]}" --no-run --message-format json --target "$@" |
+        sed -n 's#.*"executable":"\([^"]*/deps/[^"]*\)".*#\1#p'
+}
+
+# Rules that are made by following code, against real tables.
+followed() {
+    local tests name=unwind::tests::followed::many
+    "$(built_tests "$x86" -p sprofile --lib)" --ignored --nocapture "$name"
+    tests=$(built_tests "$arm" -p sprofile --lib)
+    qemu_tests bookworm "$tests" --include-ignored --nocapture unwind::
+}
+
+# qemu_tests SUITE TESTS ARGUMENT...
+qemu_tests() {
+    local hosts=()
+    for host in "$out/$arm"/debug/{host,heap,follow}; do [ ! -f "$host" ] || hosts+=("$host"); done
+    boot_seconds=3000 boot "$1" cortex-a72 "uname -r; $2 --test-threads 1 ${*:3}" "$2" "${hosts[@]}"
+}
+
+# The end-to-end tests that need no compiler, no other program and no speed.
+aarch64_tests() {
+    qemu_tests bookworm "$(built_tests "$arm" -p sprofile-tests --test e2e)" \
+        waits:: contexts:: hostile:: signals:: --skip stripped
+}
+
+# On 5.10, a CPU timer can fire inside a system call. The host must get no EINTR even so.
+old_kernel() {
+    debian_arm64 bullseye
+    local tests
+    tests=$(built_tests "$arm" -p sprofile-tests --test e2e)
+    for suite in bullseye bookworm; do
+        qemu_tests "$suite" "$tests" --ignored --nocapture kernels::
+    done
 }
 
 # There is no C compiler for these, and a type check needs none: zstd's build script is left out.
@@ -132,13 +191,13 @@ musl() {
         -C relocation-model=static -C link-arg=$fprintf"
     build x86_64-unknown-linux-musl -Z build-std=std,panic_unwind
     is_not NEEDED
-    run "musl" "$program" totals contexts cpu-callers
+    run "musl" "$program"
 }
 
 case ${1:-} in
 "") set -- "${quick[@]}" ;;
 --build)
-    run() { :; }
+    label() { :; }
     set -- "${quick[@]}"
     ;;
 all) set -- "${quick[@]}" "${slow[@]}" ;;

@@ -117,6 +117,8 @@ pub struct Frame {
     pub file: StringId,
     /// The source line; 0 if unknown.
     pub line: u32,
+    /// For a function with no name, how far `address` is from its start; 0 if unknown.
+    pub offset: u32,
 }
 
 /// A call stack: its innermost frame, and the stack of that frame's caller.

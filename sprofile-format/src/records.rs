@@ -60,7 +60,7 @@ pub(crate) struct StringRow {
 columns!(StringRow: text);
 
 columns!(Module: path, build_id, bias, start, end, loaded_ns, stripped);
-columns!(Frame: function, module, address, kind, file, line);
+columns!(Frame: function, module, address, kind, file, line, offset);
 columns!(Thread: tid, name, serial);
 columns!(Activity: state, syscall, target, address);
 

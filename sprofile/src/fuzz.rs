@@ -36,8 +36,9 @@ impl Memory for Bytes<'_> {
 
 pub fn symbol_table(bytes: &[u8]) {
     elf::file_build_id(&Bytes(bytes));
+    SymbolTable::of_loaded(&Bytes(bytes), &Module::default());
     if let Some(table) = SymbolTable::load(&Bytes(bytes)) {
-        (0..64).for_each(|step| drop(table.name(&Bytes(bytes), step * 0x81)));
+        (0..64).for_each(|step| drop(table.name(&Bytes(bytes), step * 0x81, || None)));
     }
 }
 

@@ -50,15 +50,11 @@ pub struct Outcome {
 }
 
 impl Host {
-    /// `SPROFILE_TEST_RUNNER` can name an emulator to run it under.
+    /// It gets none of our `SPROFILE_` variables.
     pub fn new(program: impl AsRef<OsStr>, arguments: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let runner = std::env::var_os("SPROFILE_TEST_RUNNER");
-        let mut command = Command::new(runner.as_deref().unwrap_or(program.as_ref()));
-        command
-            .args(runner.as_ref().map(|_| program.as_ref()))
-            .args(arguments)
-            .current_dir(dir.path());
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(dir.path());
         for (name, _) in std::env::vars_os()
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SPROFILE_"))
         {

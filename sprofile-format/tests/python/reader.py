@@ -38,7 +38,7 @@ DEFAULTS: dict[str, Any] = {
 DEFINITIONS = {
     STRINGS: "t",
     MODULES: "bbuuuuu",
-    FRAMES: "uuuuuu",
+    FRAMES: "uuuuuuu",
     STACKS: "uu",
     CONTEXTS: "uuu",
     THREADS: "uuu",

@@ -35,6 +35,7 @@ impl Frames {
             kind: frame.kind,
             file: self.shared(tables.string(frame.file)),
             line: frame.line,
+            offset: frame.offset,
             origin: Origin::Unknown,
         };
         let calls = self.symbolize(recorded).into_iter();
@@ -96,7 +97,8 @@ impl Frames {
     }
 
     fn name(&mut self, frame: &Frame) -> Arc<str> {
-        let Frame { symbol, module, address, .. } = frame;
+        let Frame { symbol, module, .. } = frame;
+        let address = frame.address.saturating_sub(frame.offset.into());
         if frame.kind == FrameKind::Inlined
             && let Some(name) = qualify(symbol, &frame.file)
         {

@@ -83,7 +83,7 @@ impl Module {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Frame {
-    /// The demangled name, without hashes; `module+0x1f00` if there is no symbol.
+    /// The demangled name, without hashes; `module+0x1f00`, by its start, if there is no symbol.
     pub function: Arc<str>,
     /// The name as the symbol table has it; empty if unknown.
     pub symbol: Arc<str>,
@@ -97,6 +97,8 @@ pub struct Frame {
     pub file: Arc<str>,
     /// The source line; 0 if unknown.
     pub line: u32,
+    /// For a function that was recorded with no name, how far `address` is from its start.
+    pub(crate) offset: u32,
     /// What the binary says of the function's crate.
     pub(crate) origin: super::Origin,
 }

@@ -141,6 +141,7 @@ impl<W: Write> Rewriter<W> {
         frame.function = self.writer.string(&source.symbol)?;
         frame.file = self.writer.string(&source.file)?;
         (frame.address, frame.kind, frame.line) = (source.address, source.kind, source.line);
+        frame.offset = source.offset;
         Ok(*self.ids.frames.entry(id).or_insert(self.writer.frame(frame)?))
     }
 

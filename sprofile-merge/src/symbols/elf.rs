@@ -1,7 +1,7 @@
 //! What an ELF file says about itself, read without loading the rest of it.
 
 use object::read::ReadCache;
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -54,10 +54,10 @@ impl Elf {
         })
     }
 
-    /// Functions in address order. Those without a size are left out: their end would be a guess.
+    /// Functions in address order. Assembly often has no size, and then runs to the next symbol.
     pub fn functions(&self) -> Vec<(Range<u64>, String)> {
         let read = |file: Parsed| -> Vec<_> {
-            (file.symbols().chain(file.dynamic_symbols()))
+            let mut functions: Vec<_> = (file.symbols().chain(file.dynamic_symbols()))
                 .filter(|s| s.kind() == SymbolKind::Text && s.is_definition() && s.size() > 0)
                 .filter_map(|s| {
                     Some((
@@ -65,7 +65,10 @@ impl Elf {
                         s.name().ok()?.to_owned(),
                     ))
                 })
-                .collect()
+                .collect();
+            functions.sort_by_key(|(range, _)| range.start);
+            functions.extend(without_size(&file, &functions));
+            functions
         };
         let mut functions = parse(&self.path, read).unwrap_or_default();
         functions.sort_by(|(a, a_name), (b, b_name)| {
@@ -81,6 +84,26 @@ impl Elf {
         let read = |file: Parsed| Some(file.section_by_name(".rodata")?.data().ok()?.to_vec());
         parse(&self.path, read).flatten().unwrap_or_default()
     }
+}
+
+/// The labels in code that lie in none of the `sized` functions, which are in address order.
+fn without_size(file: &Parsed, sized: &[(Range<u64>, String)]) -> Vec<(Range<u64>, String)> {
+    let mut starts = Vec::from_iter(file.symbols().map(|symbol| symbol.address()));
+    starts.sort_unstable();
+    let labels = file.symbols().filter(|s| s.size() == 0 && s.kind() != SymbolKind::Section);
+    let extent = |symbol: object::Symbol<'_, '_, _>| {
+        let (start, section) =
+            (symbol.address(), file.section_by_index(symbol.section_index()?).ok()?);
+        let is_code = section.kind() == SectionKind::Text;
+        let before = sized[..sized.partition_point(|(range, _)| range.start <= start)].last();
+        let next = starts.get(starts.partition_point(|&other| other <= start));
+        let end = section.address().saturating_add(section.size()).min(*next.unwrap_or(&u64::MAX));
+        // `$x` and `$d` only mark code and data.
+        let name = symbol.name().ok().filter(|name| !name.is_empty() && !name.starts_with('$'))?;
+        (is_code && start < end && before.is_none_or(|(range, _)| range.end <= start))
+            .then(|| (start..end, name.to_owned()))
+    };
+    labels.filter_map(extent).collect()
 }
 
 pub(super) fn to_path(bytes: &[u8]) -> PathBuf {

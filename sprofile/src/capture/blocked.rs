@@ -120,6 +120,10 @@ impl Memory for Copied<'_> {
         copied.copied().or_else(|| self.live.word(address))
     }
 
+    fn code_address(&self, word: u64) -> u64 {
+        self.live.code_address(word)
+    }
+
     fn enter(&mut self, module: &Module) {
         self.live.enter(module);
     }

@@ -13,7 +13,7 @@ use crate::annotate::follow;
 use crate::annotate::stacks::{Place, SAMPLE_LANES, Start};
 use crate::model::{Error, Registers, Tid};
 use crate::os::handler::{self, Interrupted, Origin};
-use crate::os::{arch, memory, proc, signals, time};
+use crate::os::{proc, signals, time};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The only signals that are ignored by default, and that the kernel gives no meaning to.
@@ -88,7 +88,7 @@ fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
     }
     registry::find(tid).into_iter().for_each(follow::mark_own);
     slot.resume();
-    back_off_if_restarting(slot, tid, registers);
+    back_off_if_restarting(slot, interrupted, registers);
     // The wall clock is the cheaper one, but counts any preemption.
     let cost = Some(time::monotonic().wrapping_sub(began)).filter(|&cost| cost < USUAL_COST);
     for word in [tid.into(), clock, cost.unwrap_or_else(|| time::own_cpu().wrapping_sub(clock))] {
@@ -99,13 +99,12 @@ fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
 
 /// A call such as `fork` starts over when a signal arrives, so one that outlasts the period would
 /// never finish. A thread caught about to make the same call three times running is left alone.
-fn back_off_if_restarting(slot: &Slot, tid: Tid, registers: Registers) {
+fn back_off_if_restarting(slot: &Slot, interrupted: &Interrupted<'_>, registers: Registers) {
     let place = (registers.pc ^ registers.sp.rotate_left(24)) << 8;
     let last = slot.repeats.load(Relaxed);
     let count = if last & !0xFF == place { (last & 0xFF) + 1 } else { 0 };
     slot.repeats.store(place | count.min(3), Relaxed);
-    let mut code = [0; 4];
-    if count == 2 && memory::read(tid, registers.pc, &mut code).is_ok() && arch::is_syscall(code) {
+    if count == 2 && interrupted.is_at_syscall() {
         slot.repeats.store(0, Relaxed);
         slot.stop(BACKED_OFF);
     }

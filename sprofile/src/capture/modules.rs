@@ -2,9 +2,10 @@
 
 use crate::annotate::stacks::Place;
 use crate::model::batch::{Doing, Site, Stack};
-use crate::model::{Module, Modules};
+use crate::model::{Module, Modules, Tid};
 use crate::os::loader::{self, Counts};
-use crate::unwind::Unwinder;
+use crate::os::memory::{Live, Pages};
+use crate::unwind::{self, Unwinder};
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -64,6 +65,13 @@ impl ModuleWatch {
         Some(gone.into_iter().map(|(_, module)| module).collect())
     }
 
+    /// Whether the code that we were built with has no unwind tables. `None` until it has been listed.
+    pub fn lacks_tables(&self, own: Tid, pages: &mut Pages) -> Option<bool> {
+        let address = full_path as *const () as u64;
+        let module = self.unwinder.modules.find(address)?;
+        Some(unwind::function_start(&mut Live::new(own, pages), module, address).is_none())
+    }
+
     fn doubt_all(&mut self) {
         let movable = self.listed.iter().filter(|(module, _)| !module.fixed);
         self.doubtful.extend(movable.map(|(module, _)| module.range.clone()));
@@ -94,8 +102,12 @@ fn full_path(module: &Module, is_program: bool) -> Box<[u8]> {
             .or_else(|_| std::fs::read_link("/proc/thread-self/exe"))
             .or_else(|_| std::env::args_os().next().map(Into::into).ok_or(()))
     } else {
-        std::path::absolute(OsStr::from_bytes(&module.path)).map_err(drop)
+        // A relative path is from wherever the host was when it opened the library.
+        let mapped =
+            (!module.path.starts_with(b"/")).then(|| loader::mapped_path(module)).flatten();
+        std::path::absolute(OsStr::from_bytes(mapped.as_deref().unwrap_or(&module.path)))
+            .map_err(drop)
     };
     let path = path.map_or(module.path.to_vec(), |path| path.into_os_string().into_vec());
-    path.strip_suffix(b" (deleted)").unwrap_or(&path).into()
+    path.strip_suffix(loader::DELETED).unwrap_or(&path).into()
 }

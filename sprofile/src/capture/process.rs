@@ -116,7 +116,7 @@ impl OwnProcess {
         if let Err(cause) = memory::read(self.reader.tid(), (&raw const self.now) as u64, &mut [0])
         {
             let text = format!(
-                "stacks have only their innermost frame; allow process_vm_readv, which failed: {cause}"
+                "blocked threads have only their innermost frame; allow process_vm_readv, which failed: {cause}"
             );
             self.health.degrade(NoteKind::Degraded, text);
         }
@@ -140,6 +140,12 @@ impl OwnProcess {
     /// If anything has been loaded or unloaded, returns the modules that are gone.
     pub fn check_modules(&mut self, now: u64) -> Option<Vec<Arc<Module>>> {
         let gone = self.modules.refresh(now)?;
+        if cfg!(panic = "abort")
+            && self.modules.lacks_tables(self.reader.tid(), &mut Pages::new()) == Some(true)
+        {
+            let text = "some stacks are cut, since the program has no unwind tables; build it with -C force-unwind-tables=yes";
+            self.health.degrade(NoteKind::Degraded, text.into());
+        }
         self.collector.publish(Some(self.modules.unwinder.clone()));
         Some(gone)
     }

@@ -25,7 +25,7 @@ pub(crate) fn as_logical(frame: u64) -> Option<(u32, u32)> {
 /// A script function's name and file.
 pub(crate) type ScriptFunction = Arc<(String, String)>;
 
-/// How to look up the names that the program has given.
+/// How to look up the names that the program has given, and the functions that have none.
 #[derive(Clone, Copy)]
 pub(crate) struct HostNames {
     /// By number.
@@ -34,6 +34,8 @@ pub(crate) struct HostNames {
     pub code: fn(u64, u64) -> Option<Arc<str>>,
     /// Whether a name for code has been left out for want of room.
     pub has_overflowed: fn() -> bool,
+    /// Where the function at an address starts.
+    pub function_start: fn(&super::Module, u64) -> Option<u64>,
 }
 
 /// Names by address, where a later range replaces whatever part of earlier ones it covers.

@@ -47,6 +47,12 @@ pub(crate) trait Memory {
     /// The word at `address`; `None` if that is unaligned or unreadable.
     fn word(&mut self, address: u64) -> Option<u64>;
 
+    /// A saved return address, without the signature that aarch64 may have put in its top bits.
+    #[inline(always)]
+    fn code_address(&self, word: u64) -> u64 {
+        word
+    }
+
     /// A hint that this module's tables are about to be read.
     fn enter(&mut self, _: &Module) {}
 }

@@ -10,7 +10,9 @@ use super::{Config, sampler};
 use crate::annotate::{jit, logical, own_allocations};
 use crate::model::code_names::HostNames;
 use crate::model::{Error, Health, Tid};
+use crate::os::memory::{Live, Pages};
 use crate::os::{self, descriptors};
+use crate::unwind;
 use crate::writer::{self, Files};
 use parking_lot::Mutex;
 use std::ffi::CStr;
@@ -53,6 +55,13 @@ impl Keeper {
             function: logical::functions::get,
             code: jit::registered::name,
             has_overflowed: jit::registered::has_overflowed,
+            function_start: |module, address| {
+                unwind::function_start(
+                    &mut Live::new(os::tid(), &mut Pages::new()),
+                    module,
+                    address,
+                )
+            },
         };
         let writer = spawn_worker("write", c"sprofile:disk", report.clone(), move || {
             writer::run(batches, for_writer, files, symbols, names, || {

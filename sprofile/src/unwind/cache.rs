@@ -8,10 +8,9 @@ use super::{FP, IS_X86, SP};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const INDEX_BITS: u32 = 13;
-/// aarch64 has one more bit of address than x86_64, and no use for [`FROM_PROLOGUE`].
-const MARK_BITS: u32 = if IS_X86 { 2 } else { 1 };
+const MARK_BITS: u32 = 2;
 /// A user address and its marks.
-const KEY_BITS: u32 = 49;
+const KEY_BITS: u32 = MARK_BITS + if IS_X86 { 47 } else { 48 };
 /// What an entry has left after the rest of its key.
 const RULE_BITS: u32 = 64 - (KEY_BITS - INDEX_BITS);
 
@@ -21,11 +20,11 @@ pub(super) type Marks = u64;
 pub(super) const RETURNING: Marks = 0;
 /// At an instruction that was about to run.
 pub(super) const INTERRUPTED: Marks = 1;
-/// With either of those: worked out from the function's prologue.
-pub(super) const FROM_PROLOGUE: Marks = 2;
+/// With either of those: worked out from the function's code.
+pub(super) const FROM_CODE: Marks = 2;
 
 /// From the lowest bit: the kind (2), then in words the return address's distance below the frame
-/// address (7), the frame pointer's (7), and the frame address's offset (12). A distance of 0 means
+/// address (7), the frame pointer's (7), and the frame address's offset (12, or 11 on aarch64). A distance of 0 means
 /// that the register still holds the value.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Rule(u64);

@@ -1,4 +1,4 @@
-//! Steps out of a frame that has no unwind tables, which is usually generated code.
+//! Steps out of generated code, and of other code that has no tables and cannot be followed.
 //!
 //! Where the code runs straight to a `ret`, or is about to build its frame, it says exactly where
 //! the return address is. Otherwise the frame pointer is followed, but only once it is clear that
@@ -13,9 +13,7 @@ use super::{FP, IS_X86, Memory, Registers, Walker, follows_call};
 const LARGEST_FRAME: u64 = 64 << 10;
 
 impl<M: Memory> Walker<'_, M> {
-    pub(super) fn without_tables(&mut self) -> Option<()> {
-        // As after any step that tables do not vouch for, the walk must now reach the root.
-        self.recovered = true;
+    pub(super) fn by_frame_pointer(&mut self) -> Option<()> {
         let Registers { pc, sp, fp, lr } = self.registers;
         if IS_X86 && let Some((slot, fp)) = by_code(self.memory, pc, sp, fp, !self.returning) {
             let caller = self.memory.word(slot)?;

@@ -8,7 +8,9 @@ mod aarch64;
 mod cache;
 pub(crate) mod cfi;
 mod cursor;
+mod effect;
 mod expression;
+mod follow;
 mod generated;
 #[cfg(test)]
 #[allow(unsafe_code)]
@@ -16,11 +18,10 @@ mod tests;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(crate) mod x86_64;
 
-use crate::model::{Memory, Modules, Registers};
-use cache::{Cache, FROM_PROLOGUE, INTERRUPTED, Marks, RETURNING, Rule};
+use crate::model::{Memory, Module, Modules, Registers};
+use cache::{Cache, FROM_CODE, INTERRUPTED, Marks, RETURNING, Rule};
 use cfi::{Cfa, Row, Saved};
-use native::{ADDRESS_BITS, FP, RA, SP, follows_call};
-use x86_64::prologue;
+use native::{FP, RA, SP, follows_call, prologue};
 
 #[cfg(target_arch = "aarch64")]
 use aarch64 as native;
@@ -34,12 +35,23 @@ const IS_X86: bool = cfg!(target_arch = "x86_64");
 pub(crate) struct Unwinder {
     pub modules: Modules,
     cache: Cache,
+    callers: aarch64::leaf::Callers,
 }
 
 impl Unwinder {
     pub fn new(modules: Modules) -> Self {
-        Self { modules, cache: Cache::default() }
+        Self { modules, ..Self::default() }
     }
+}
+
+/// Where the function at `address` starts, if the module's unwind tables say.
+pub(crate) fn function_start(
+    memory: &mut impl Memory,
+    module: &Module,
+    address: u64,
+) -> Option<u64> {
+    memory.enter(module);
+    cfi::row(memory, module.unwind_index, address).map(|row| row.code.at)
 }
 
 /// How a walk went.
@@ -74,7 +86,10 @@ struct Walker<'a, M> {
     returning: bool,
     /// Whether prologues may be read, which allocates.
     may_recover: bool,
+    /// Whether a step was worked out from code, after which the walk must reach the root.
     recovered: bool,
+    /// The address to give out for the next frame, if not its own.
+    shown: Option<u64>,
     longest_step: u64,
 }
 
@@ -104,7 +119,7 @@ impl Unwinder {
         mut logical: impl Iterator<Item = (u64, u64)>,
         mut emit: impl FnMut(u64),
     ) -> Walk {
-        let may_recover = IS_X86 && registers.fp.is_none();
+        let may_recover = registers.fp.is_none();
         let mut walker = Walker {
             unwinder: self,
             memory,
@@ -113,6 +128,7 @@ impl Unwinder {
             returning: false,
             may_recover,
             recovered: false,
+            shown: None,
             longest_step: 0,
         };
         let (mut frames, mut certain, mut next) = (0, 0, logical.next());
@@ -124,6 +140,7 @@ impl Unwinder {
             }
             let address = walker.registers.pc.wrapping_sub(walker.returning.into());
             let (is_certain, sp) = (!walker.recovered, walker.registers.sp);
+            let shown = walker.shown.take().unwrap_or(address);
             let stop = walker.step(address).err();
             if let Some(Stop::Bogus) = stop {
                 return walker.end(certain, false);
@@ -136,7 +153,7 @@ impl Unwinder {
                     return walker.end(limit, false);
                 }
             }
-            emit(address);
+            emit(shown);
             frames += 1;
             if is_certain {
                 certain = frames;
@@ -144,7 +161,7 @@ impl Unwinder {
             match stop {
                 None => {}
                 Some(Stop::Root) => return walker.end(frames, true),
-                // What follows a computed frame pointer counts only if it leads to the root.
+                // What follows a step that tables do not vouch for counts only if it leads to the root.
                 Some(_) => return walker.end(certain, false),
             }
         }
@@ -167,13 +184,14 @@ impl<M: Memory> Walker<'_, M> {
         let (cache, marks) = (&self.unwinder.cache, self.marks());
         let mut rule = cache.get(address, marks);
         if self.may_recover && self.registers.fp.is_none() && rule.is_some_and(Rule::uses_fp) {
-            rule = cache.get(address, marks | FROM_PROLOGUE);
+            rule = cache.get(address, marks | FROM_CODE);
             self.recovered |= rule.is_some();
         }
+        let lacks_link = !IS_X86 && !self.returning && self.registers.lr.is_none();
         match rule {
             Some(Rule::ROOT) => Err(Stop::Root),
-            Some(rule) => self.by_rule(rule).ok_or(Stop::Cut),
-            None => self.by_tables(address),
+            Some(rule) if !lacks_link => self.by_rule(rule).ok_or(Stop::Cut),
+            _ => self.by_tables(address),
         }
     }
 
@@ -206,7 +224,7 @@ impl<M: Memory> Walker<'_, M> {
         // Only a signal can change stacks, and only a leaf that keeps its link register has no frame.
         let old = self.registers;
         (sp > old.sp || interrupted || sp == old.sp && old.lr.is_some()).then(|| {
-            self.registers = Registers { pc: pc & ADDRESS_BITS, sp, fp, lr: None };
+            self.registers = Registers { pc: self.memory.code_address(pc), sp, fp, lr: None };
             (self.all, self.returning) = (None, !interrupted);
             self.longest_step = self.longest_step.max(sp.wrapping_sub(old.sp));
         })
@@ -214,32 +232,81 @@ impl<M: Memory> Walker<'_, M> {
 
     #[inline(never)]
     fn by_tables(&mut self, address: u64) -> Result<(), Stop> {
-        let row = self.unwinder.modules.find(address).and_then(|module| {
+        let module = self.unwinder.modules.find(address);
+        let row = module.and_then(|module| {
             self.memory.enter(module);
             cfi::row(self.memory, module.unwind_index, address)
         });
+        let (cache, marks) = (&self.unwinder.cache, self.marks());
+        if let (None, Some(rule)) = (row, cache.get(address, marks | FROM_CODE)) {
+            return self.by_derived(rule);
+        }
         let is_signal = row.is_some_and(|row| row.is_signal);
         if self.returning && !is_signal && !follows_call(self.memory, self.registers.pc) {
             return Err(Stop::Bogus);
         }
-        let Some(mut row) = row else { return self.without_tables().ok_or(Stop::Cut) };
-        let (cache, marks) = (&self.unwinder.cache, self.marks());
+        let Some(mut row) = row else {
+            // Generated code can be replaced, so nothing about it is remembered.
+            if let Some(rule) = module.and_then(|_| self.derive()) {
+                cache.put(address, marks | FROM_CODE, rule);
+                return self.by_derived(rule);
+            }
+            self.recovered = true;
+            return self.by_frame_pointer().ok_or(Stop::Cut);
+        };
         let remember =
             |marks, row: &Row| Rule::new(row).map(|rule| cache.put(address, marks, rule));
         remember(marks, &row);
         if row.rules.ra == Saved::Undefined {
             return Err(Stop::Root);
         }
-        if let (true, None, Cfa::Offset { register: FP, offset: 16 }) =
+        if let (true, None, Cfa::Offset { register: FP, offset }) =
             (self.may_recover, self.registers.fp, row.rules.cfa)
+            && (offset == 16 || !IS_X86)
         {
             let below = prologue::in_memory(self.memory, &row, self.registers.pc, self.returning);
-            row.rules.cfa =
-                Cfa::Offset { register: SP, offset: 16 + i64::from(below.ok_or(Stop::Cut)?) };
-            remember(marks | FROM_PROLOGUE, &row);
+            row.rules.cfa = Cfa::Offset {
+                register: SP,
+                offset: offset.wrapping_add(below.ok_or(Stop::Cut)?.into()),
+            };
+            remember(marks | FROM_CODE, &row);
             self.recovered = true;
         }
+        if !IS_X86 && self.may_recover && !self.returning && row.rules.ra == Saved::Same {
+            self.find_link(&row);
+        }
         self.by_row(&row).ok_or(Stop::Cut)
+    }
+
+    /// Sets the link register, in a leaf whose thread did not give it.
+    fn find_link(&mut self, leaf: &Row) {
+        let Unwinder { modules, callers, .. } = self.unwinder;
+        if let (None, Cfa::Offset { register: SP, offset }) = (self.registers.lr, leaf.rules.cfa)
+            && let sp = self.registers.sp.wrapping_add_signed(offset)
+            && let Some(call) = callers.find(modules, self.memory, leaf.code.at, sp)
+        {
+            (self.registers.lr, self.shown) = (Some(call.returns_to), Some(call.shown));
+            self.recovered = true;
+        }
+    }
+
+    /// The rule for code in a module that has no tables for it.
+    #[inline(never)]
+    fn derive(&mut self) -> Option<Rule> {
+        let (Registers { pc, sp, .. }, modules) = (self.registers, &self.unwinder.modules);
+        if self.returning && native::is_root(self.memory, pc) {
+            return Some(Rule::ROOT);
+        }
+        let is_code = |address| modules.find(address).is_some();
+        let rules = (self.returning.then(|| follow::rules_below_root(self.memory, sp, is_code)))
+            .flatten()
+            .or_else(|| follow::rules(self.memory, pc, self.returning))?;
+        Rule::new(&Row { rules, ..Row::default() })
+    }
+
+    fn by_derived(&mut self, rule: Rule) -> Result<(), Stop> {
+        self.recovered = true;
+        if rule == Rule::ROOT { Err(Stop::Root) } else { self.by_rule(rule).ok_or(Stop::Cut) }
     }
 
     fn by_row(&mut self, row: &Row) -> Option<()> {
@@ -282,5 +349,5 @@ fn caller(rule: Rule, now: Registers, memory: &mut impl Memory) -> Option<Regist
     let sp = if rule.uses_fp() { now.fp? } else { now.sp }.wrapping_add(offset);
     let pc = if ra_below == 0 { now.lr? } else { memory.word(sp.wrapping_sub(ra_below))? };
     let fp = if fp_below == 0 { now.fp } else { memory.word(sp.wrapping_sub(fp_below)) };
-    Some(Registers { pc: pc & ADDRESS_BITS, sp, fp, lr: None })
+    Some(Registers { pc: memory.code_address(pc), sp, fp, lr: None })
 }

@@ -1,3 +1,4 @@
+mod followed;
 #[cfg(target_arch = "x86_64")]
 mod prologues;
 mod tables;

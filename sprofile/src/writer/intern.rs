@@ -166,11 +166,15 @@ impl Interner {
         } else if let Some(module) = module {
             (frame.module, frame.address) =
                 (self.module(module, true)?, address.wrapping_sub(module.bias));
+            let function_start = self.generated.host.function_start;
+            let start = || function_start(module, address)?.checked_sub(module.bias);
             if let Some(name) = (self.symbols != Symbols::Addresses)
-                .then(|| self.names.name(module, frame.address))
+                .then(|| self.names.name(module, frame.address, start))
                 .flatten()
             {
                 frame.function = self.log.string(&name)?;
+            } else if let Some(start) = start() {
+                frame.offset = (frame.address - start).try_into().unwrap_or(0);
             }
         }
         // Only for a file that is known to be the loaded one, and that stays loaded.

@@ -4,11 +4,10 @@ use super::elf::{self, Source, SymbolTable};
 use crate::model::text::escaped;
 use crate::model::{Module, Modules};
 use crate::os::files::File;
-use crate::os::{self, descriptors, memory};
+use crate::os::{self, descriptors, loader, memory};
 use foldhash::HashMap;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -19,7 +18,7 @@ const PROGRAM: &str = "/proc/thread-self/exe";
 
 enum Image {
     File(File),
-    /// The vDSO, which has no file.
+    /// The vDSO, or a library whose file is gone or out of reach.
     Memory(u64),
 }
 
@@ -35,9 +34,11 @@ impl Source for Image {
 
 impl Image {
     fn open(module: &Module) -> Option<Self> {
-        if module.is_vdso {
-            return Some(Self::Memory(module.range.start));
-        }
+        let file = (!module.is_vdso).then(|| Self::file(module)).flatten();
+        file.or_else(|| is_in_memory(module).then_some(Self::Memory(module.range.start)))
+    }
+
+    fn file(module: &Module) -> Option<Self> {
         let own = module.is_program.then_some(Path::new(PROGRAM));
         own.into_iter().chain([Path::new(OsStr::from_bytes(&module.path))]).find_map(|path| {
             // Not blocking, in case a FIFO has taken the file's place.
@@ -59,17 +60,23 @@ impl Image {
 
 /// Whether the kernel still gives the module's path, not `(deleted)`, for what is at its address.
 fn is_mapped(module: &Module) -> bool {
-    let (Ok(maps), Ok(path)) = (
-        File::open("/proc/thread-self/maps", libc::O_RDONLY, 0),
-        fs::canonicalize(OsStr::from_bytes(&module.path)),
-    ) else {
-        return false;
-    };
-    let start = format!("{:08x}-", module.range.start & !(memory::PAGE - 1));
-    let mut lines = BufReader::new(&maps).split(b'\n').map_while(Result::ok);
-    lines
-        .find(|line| line.starts_with(start.as_bytes()))
-        .is_some_and(|line| line.ends_with(path.as_os_str().as_bytes()))
+    let path = fs::canonicalize(OsStr::from_bytes(&module.path));
+    path.is_ok_and(|path| {
+        loader::mapped_path(module).is_some_and(|it| it == path.as_os_str().as_bytes())
+    })
+}
+
+/// Whether the module is still at its address, where another may have taken its place.
+fn is_in_memory(module: &Module) -> bool {
+    if module.fixed {
+        true
+    } else if module.build_id.is_empty() {
+        loader::mapped_path(module)
+            .is_some_and(|path| path == [&module.path, loader::DELETED].concat())
+    } else {
+        elf::file_build_id(&Image::Memory(module.range.start))
+            .is_some_and(|id| *id == *module.build_id)
+    }
 }
 
 struct Loaded {
@@ -102,11 +109,13 @@ impl Names {
                 |image: &Image| elf::file_build_id(image).is_some_and(|id| *id == *module.build_id);
             let early = self.program.take_if(|_| module.is_program).map(Image::File);
             let image = early.filter(is_loaded).or_else(|| Image::open(module))?;
-            Some(Loaded {
-                table: SymbolTable::load(&image)?,
-                stamp: image.stamp(),
-                image: Some(image),
-            })
+            let table = match image {
+                Image::Memory(_) if !module.is_vdso => {
+                    SymbolTable::of_loaded(&image, module).filter(|_| is_in_memory(module))
+                }
+                _ => SymbolTable::load(&image),
+            };
+            Some(Loaded { table: table?, stamp: image.stamp(), image: Some(image) })
         };
         self.tables.entry(module.serial).or_insert_with(load).as_mut()
     }
@@ -115,14 +124,23 @@ impl Names {
         !module.is_vdso && self.loaded(module).is_none_or(|loaded| !loaded.table.is_full)
     }
 
-    pub fn name(&mut self, module: &Module, address: u64) -> Option<String> {
+    pub fn name(
+        &mut self,
+        module: &Module,
+        address: u64,
+        start: impl FnOnce() -> Option<u64>,
+    ) -> Option<String> {
         let loaded = self.loaded(module)?;
-        let image = loaded
-            .image
-            .take()
-            .or_else(|| Image::open(module))
-            .filter(|image| image.stamp() == loaded.stamp)?;
-        loaded.table.name(loaded.image.insert(image), address).map(|name| escaped(&name))
+        let image = loaded.image.take().or_else(|| Image::open(module));
+        loaded.image = image.filter(|image| image.stamp() == loaded.stamp);
+        if loaded.image.is_none() {
+            // The file has changed since it was indexed.
+            self.tables.remove(&module.serial);
+        }
+        let loaded = self.loaded(module)?;
+        let name = loaded.table.name(loaded.image.as_ref()?, address, start)?;
+        (matches!(loaded.image, Some(Image::File(_))) || is_in_memory(module))
+            .then(|| escaped(&name))
     }
 
     fn close_some(&mut self) {

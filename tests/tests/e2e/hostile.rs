@@ -41,6 +41,16 @@ fn junk_coroutines() {
     );
 }
 
+/// The handler then reads in place, so a wrong address would be fatal.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn bad_stacks_without_process_vm_readv() {
+    for scenario in ["wrong_unwind_data", "junk_coroutines", "own_handler_on_alternate_stack"] {
+        let denied = host(scenario).env("DENY", libc::SYS_process_vm_readv.to_string());
+        assert!(denied.env("ERRNO", "1").run().log.cpu_samples().count() >= 5);
+    }
+}
+
 #[test]
 fn busy_runtime() {
     survives("busy_runtime");

@@ -10,6 +10,7 @@ mod demo;
 mod heap;
 mod hostile;
 mod interpreters;
+mod kernels;
 mod names;
 mod parser;
 mod questions;
@@ -19,6 +20,8 @@ mod retention;
 mod runtimes;
 mod signals;
 mod stops;
+#[cfg(target_arch = "x86_64")]
+mod stripped;
 mod waits;
 mod work;
 

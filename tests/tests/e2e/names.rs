@@ -26,7 +26,7 @@ fn recorded(out: &Path, flags: &[&str]) -> Outcome {
     record(&["--interval", "2ms"], &[out.join("names").to_str().unwrap()]).spawn().wait()
 }
 
-fn merge(outcome: &Outcome, arguments: &str) -> Value {
+pub fn merge(outcome: &Outcome, arguments: &str) -> Value {
     let mut command = Command::new(sibling(HOST, "sprofile-merge"));
     command.args(arguments.split(' ')).args(["logs", "--json"]).current_dir(&outcome.dir);
     let output = command.output().unwrap();
@@ -34,7 +34,7 @@ fn merge(outcome: &Outcome, arguments: &str) -> Value {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-fn names(rows: &Value) -> Vec<String> {
+pub fn names(rows: &Value) -> Vec<String> {
     rows.as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap().into()).collect()
 }
 

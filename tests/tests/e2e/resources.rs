@@ -26,7 +26,7 @@ fn each_optional_call_can_be_denied() {
     let calls = [
         (libc::SYS_timer_create, "for want of a timer", (false, true)),
         (libc::SYS_timer_settime, "for want of a timer", (false, true)),
-        (libc::SYS_process_vm_readv, "process_vm_readv", (false, false)),
+        (libc::SYS_process_vm_readv, "", (true, true)),
         (libc::SYS_close_range, "", (true, true)),
         (libc::SYS_flock, "cannot be locked", (true, true)),
         (libc::SYS_statx, "", (true, true)),
@@ -219,6 +219,14 @@ fn awkward_thread_names() {
         .until_logged(|log| names.iter().all(|name| is_asleep(log, *name)));
 }
 
+#[test]
+fn leaves_the_plugins_folder() {
+    // With no build id, only the kernel's path tells the two files apart.
+    let log = with_plugins(host("leaves_the_plugins_folder"), "none").run().log;
+    assert!(log.cpu(|row| row.calls("only_in_a")) > 0.1);
+    assert_eq!(log.cpu(|row| row.calls("only_in_b")), 0.0);
+}
+
 fn with_plugins(host: Host, build_id: &str) -> Host {
     for name in ["a", "b"] {
         let flags = [
@@ -254,7 +262,7 @@ fn files_are_replaced() {
                 .run()
                 .log;
         assert!(
-            log.cpu(|row| row.functions[0].is_empty() && row.calls("resources::files_are_replaced"))
+            log.cpu(|row| row.calls("only_in_a") && row.calls("resources::files_are_replaced"))
                 > 0.1
         );
         assert_eq!(log.cpu(|row| row.calls("only_in_b")), 0.0);

@@ -19,7 +19,7 @@ const WAITS: [(&str, &str, Target); 18] = [
     ("udp", "recvfrom", Target::Socket),
     ("pipe-read", "read", Target::Pipe),
     ("pipe-write", "write", Target::Pipe),
-    ("poll", "poll", Target::None),
+    ("poll", if cfg!(target_arch = "x86_64") { "poll" } else { "ppoll" }, Target::None),
     ("fifo", "read", Target::Pipe),
     ("big-frame", "read", Target::Pipe),
 ];
@@ -56,6 +56,12 @@ fn check_every_wait(host: Host) -> bool {
 #[test]
 fn every_wait() {
     assert!(check_every_wait(host("every_wait")));
+}
+
+#[test]
+fn every_wait_without_process_vm_readv() {
+    let denied = host("every_wait").env("DENY", libc::SYS_process_vm_readv.to_string());
+    assert!(check_every_wait(denied.env("ERRNO", "1")));
 }
 
 #[test]

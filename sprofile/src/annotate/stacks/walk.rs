@@ -101,7 +101,8 @@ impl Record<'_> {
         let (Start { tid, registers, interrupted, .. }, words) = (start, &mut self.words);
         let top = memory::stack_top(tid == self.lanes.pid).next_multiple_of(PAGE);
         let (known, low) = (start.known.get(tid, top), registers.sp & !(PAGE - 1));
-        let mut live = Live::new(tid, pages);
+        // SAFETY: the registers are this thread's.
+        let mut live = unsafe { Live::with_stack(tid, pages, low..top) };
         if known.contains(&registers.sp) {
             // SAFETY: these pages were all readable when the thread ran on them below its own first
             // frame, so they are its own stack. It may have protected those that it no longer uses.

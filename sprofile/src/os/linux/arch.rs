@@ -36,9 +36,13 @@ mod this {
         Registers { pc: all[16], sp: all[7], fp: Some(all[6]), lr: None }
     }
 
-    /// Whether `code` starts with a system call instruction.
-    pub(crate) fn is_syscall(code: [u8; 4]) -> bool {
-        code.starts_with(&[0x0F, 0x05])
+    /// The system call instruction.
+    pub(in crate::os) const SYSCALL: [u8; 2] = [0x0F, 0x05];
+
+    /// A return address without its signature.
+    #[inline(always)]
+    pub(crate) fn unsigned(address: u64) -> u64 {
+        address
     }
 
     /// The registers here, in the caller's frame.
@@ -81,8 +85,16 @@ mod this {
         Registers { pc: machine.pc, sp: machine.sp, fp: Some(all[29]), lr: Some(all[30]) }
     }
 
-    pub(crate) fn is_syscall(code: [u8; 4]) -> bool {
-        u32::from_le_bytes(code) == 0xD400_0001
+    pub(in crate::os) const SYSCALL: [u8; 4] = 0xD400_0001u32.to_le_bytes();
+
+    /// Which bits are signed depends on the kernel's address size, so the processor is asked.
+    #[inline(always)]
+    pub(crate) fn unsigned(mut address: u64) -> u64 {
+        // SAFETY: `xpaclri` changes only x30, and processors that cannot sign ignore it.
+        unsafe {
+            asm!("hint 7", inout("x30") address, options(pure, nomem, nostack, preserves_flags))
+        };
+        address
     }
 
     #[inline(always)]

@@ -67,6 +67,21 @@ impl Interrupted<'_> {
     pub fn registers(&self, all: &mut [u64; 32]) -> Registers {
         arch::interrupted(self.0, all)
     }
+
+    /// Whether it was about to make a system call.
+    pub fn is_at_syscall(&self) -> bool {
+        let pc = self.registers(&mut [0; 32]).pc;
+        let byte = |address: u64| {
+            // SAFETY: the word is readable, and the thread's next instruction stays mapped.
+            memory::probe(address)
+                .then(|| (unsafe { arch::load(address & !7) } >> (8 * (address & 7))) as u8)
+        };
+        // The comparison stops at the first difference, so it reads only within that instruction.
+        arch::SYSCALL
+            .into_iter()
+            .zip(pc..)
+            .all(|(expected, address)| byte(address) == Some(expected))
+    }
 }
 
 /// Makes `body` handle `signal`, with `errno` kept. Calls must not overlap.

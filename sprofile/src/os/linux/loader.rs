@@ -1,12 +1,17 @@
 //! What the dynamic loader has loaded.
 
+use super::files::File;
+use super::memory::PAGE;
 use crate::model::Module;
 use crate::model::time::SECOND;
 use object::read::elf::NoteIterator;
 use object::{LittleEndian as Le, elf};
 use std::ffi::{CStr, c_void};
+use std::io::{BufRead, BufReader};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+
+pub(crate) const DELETED: &[u8] = b" (deleted)";
 
 /// How many modules have ever been loaded and unloaded.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -95,18 +100,19 @@ pub(crate) fn modules() -> Option<(Counts, Vec<Module>)> {
         let is_ours = module.range.contains(&(modules as *const () as u64));
         module.fixed = index <= last_fixed.unwrap_or(0) || module.is_vdso || is_ours;
     }
-    let fixed = found.iter().filter(|(module, _)| module.fixed).map(|(_, tables)| tables.clone());
+    let fixed =
+        found.iter().filter(|(module, _)| module.fixed).flat_map(|(_, segments)| segments.clone());
     // SAFETY: readable segments of modules that stay loaded; see also `pin_ourselves`.
     between_forks(|| unsafe { super::memory::set_permanent(fixed) })?;
     let modules = found.into_iter().map(|(module, _)| module);
     Some((counts, modules.filter(|module| !module.range.is_empty()).collect()))
 }
 
-/// A module, and the readable segment that holds its unwind tables.
-fn describe(info: &libc::dl_phdr_info) -> (Module, std::ops::Range<u64>) {
+/// A module, and the readable segments that hold its code and unwind tables.
+fn describe(info: &libc::dl_phdr_info) -> (Module, Vec<std::ops::Range<u64>>) {
     let mut module = Module { bias: info.dlpi_addr, ..Module::default() };
     if info.dlpi_phdr.is_null() {
-        return (module, 0..0);
+        return (module, Vec::new());
     }
     // SAFETY: the loader keeps the headers valid while it holds its lock.
     let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
@@ -139,8 +145,10 @@ fn describe(info: &libc::dl_phdr_info) -> (Module, std::ops::Range<u64>) {
             module.build_id = build_id(notes, header.p_align).unwrap_or_default().into();
         }
     }
-    let tables = readable_around(module.unwind_index);
-    (module, tables)
+    let code = of(libc::PT_LOAD).filter(|header| header.p_flags == libc::PF_R | libc::PF_X);
+    let segments = [readable_around(module.unwind_index)].into_iter().chain(code.map(span));
+    let segments = segments.filter(|segment| !segment.is_empty());
+    (module, segments.map(|segment| segment.start & !(PAGE - 1)..segment.end).collect())
 }
 
 pub(crate) fn build_id(notes: &[u8], align: u64) -> Option<&[u8]> {
@@ -148,6 +156,15 @@ pub(crate) fn build_id(notes: &[u8], align: u64) -> Option<&[u8]> {
     std::iter::from_fn(|| notes.next().ok()?)
         .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(Le) == elf::NT_GNU_BUILD_ID)
         .map(|note| note.desc())
+}
+
+/// The kernel's path for the file at a module's start. It ends in [`DELETED`] if that is gone.
+pub(crate) fn mapped_path(module: &Module) -> Option<Vec<u8>> {
+    let maps = File::open("/proc/thread-self/maps", libc::O_RDONLY, 0).ok()?;
+    let start = format!("{:08x}-", module.range.start & !(PAGE - 1));
+    let mut lines = BufReader::new(&maps).split(b'\n').map_while(Result::ok);
+    let mut line = lines.find(|line| line.starts_with(start.as_bytes()))?;
+    Some(line.split_off(line.iter().position(|&byte| byte == b'/')?))
 }
 
 /// Keeps the library that holds this code loaded for good: its signal handler stays installed.

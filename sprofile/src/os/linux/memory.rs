@@ -1,6 +1,13 @@
-//! Reading this process's memory without risk of a fault. All but mapping is safe in a signal handler.
+//! Reading this process's memory without risk of a fault.
+//!
+//! The kernel copies it, through `process_vm_readv`. Where a sandbox denies that call, our threads
+//! read `/proc/thread-self/mem`. The host's threads can have no descriptor, so they read in place, and
+//! only what cannot be unmapped meanwhile: their own stack, and modules that are never unloaded.
+//!
+//! All is safe in a signal handler but mapping, and what is for our threads.
 
-use super::{Tid, arch, check};
+use super::files::File;
+use super::{Tid, arch, check, descriptors};
 use crate::model::{Memory, Module};
 use std::io;
 use std::ops::Range;
@@ -10,6 +17,8 @@ use std::sync::atomic::AtomicU64;
 /// No page is smaller, so a read within one such block succeeds or fails as a whole.
 pub(crate) const PAGE: u64 = 4096;
 const PAGE_WORDS: usize = PAGE as usize / 8;
+/// Bounds the pages that one walk probes.
+const LARGEST_STACK: u64 = 8 << 20;
 
 fn gather(tid: Tid, from: &[libc::iovec], into: &mut [u8]) -> io::Result<usize> {
     let into = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
@@ -18,9 +27,34 @@ fn gather(tid: Tid, from: &[libc::iovec], into: &mut [u8]) -> io::Result<usize> 
         .map(|read| read as usize)
 }
 
-/// Copies as much as is readable, through the kernel. `tid` is any live thread of this process.
-pub(crate) fn read(tid: Tid, address: u64, into: &mut [u8]) -> io::Result<usize> {
+fn copy(tid: Tid, address: u64, into: &mut [u8]) -> io::Result<usize> {
     gather(tid, &[libc::iovec { iov_base: address as *mut _, iov_len: into.len() }], into)
+}
+
+fn is_denial(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS))
+}
+
+/// Copies as much as is readable, for our threads. `tid` is any live thread of this process.
+pub(crate) fn read(tid: Tid, address: u64, into: &mut [u8]) -> io::Result<usize> {
+    match copy(tid, address, into) {
+        Err(error) if is_denial(&error) => descriptors::run(|| {
+            let file = File::open_c(c"/proc/thread-self/mem", libc::O_RDONLY, 0);
+            file.map_err(|_| error)?.read_at(into, address)
+        }),
+        result => result,
+    }
+}
+
+/// Whether the page at `address` can be read now, by a call that no sandbox denies.
+pub(super) fn probe(address: u64) -> bool {
+    const NO_OPERATION: libc::c_long = -1;
+    // SAFETY: the kernel reads the mask, and then refuses the operation, so nothing changes.
+    let result = unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, NO_OPERATION, address & !7, 0usize, 8usize)
+    };
+    // It does not read a null mask, and succeeds.
+    check(result).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
 /// As [`read`], giving the number of words copied.
@@ -36,7 +70,12 @@ pub(crate) fn readable(tid: Tid, range: Range<u64>) -> bool {
         let page =
             |n: usize| libc::iovec { iov_base: (first + n as u64 * PAGE) as *mut _, iov_len: 1 };
         let pages: [_; BATCH] = std::array::from_fn(page);
-        gather(tid, &pages[..count], &mut [0; BATCH]).is_ok_and(|read| read == count)
+        match gather(tid, &pages[..count], &mut [0; BATCH]) {
+            Ok(read) => read == count,
+            Err(error) => {
+                is_denial(&error) && pages[..count].iter().all(|page| probe(page.iov_base as u64))
+            }
+        }
     })
 }
 
@@ -82,15 +121,26 @@ pub(crate) struct Live<'a> {
     tid: Tid,
     stack: Range<u64>,
     tables: Range<u64>,
+    /// On a thread of the host's, what may be its own stack. Empty once that has been checked.
+    unproven: Option<Range<u64>>,
     pages: &'a mut Pages,
     held: [Option<u64>; 4],
     next: usize,
 }
 
 impl<'a> Live<'a> {
-    /// `tid` is the calling thread.
+    /// `tid` is the calling thread, which is one of ours.
     pub fn new(tid: Tid, pages: &'a mut Pages) -> Self {
-        Self { tid, stack: 0..0, tables: 0..0, pages, held: [None; _], next: 0 }
+        Self { tid, stack: 0..0, tables: 0..0, unproven: None, pages, held: [None; _], next: 0 }
+    }
+
+    /// The same for any thread, in a signal handler too.
+    ///
+    /// # Safety
+    ///
+    /// `stack` must run from the page of the thread's stack pointer to the [`stack_top`].
+    pub unsafe fn with_stack(tid: Tid, pages: &'a mut Pages, stack: Range<u64>) -> Self {
+        Self { unproven: Some(stack), ..Self::new(tid, pages) }
     }
 
     /// # Safety
@@ -98,6 +148,34 @@ impl<'a> Live<'a> {
     /// `stack` must stay readable while `self` lives.
     pub unsafe fn trust(&mut self, stack: Range<u64>) {
         self.stack = stack;
+    }
+
+    fn fill(&mut self, slot: usize, page: u64) -> bool {
+        let into = &mut self.pages.0[slot];
+        let Some(unproven) = &mut self.unproven else {
+            return read_words(self.tid, page, into) == PAGE_WORDS;
+        };
+        match copy(self.tid, page, object::pod::bytes_of_slice_mut(into)) {
+            Err(error) if is_denial(&error) => {}
+            result => return result.is_ok_and(|read| read == PAGE as usize),
+        }
+        // From a coroutine's or a handler's stack, a guard page or a gap comes before the top.
+        if unproven.contains(&page)
+            && let stack = std::mem::take(unproven)
+            && stack.end - stack.start <= LARGEST_STACK
+            && stack.clone().step_by(PAGE as usize).all(probe)
+        {
+            self.stack = stack;
+        }
+        let is_safe =
+            self.stack.contains(&page) || !permanent_around(page).is_empty() && probe(page);
+        if is_safe {
+            for (word, address) in into.iter_mut().zip((page..).step_by(8)) {
+                // SAFETY: the page is readable, and stays mapped.
+                *word = unsafe { arch::load(address) };
+            }
+        }
+        is_safe
     }
 
     #[inline(never)]
@@ -108,7 +186,7 @@ impl<'a> Live<'a> {
             None => {
                 let slot = self.next;
                 self.next = (slot + 1) % self.held.len();
-                let whole = read_words(self.tid, page, &mut self.pages.0[slot]) == PAGE_WORDS;
+                let whole = self.fill(slot, page);
                 self.held[slot] = whole.then_some(page);
                 whole.then_some(slot)?
             }
@@ -130,12 +208,17 @@ impl Memory for Live<'_> {
         }
     }
 
+    #[inline(always)]
+    fn code_address(&self, word: u64) -> u64 {
+        arch::unsigned(word)
+    }
+
     fn enter(&mut self, module: &Module) {
         self.tables = permanent_around(module.unwind_index);
     }
 }
 
-/// The segments that hold the unwind tables of modules that are never unloaded.
+/// The segments that hold the code and unwind tables of modules that are never unloaded.
 static PERMANENT: OnceLock<Box<[Range<u64>]>> = OnceLock::new();
 
 /// Only the first call counts.

@@ -1,21 +1,41 @@
 //! What is particular to x86_64.
 
+pub(super) mod decode;
 pub(crate) mod prologue;
 
 use super::cursor::Cursor;
+use super::effect::Effect;
 use crate::model::Memory;
 
 /// DWARF's numbers for the stack pointer, frame pointer and return address.
 pub(super) const SP: u64 = 7;
 pub(super) const FP: u64 = 6;
 pub(super) const RA: u64 = 16;
-pub(super) const ADDRESS_BITS: u64 = u64::MAX;
 const PUSH_RBP: u8 = 0x55;
 
 /// Whether the instruction before `address` can be a call.
 pub(super) fn follows_call(memory: &mut impl Memory, address: u64) -> bool {
     let before = Cursor::new(address.wrapping_sub(8), 8).unsigned(memory, 8);
     before.is_some_and(|code| prologue::ends_in_call(code.to_le_bytes()))
+}
+
+pub(super) fn decode(memory: &mut impl Memory, address: u64) -> Option<Effect> {
+    // Code can end at the last byte of its mapping.
+    let words = [0, 8, 16].map(|at| memory.word((address & !7).wrapping_add(at)).unwrap_or(0));
+    decode::decode(&words.map(u64::to_le_bytes).as_flattened()[(address & 7) as usize..])
+}
+
+/// Whether `address` is where the call in musl's `_start` or `clone` returns. Each clears `rbp`
+/// first, which is how the ABI marks a thread's first frame.
+pub(super) fn is_root(memory: &mut impl Memory, address: u64) -> bool {
+    let mut cursor = Cursor::new(address.wrapping_sub(22), 22);
+    matches!(
+        [(); 22].map(|()| cursor.byte(memory).unwrap_or(0)),
+        // `xor ebp, ebp`, `pop rdi`, `call r9`
+        [.., 0x31, 0xED, 0x5F, 0x41, 0xFF, 0xD1]
+        // `xor rbp, rbp`, `mov rdi, rsp`, a `lea`, `and rsp, -16`, `call`
+        | [0x48, 0x31, 0xED, 0x48, 0x89, 0xE7, .., 0x48, 0x83, 0xE4, 0xF0, 0xE8, _, _, _, _]
+    )
 }
 
 /// Follows code that does nothing but build and drop a frame around a call, as trampolines,

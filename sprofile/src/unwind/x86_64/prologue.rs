@@ -198,7 +198,7 @@ fn leaves_straight_line(code: &[u8]) -> bool {
 }
 
 /// The length of an operand byte and the address bytes after it.
-fn operands_len(code: &[u8]) -> Option<usize> {
+pub(super) fn operands_len(code: &[u8]) -> Option<usize> {
     let (mode, base) = (code.first()? >> 6, code[0] & 7);
     let indexed = mode != 3 && base == 4;
     let base = if indexed { code.get(1)? & 7 } else { base };

@@ -242,3 +242,20 @@ pub fn files_are_replaced() {
         run();
     }
 }
+
+/// Opens a plugin by a relative path, and then moves to where that path names another.
+pub fn leaves_the_plugins_folder() {
+    std::fs::create_dir("plugins").unwrap();
+    std::fs::rename("a.so", "plugins/b.so").unwrap();
+    std::env::set_current_dir("plugins").unwrap();
+    // SAFETY: the library has `void run(void)`, and stays loaded.
+    let run: extern "C" fn() = unsafe {
+        let library = libc::dlopen(c"./b.so".as_ptr(), libc::RTLD_NOW);
+        std::mem::transmute(libc::dlsym(library, c"run".as_ptr()))
+    };
+    std::env::set_current_dir("..").unwrap();
+    start(config(1));
+    while thread_cpu() < ms(200) {
+        run();
+    }
+}
