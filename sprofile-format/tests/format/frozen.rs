@@ -14,7 +14,10 @@ pub const V1: &[u8] = include_bytes!("../frozen/v1.sprof");
 const V1_TEXT: &str = include_str!("../frozen/v1.txt");
 pub const V1_WIDE: &[u8] = include_bytes!("../frozen/v1-wide.sprof");
 const V1_WIDE_TEXT: &str = include_str!("../frozen/v1-wide.txt");
-const FROZEN: [(&[u8], &str); 2] = [(V1, V1_TEXT), (V1_WIDE, V1_WIDE_TEXT)];
+pub const V1_LATER: &[u8] = include_bytes!("../frozen/v1-later.sprof");
+const V1_LATER_TEXT: &str = include_str!("../frozen/v1-later.txt");
+const FROZEN: [(&[u8], &str); 3] =
+    [(V1, V1_TEXT), (V1_WIDE, V1_WIDE_TEXT), (V1_LATER, V1_LATER_TEXT)];
 
 /// Each record's tag, fields and columns, a letter apiece: `n` a number, `f` a table's `first`,
 /// `k` a code, `t` text or bytes, `l` a list of texts, `m` one of pairs, `p` a party, and `8` and
@@ -25,7 +28,7 @@ const LAYOUTS: [(u64, &str, &str); 25] = [
     (3, "lln", ""),
     (4, "f", "t"),
     (5, "f", "ttnnnnn"),
-    (6, "f", "nnnknn"),
+    (6, "f", "nnnknnn"),
     (7, "fttt", "nn"),
     (8, "f", "nnn"),
     (9, "f", "nnn"),
@@ -69,6 +72,7 @@ fn frozen_logs_read_as_they_always_have() {
 fn what_was_frozen_is_still_written_with_the_same_meaning() {
     assert_reads_as(&specimen::log(), V1_TEXT);
     assert_reads_as(&specimen::wide_log(), V1_WIDE_TEXT);
+    assert_reads_as(&specimen::later_log(), V1_LATER_TEXT);
 }
 
 /// The crate keeps its tags private, so this asks the reader, which knows all that the writer has.

@@ -57,6 +57,19 @@ pub fn wide_log() -> Vec<u8> {
     std::mem::take(log.get_mut())
 }
 
+/// What version 1 has gained since: a frame's offset, and the note of work that is locked to ticks.
+pub fn later_log() -> Vec<u8> {
+    let log = &mut Writer::new(Vec::new()).unwrap();
+    log.start_epoch(EpochId::new(RunId(7), 0), &model::process(7), None, START).unwrap();
+    let frame = log.frame(new!(Frame { address: 0x1F2A, offset: 0x2A })).unwrap();
+    let stack = log.stack(StackId::NONE, frame).unwrap();
+    log.sample(&new!(Sample { end_ns: START + SECOND, stack: stack, cpu_ns: MS })).unwrap();
+    let note = new!(Note { time_ns: START + SECOND, kind: NoteKind::TickLocked, value: MS });
+    log.event(&Event::Note(note)).unwrap();
+    log.end_epoch(START + SECOND, Ending::Exited).unwrap();
+    std::mem::take(log.get_mut())
+}
+
 /// Unused definitions, so that the ids in one row differ too.
 fn stagger_ids(log: &mut Log) {
     (1..10).for_each(|tid| _ = log.thread(new!(Thread { tid: tid })).unwrap());

@@ -66,7 +66,8 @@ fn frames(stack: StackId, tables: &Tables) -> Vec<String> {
         (name, 0, 0) => name.to_owned(),
         (name, address, line) => {
             let (path, file) = (tables.module(f.module).path.escape_ascii(), tables.string(f.file));
-            format!("{name}@{path}+{address}:{}:{file}:{line}", f.kind as u32)
+            let offset = if f.offset == 0 { String::new() } else { format!("-{}", f.offset) };
+            format!("{name}@{path}+{address}{offset}:{}:{file}:{line}", f.kind as u32)
         }
     };
     tables.frames(stack).map(frame).collect()

@@ -156,7 +156,8 @@ class Epoch:
 
         if tag == FRAMES and (row[2] or row[5]):
             path = escape(self.get(MODULES, row[1])[0])
-            return f"{text(0)}@{path}+{row[2]}:{row[3]}:{text(4)}:{row[5]}"
+            offset = f"-{row[6]}" if row[6] else ""
+            return f"{text(0)}@{path}+{row[2]}{offset}:{row[3]}:{text(4)}:{row[5]}"
         if tag == FRAMES:
             return text(0)
         if tag == STACKS:
