@@ -87,7 +87,10 @@ impl WaitKind {
 
 /// Parts of a library function's name, and what a wait below it is for. The first match counts.
 const HINTS: [(&str, WaitKind); 11] = [
-    ("sprofile::session:: sprofile::capture:: sprofile::os:: sprofile::start", WaitKind::Profiler),
+    (
+        "sprofile::session:: sprofile::capture:: sprofile::os:: sprofile::start [profiler]",
+        WaitKind::Profiler,
+    ),
     ("mpsc:: mpmc:: crossbeam_channel:: flume:: oneshot:: async_channel::", WaitKind::Channel),
     ("JoinHandle JoinInner thread::scoped::scope Thread::join Thread>::join", WaitKind::Join),
     ("join_handle:: pthread_join pthread_clockjoin LockLatch", WaitKind::Join),

@@ -41,6 +41,8 @@ pub(crate) struct TickKind {
     pub sweep: bool,
     /// The host thread that asked for this tick.
     pub caller: Option<Tid>,
+    /// The caller is waiting for the recording to end.
+    pub is_last: bool,
 }
 
 pub(crate) struct Accounts {

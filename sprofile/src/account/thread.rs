@@ -255,7 +255,15 @@ impl Thread {
         let (scale, identity) = (pass.scale, Some(&self.identity));
         let last_wait = self.wait.take();
         self.wait = seen.and_then(|Sighting { wait, steady, .. }| {
-            Some(Wait { site: wait?, since: self.seen, steady, idle_from: None })
+            // A stripped program would not show that this wait is for us.
+            let awaits_our_end = pass.kind.is_last && pass.kind.caller == Some(self.identity.tid);
+            let ours = |site: Arc<Site>| Site {
+                stack: Stack::Marker("[profiler]"),
+                context: site.context.clone(),
+                doing: site.doing,
+            };
+            let site = if awaits_our_end { Arc::new(ours(wait?)) } else { wait? };
+            Some(Wait { site, since: self.seen, steady, idle_from: None })
         });
         self.unseen_ticks = if had_samples || self.wait.is_some() {
             0

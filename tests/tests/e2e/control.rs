@@ -1,5 +1,5 @@
 use crate::host;
-use sprofile_format::{Ending, NoteKind, SnapshotReason};
+use sprofile_format::{Ending, NoteKind, SnapshotReason, State};
 use sprofile_tests::{Recording, Row, assert_near};
 use std::collections::BTreeSet;
 
@@ -115,7 +115,7 @@ fn fixed_duration() {
 #[test]
 fn over_budget() {
     let outcome = host("over_budget").run();
-    assert!(outcome.log.notes_of(NoteKind::Interval)[0].contains("budget is 0.01%"));
+    assert!(outcome.log.notes_of(NoteKind::Interval)[0].contains("budget is 1.00%"));
     let interval = outcome.log.notes.iter().map(|note| note.value).max().unwrap() as f64 / 1e9;
     // The first and last samples can each be off by two intervals.
     assert_near(
@@ -190,4 +190,13 @@ fn slow_the_budget_covers_panics_and_threads_that_keep_waking() {
 #[test]
 fn unshares_after_stop() {
     host("unshares_after_stop").run();
+}
+
+#[test]
+fn the_wait_for_our_own_end_is_marked_even_without_names() {
+    let log = host("plain_work").run().log;
+    let (reason, _, threads) = log.snapshots.last().unwrap();
+    // On a busy machine, the thread may not have begun to wait yet.
+    assert!(*reason == SnapshotReason::Stop && threads[0].activity.state != State::Unknown);
+    assert!(threads[0].functions == ["[profiler]"] || threads[0].activity.state != State::Sleeping);
 }

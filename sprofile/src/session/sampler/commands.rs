@@ -41,6 +41,7 @@ impl Sampler {
                 self.while_sampling(|sampler| sampler.log_panic(message, registers, caller));
             }
             Command::Stop(ending) => {
+                self.is_ending = true;
                 if !self.paused {
                     self.snapshot(SnapshotReason::Stop, caller);
                     self.set_paused(true);

@@ -50,6 +50,7 @@ struct Sampler {
     follower: Follower,
     memory: memory::Memory,
     paused: bool,
+    is_ending: bool,
     /// Whether the program has left the choice of signal to us.
     may_choose_signal: bool,
     /// What to go back to, during an attach.
@@ -114,6 +115,7 @@ impl Sampler {
             follower: Follower::default(),
             health,
             paused: true,
+            is_ending: false,
             may_choose_signal: config.signal.is_none(),
             usual: None,
         }
@@ -145,7 +147,7 @@ impl Sampler {
         let is_late = now > pace.next_tick + MS;
         pace.schedule(now);
         let sweep = pace.is_flush_due(out.flushed) || out.is_full();
-        self.tick(TickKind { sweep, caller: None }, is_late);
+        self.tick(TickKind { sweep, ..TickKind::default() }, is_late);
         if sweep {
             self.flush(None);
         } else if self.accounts.pace.is_flush_due(self.accounts.out.flushed) {
@@ -172,7 +174,7 @@ impl Sampler {
 
     fn sweep(&mut self, caller: Option<Tid>) {
         if !self.paused {
-            self.tick(TickKind { sweep: true, caller }, false);
+            self.tick(TickKind { sweep: true, caller, is_last: self.is_ending }, false);
         }
     }
 

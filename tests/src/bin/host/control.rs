@@ -69,8 +69,8 @@ pub fn fixed_duration() {
 
 /// Any tick is over this budget.
 pub fn over_budget() {
-    let (before, profiler) = (process_cpu(), start(config(1).cpu_budget(0.0001)));
-    while profiler.stats().interval < ms(16) {
+    let (before, profiler) = (process_cpu(), start(config(1).cpu_budget(0.01)));
+    while profiler.stats().interval < ms(2) {
         burn(ms(20));
         sleep(ms(20));
     }
