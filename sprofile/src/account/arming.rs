@@ -37,6 +37,12 @@ impl Arming {
         Self { tid, has_timer, set, refused, mask, lock }
     }
 
+    /// Takes what has been learnt of the thread, for after a pause.
+    pub fn for_later(&mut self) -> Self {
+        let (refused, mask) = (std::mem::take(&mut self.refused), std::mem::take(&mut self.mask));
+        Self { refused, mask, ..Self::new(self.tid) }
+    }
+
     pub fn is_armed(&self) -> bool {
         self.set.is_some()
     }
@@ -87,9 +93,9 @@ impl Arming {
         pass: &mut Pass<'_>,
     ) -> Result<(), Replaced> {
         let Some(timers) = pass.process.timers() else { return Ok(()) };
-        let is_stranded = seen.has_signal && seen.masks == Some(true);
-        if self.has_timer && (is_stranded || timers.is_unwelcome(self.tid)) {
+        if self.has_timer && timers.is_unwelcome(self.tid) {
             self.refused = vec![Source::CpuTimer, Source::Perf];
+            pass.out.degrade(NoteKind::Degraded, UNWELCOME.into());
         }
         self.lock
             .update(&seen.reading, pass.process.scheduler_tick(), || pass.process.ticked(self.tid));
@@ -97,8 +103,9 @@ impl Arming {
             self.refused.push(Source::CpuTimer);
             self.disarm(pass);
         }
-        if seen.masks == Some(true) {
-            self.disarm(pass);
+        // It keeps the timer, so that the handler can tell whether a signal that is pending does harm.
+        if seen.masks == Some(true) && self.set.take().is_some() {
+            pass.process.timers().into_iter().for_each(|timers| timers.stop(self.tid));
         }
         let is_safe = self.mask.allows(seen.masks, seen.mask_hidden, evidence);
         let (clock, interval) = (seen.reading.cpu, pass.scale.interval);
@@ -120,11 +127,14 @@ impl Arming {
             };
             self.has_timer = self.has_timer
                 || is_safe && (has_run || timers.are_plenty()) && timers.create(self.tid);
-            let is_due = match self.has_timer && timers.has_backed_off(self.tid) {
+            let is_due = match self.set.is_some() && timers.has_backed_off(self.tid) {
                 true => seen.wait.is_some() || pass.kind.sweep,
                 false => !self.is_set_for(clock, interval),
             };
-            if !self.has_timer || !is_due && self.set.is_some_and(|set| set.source == source) {
+            if !self.has_timer
+                || self.set.is_none() && !is_safe
+                || !is_due && self.set.is_some_and(|set| set.source == source)
+            {
                 break;
             }
             // Never near the interval itself, which is the likeliest period for work to have too.
@@ -159,3 +169,5 @@ impl Arming {
 
 const NO_SAFE_SOURCE: &str = "CPU time has no stacks in threads that wait in io_uring_enter, which \
     a CPU timer would interrupt; allow perf_event_open, and set SPROFILE_CLOCK=perf";
+const UNWELCOME: &str = "CPU time has no stacks in a thread that masks the sampling signal now and then, \
+    since one such signal interrupted it; leave that signal out of its masks";

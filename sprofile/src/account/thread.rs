@@ -58,7 +58,7 @@ impl Thread {
     /// Starts following a thread. One that began after `born_after` is followed from its birth.
     pub fn find(
         tid: Tid,
-        serial: u32,
+        (serial, arming): (u32, Arming),
         observation: Observation,
         born_after: Option<u64>,
         pass: &mut Pass<'_>,
@@ -73,7 +73,7 @@ impl Thread {
                 serial,
                 name: seen.name.take().unwrap_or_default(),
             }),
-            arming: Arming::new(tid),
+            arming,
             samples: Vec::new(),
             seen: now.wall,
             visited_in: pass.number,

@@ -1,5 +1,6 @@
 //! All the host's threads: finding new ones, and visiting the rest no more often than needed.
 
+use super::arming::Arming;
 use super::thread::{Plan, RECENT, Thread};
 use super::{Outbox, Pass};
 use crate::model::Tid;
@@ -20,8 +21,8 @@ pub(crate) struct Threads {
     lively: BTreeSet<Tid>,
     /// When the table was last known to be complete; `None` before the first tick or after a pause.
     complete_at: Option<u64>,
-    /// Of the threads that a pause cut off.
-    paused_serials: BTreeMap<Tid, u32>,
+    /// The threads that a pause cut off: their serials, and what is known to be unsafe for them.
+    paused: BTreeMap<Tid, (u32, Arming)>,
     serial: u32,
     /// Remainders from threads that have gone.
     pub(super) loose: Times,
@@ -131,20 +132,18 @@ impl Threads {
     }
 
     pub(super) fn find_new(&mut self, pass: &mut Pass<'_>) {
-        let mut tids =
-            pass.process.threads(self.complete_at.map(|_| self.all.len())).unwrap_or_default();
-        if self.complete_at.is_none() && tids.is_empty() {
+        let Some(mut tids) = pass.process.threads(self.complete_at.map(|_| self.all.len())) else {
             return;
-        }
+        };
         tids.sort_unstable();
         tids.dedup();
         let is_new = |tid: &Tid| !self.all.contains_key(tid);
         let looks: Vec<_> = tids.into_iter().filter(is_new).map(|tid| (tid, Look::First)).collect();
         for looks in looks.chunks(AT_ONCE) {
             for (&(tid, _), observation) in looks.iter().zip(pass.process.observe(looks)) {
-                let serial =
-                    self.paused_serials.remove(&tid).unwrap_or(self.serial.wrapping_add(1));
-                match Thread::find(tid, serial, observation, self.complete_at, pass) {
+                let new = || (self.serial.wrapping_add(1), Arming::new(tid));
+                let (serial, arming) = self.paused.remove(&tid).unwrap_or_else(new);
+                match Thread::find(tid, (serial, arming), observation, self.complete_at, pass) {
                     Some(thread) => {
                         self.serial = self.serial.max(serial);
                         self.all.insert(tid, thread);
@@ -154,14 +153,16 @@ impl Threads {
                 }
             }
         }
-        self.paused_serials.clear();
+        self.paused.clear();
         self.complete_at = Some(pass.out.now);
     }
 
     /// Closes every thread's accounts and deletes its timer.
     pub(super) fn finish_all(&mut self, pass: &mut Pass<'_>) {
-        self.paused_serials =
-            self.all.iter().map(|(&tid, thread)| (tid, thread.identity.serial)).collect();
+        let keep = |(&tid, thread): (&Tid, &mut Thread)| {
+            (tid, (thread.identity.serial, thread.arming.for_later()))
+        };
+        self.paused = self.all.iter_mut().map(keep).collect();
         while let Some(&tid) = self.all.keys().next() {
             self.finish(tid, false, pass);
         }

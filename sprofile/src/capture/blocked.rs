@@ -49,8 +49,6 @@ impl Walker<'_> {
             wait,
             steady,
             masks: signal.and_then(|signal| signals::blocks(status.blocked_signals, signal)),
-            has_signal: signal
-                .is_some_and(|signal| status.pending_signals >> (signal - 1) & 1 == 1),
             mask_hidden: call.is_some_and(|(number, with)| syscalls::hides_mask(number, &with)),
             // It runs the kernel's deferred work, timers included, in the middle of its wait.
             fears_timers: call.is_some_and(|(number, _)| number == libc::SYS_io_uring_enter),

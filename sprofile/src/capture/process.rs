@@ -285,7 +285,7 @@ impl Process for OwnProcess {
             Some(known)
                 if self.count.or_else(|| proc::task_count(None)) == Some(known + others) =>
             {
-                return None;
+                Vec::new()
             }
             _ => proc::tasks().ok()?,
         };

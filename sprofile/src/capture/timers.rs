@@ -224,6 +224,14 @@ impl Timers for CpuTimers {
         false
     }
 
+    fn stop(&mut self, tid: Tid) {
+        if let Some(timer) = self.all.get_mut(&tid) {
+            timer.slot().then[0].store(0, Relaxed);
+            timer.slot().stop(BACKED_OFF);
+            timer.perf = None;
+        }
+    }
+
     fn delete(&mut self, tid: Tid) {
         self.free_slots.extend(self.all.remove(&tid).map(|timer| timer.slot));
     }

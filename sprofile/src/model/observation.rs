@@ -75,8 +75,6 @@ pub(crate) struct Sighting {
     pub steady: bool,
     /// Whether it masks the sampling signal; `None` if its mask is only a passing one.
     pub masks: Option<bool>,
-    /// Whether that signal is waiting for it.
-    pub has_signal: bool,
     /// It is in a call that swaps its signal mask, so `masks` may be false.
     pub mask_hidden: bool,
     /// It is in a call that a CPU timer can interrupt on any kernel.
@@ -110,7 +108,7 @@ pub(crate) trait Process {
     /// Our own threads included.
     fn process_cpu(&self) -> u64;
     fn own_cpu(&self) -> u64;
-    /// The host's threads; `None` if they cannot be listed, or still number `known`.
+    /// The host's threads; none if they still number `known`, and `None` if they cannot be listed.
     fn threads(&mut self, known: Option<usize>) -> Option<Vec<Tid>>;
     /// One observation for each thread. Every stop before a reading is in `stops` afterwards.
     fn observe(&mut self, threads: &[(Tid, Look)]) -> Vec<Observation>;
@@ -145,6 +143,8 @@ pub(crate) trait Timers {
     /// Whether idle threads may have timers: half of them are kept for those that run.
     fn are_plenty(&self) -> bool;
     fn create(&mut self, tid: Tid) -> bool;
+    /// Until it is set again.
+    fn stop(&mut self, tid: Tid);
     fn delete(&mut self, tid: Tid);
     /// The first sample comes after `first`, or with none after a whole period.
     fn set(

@@ -12,10 +12,15 @@ pub(crate) use linux::*;
 pub(crate) use unsupported::*;
 
 /// Tells the operator on stderr, once for each distinct text. Unlike `eprintln!`, it survives a
-/// closed stream.
+/// closed stream. It is for the host's threads; ours use `stderr::warn`.
 pub(crate) fn warn(text: &str) {
+    if let Some(line) = first_time(text) {
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }
+}
+
+fn first_time(text: &str) -> Option<String> {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    use std::io::Write;
     use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
     static SAID: [AtomicU64; 16] = [const { AtomicU64::new(0) }; 16];
@@ -24,7 +29,5 @@ pub(crate) fn warn(text: &str) {
         Ok(_) => Some(true),
         Err(other) => (other == hash).then_some(false),
     });
-    if new == Some(true) {
-        let _ = std::io::stderr().write_all(format!("sprofile: {text}\n").as_bytes());
-    }
+    new?.then(|| format!("sprofile: {text}\n"))
 }

@@ -73,6 +73,7 @@ impl Session {
         let (control, inbox) = control::open();
         #[cfg(feature = "signals")]
         let registered = super::signals::register(config.signals, signal)?;
+        os::stderr::remember();
         hooks::install();
         super::panics::set_wanted(config.log_panics);
         signal.map(handler::install).transpose()?;
@@ -136,6 +137,8 @@ impl Session {
         {
             std::thread::sleep(Duration::from_micros(50));
         }
+        // Their ids can now go to threads of the host's.
+        self.tids.lock().clear();
     }
 
     pub(super) fn end(&self, ending: Ending) -> Result<(), Error> {

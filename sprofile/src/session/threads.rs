@@ -94,7 +94,9 @@ pub(super) fn spawn(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    let builder = Builder::new().name(format!("{PREFIX}{name}")).stack_size(1 << 20);
+    let builder = Builder::new()
+        .name(format!("{PREFIX}{name}"))
+        .stack_size((1 << 20) + os::loader::thread_local_bytes());
     builder.spawn(|| own_allocations::unsampled(body))
 }
 
@@ -122,7 +124,7 @@ fn watch(worker: io::Result<JoinHandle<()>>, health: &Health) {
         |_| io::Error::other("a thread of the profiler's panicked, which is a bug in sprofile");
     if let Err(cause) = worker.and_then(|worker| worker.join().map_err(panicked)) {
         let error = Error::system(cause);
-        os::warn(&format!("not recording: {error}"));
+        os::stderr::warn(&format!("not recording: {error}"));
         health.stats().error = Some(error);
     }
 }

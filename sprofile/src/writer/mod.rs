@@ -77,7 +77,7 @@ pub(crate) fn run(
         Ok(log) => log,
         Err(error) => {
             let error = Error::system(std::io::Error::other(error));
-            os::warn(&format!("not recording: {error}"));
+            os::stderr::warn(&format!("not recording: {error}"));
             return health.stats().error = Some(error);
         }
     };
@@ -123,9 +123,13 @@ impl Writer {
     fn write(&mut self, batch: &Batch) -> Result<(), Error> {
         if let Some(dropped) = batch.dropped {
             self.lose(dropped, "the disk was too slow".into());
-            os::warn(&format!("samples were lost: the disk of {:?} was too slow", self.files.dir));
+            os::stderr::warn(&format!(
+                "samples were lost: the disk of {:?} was too slow",
+                self.files.dir
+            ));
         }
-        if batch.ending.is_some() {
+        // A process that is being terminated has only a moment for its last chunk.
+        if batch.ending.is_some_and(|ending| ending != Ending::Terminated) {
             self.files.retention.work_at_exit();
         }
         self.end_epoch_if_due(batch);
@@ -176,7 +180,7 @@ impl Writer {
             Error::Log { cause, .. } => Error::Log { path: self.files.dir.clone(), cause },
             other => other,
         };
-        os::warn(&format!("samples are being lost: {error}"));
+        os::stderr::warn(&format!("samples are being lost: {error}"));
     }
 
     fn abandon_epoch(&mut self) {

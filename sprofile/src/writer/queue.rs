@@ -1,10 +1,11 @@
 //! The queue from the sampler to the writer.
 //!
-//! It uses only the channel's calls that never wait, since the others spin before they sleep.
+//! It uses only the channel's calls that never wait, since the others spin before they sleep. Even
+//! those spin on a slot that the other end is halfway through, so each end stays clear of that.
 
 use crate::model::batch::Batch;
 use crate::os::Wakeup;
-use crossbeam_channel::{Sender, TryRecvError, TrySendError};
+use crossbeam_channel::{Sender, TrySendError};
 use std::sync::Arc;
 
 /// Batches that may wait for a slow disk.
@@ -28,16 +29,22 @@ impl Drop for NotifyOnDrop {
 /// The writer's end. It waits for each batch.
 pub(crate) struct Batches {
     receiver: crossbeam_channel::Receiver<Box<Batch>>,
+    /// It counts the batches that have been sent, and then the close.
     wakeup: Arc<Wakeup>,
+    taken: u32,
 }
 
 pub(crate) fn queue() -> (Queue, Batches) {
-    let ((sender, receiver), wakeup) = (crossbeam_channel::bounded(ROOM), Arc::<Wakeup>::default());
-    (Queue { sender, wakeup: NotifyOnDrop(wakeup.clone()) }, Batches { receiver, wakeup })
+    let ((sender, receiver), wakeup) =
+        (crossbeam_channel::bounded(ROOM + 1), Arc::<Wakeup>::default());
+    (Queue { sender, wakeup: NotifyOnDrop(wakeup.clone()) }, Batches { receiver, wakeup, taken: 0 })
 }
 
 impl Queue {
     pub fn try_send(&self, batch: Box<Batch>) -> Result<(), TrySendError<Box<Batch>>> {
+        if self.sender.len() >= ROOM {
+            return Err(TrySendError::Full(batch));
+        }
         self.sender.try_send(batch).map(|()| self.wakeup.0.notify())
     }
 }
@@ -52,13 +59,11 @@ impl Iterator for Batches {
     type Item = Box<Batch>;
 
     fn next(&mut self) -> Option<Box<Batch>> {
-        loop {
-            let count = self.wakeup.count();
-            match self.receiver.try_recv() {
-                Err(TryRecvError::Empty) => self.wakeup.wait(count, u64::MAX),
-                result => return result.ok(),
-            }
+        while self.wakeup.count() == self.taken {
+            self.wakeup.wait(self.taken, u64::MAX);
         }
+        self.taken = self.taken.wrapping_add(1);
+        self.receiver.try_recv().ok()
     }
 }
 

@@ -176,3 +176,14 @@ fn a_crash_is_a_finding_and_an_ordinary_stop_is_not() {
     assert!(killed.contains("killed by SIGKILL") && !killed.contains("no closing"), "{killed}");
     assert!(!stopped.contains("ended abruptly") && stopped.contains("no closing"), "{stopped}");
 }
+
+#[test]
+fn large_thread_local_data_and_a_reused_stderr_come_to_no_harm() {
+    let dir = tempfile::tempdir().unwrap();
+    let program = dir.path().join("awkward");
+    compile_c("awkward.c", &program, &[]);
+    let outcome = record(&[], &[program.to_str().unwrap()]).spawn().wait();
+    assert!(outcome.status.success(), "{}", outcome.stderr);
+    assert!(outcome.log.cpu(|row| row.calls("in_main")) > 0.1);
+    assert_eq!(std::fs::read_to_string(outcome.dir.path().join("data")).unwrap(), "");
+}

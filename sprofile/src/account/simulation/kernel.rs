@@ -240,7 +240,7 @@ impl Process for Kernel {
     }
 
     fn threads(&mut self, known: Option<usize>) -> Option<Vec<Tid>> {
-        (known != Some(self.live.len())).then(|| self.live.keys().copied().collect())
+        Some(self.live.keys().copied().filter(|_| known != Some(self.live.len())).collect())
     }
 
     fn observe(&mut self, threads: &[(Tid, Look)]) -> Vec<Observation> {
@@ -276,6 +276,10 @@ impl Timers for Kernel {
     fn create(&mut self, tid: Tid) -> bool {
         assert!(!self.scripts[tid as usize].masks_signal, "a masked signal would be left pending");
         true
+    }
+
+    fn stop(&mut self, tid: Tid) {
+        self.delete(tid);
     }
 
     fn delete(&mut self, tid: Tid) {

@@ -10,13 +10,13 @@
 //! - On any other thread, and where a private table is denied, a job runs in place.
 
 use super::{Tid, futex_wait, futex_wake};
-use std::cell::{Cell, UnsafeCell};
+use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Enough for an unoptimised job. Only the pages in use are resident.
 const STACK_BYTES: usize = 512 << 10;
@@ -30,15 +30,44 @@ type Job<'a> = &'a mut (dyn FnMut() + Send);
 #[derive(Default)]
 struct Mailbox {
     state: AtomicU32,
+    file_thread: AtomicU32,
     job: UnsafeCell<Option<Job<'static>>>,
 }
 
-thread_local! {
-    /// On a worker, its file thread's mailbox.
-    static MAILBOX: Cell<*const Mailbox> = const { Cell::new(null()) };
-    /// On a worker and on its file thread, the latter's id. It names the table; 0 is the host's.
-    static TABLE: Cell<Tid> = const { Cell::new(0) };
+/// Holds the mailbox on a worker and on its file thread; 0 until it is made, and then one more than
+/// the key. Not a `thread_local!`, since in a library any use of one can allocate.
+static KEY: AtomicU32 = AtomicU32::new(0);
+
+fn with_mailbox<T>(body: impl FnOnce(Option<&Mailbox>) -> T) -> T {
+    // SAFETY: the key is ours, and holds null or a mailbox that outlives this thread's use of it.
+    let get = |key| unsafe { libc::pthread_getspecific(key).cast::<Mailbox>().as_ref() };
+    body(KEY.load(Acquire).checked_sub(1).and_then(get))
 }
+
+fn set_mailbox(mailbox: Option<&Mailbox>) -> bool {
+    let mut key = 0;
+    // SAFETY: each call takes a valid pointer or a key that we made.
+    unsafe {
+        if KEY.load(Acquire) == 0
+            && libc::pthread_key_create(&mut key, None) == 0
+            && KEY.compare_exchange(0, key + 1, Release, Acquire).is_err()
+        {
+            libc::pthread_key_delete(key);
+        }
+        let mailbox = mailbox.map_or(null(), |mailbox| std::ptr::from_ref(mailbox).cast());
+        KEY.load(Acquire)
+            .checked_sub(1)
+            .is_some_and(|key| libc::pthread_setspecific(key, mailbox) == 0)
+    }
+}
+
+/// Names the calling thread's table by its file thread. 0 is the host's.
+fn table() -> Tid {
+    with_mailbox(|mailbox| mailbox.map_or(0, |mailbox| mailbox.file_thread.load(Relaxed)))
+}
+
+// SAFETY: the state says which thread may use the job.
+unsafe impl Sync for Mailbox {}
 
 impl Mailbox {
     fn set(&self, state: u32) {
@@ -87,12 +116,11 @@ impl<'a> FileThread<'a> {
         unsafe {
             let (mut thread, mut options) = std::mem::zeroed();
             libc::pthread_attr_init(&mut options);
-            libc::pthread_attr_setstacksize(&mut options, STACK_BYTES);
-            let mut error = libc::pthread_create(&mut thread, &options, serve, argument);
-            if error == libc::EINVAL {
-                // The program's thread-local data did not fit.
-                error = libc::pthread_create(&mut thread, null(), serve, argument);
-            }
+            libc::pthread_attr_setstacksize(
+                &mut options,
+                STACK_BYTES + super::loader::thread_local_bytes(),
+            );
+            let error = libc::pthread_create(&mut thread, &options, serve, argument);
             libc::pthread_attr_destroy(&mut options);
             (error == 0).then(|| Self(thread, mailbox))
         }
@@ -101,8 +129,7 @@ impl<'a> FileThread<'a> {
 
 impl Drop for FileThread<'_> {
     fn drop(&mut self) {
-        MAILBOX.set(null());
-        TABLE.set(0);
+        set_mailbox(None);
         self.1.set(CLOSED);
         // SAFETY: the thread is ours, and is joined only here.
         unsafe { libc::pthread_join(self.0, null_mut()) };
@@ -113,33 +140,30 @@ impl Drop for FileThread<'_> {
 pub(crate) fn with_file_thread<T>(name: &CStr, body: impl FnOnce() -> T) -> T {
     let mailbox = Mailbox::default();
     let set_up = || {
-        // In a library, the first touch of a thread-local can allocate, so it comes first.
-        TABLE.set(super::tid());
+        mailbox.file_thread.store(super::tid(), Relaxed);
         // SAFETY: the name is a C string. The thread is new, so it owns no descriptor.
         unsafe {
             libc::prctl(libc::PR_SET_NAME, name.as_ptr());
-            use_private_table().then(|| TABLE.get())
+            set_mailbox(Some(&mailbox)) && use_private_table()
         }
     };
-    let _thread = FileThread::spawn(&mailbox).filter(|_| {
-        let table = mailbox.run(set_up);
-        table.inspect(|&table| _ = (TABLE.replace(table), MAILBOX.replace(&mailbox))).is_some()
-    });
+    let _thread =
+        FileThread::spawn(&mailbox).filter(|_| mailbox.run(set_up) && set_mailbox(Some(&mailbox)));
     body()
 }
 
 /// This worker's file thread. Without one, descriptors are the host's too, and should not be kept.
 pub(crate) fn file_thread() -> Option<Tid> {
-    Some(TABLE.get()).filter(|&tid| tid != 0)
+    Some(table()).filter(|&tid| tid != 0)
 }
 
 /// Runs a job where this thread's descriptors are. Jobs within it cost no further hand-over.
 pub(crate) fn run<T: Send>(job: impl FnOnce() -> T + Send) -> T {
-    // SAFETY: null, or a mailbox further up this thread's stack.
-    match unsafe { MAILBOX.get().as_ref() } {
+    // While a job is posted the worker sleeps, so this is then the file thread.
+    with_mailbox(|mailbox| match mailbox.filter(|mailbox| mailbox.state.load(Relaxed) != POSTED) {
         Some(mailbox) => mailbox.run(job),
         None => job(),
-    }
+    })
 }
 
 /// Something that owns a descriptor, and is opened, used and closed only in its own table.
@@ -152,11 +176,11 @@ pub(crate) struct Private<T: Send> {
 impl<T: Send + Sync> Private<T> {
     /// `open` is a job.
     pub fn new(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
-        Ok(Self { value: Some(run(open)?), table: TABLE.get() })
+        Ok(Self { value: Some(run(open)?), table: table() })
     }
 
     pub fn with<R: Send>(&self, job: impl FnOnce(&T) -> io::Result<R> + Send) -> io::Result<R> {
-        let value = self.value.as_ref().filter(|_| self.table == TABLE.get());
+        let value = self.value.as_ref().filter(|_| self.table == table());
         let value = value.ok_or(io::Error::from_raw_os_error(libc::EBADF))?;
         run(|| job(value))
     }
@@ -170,7 +194,7 @@ impl<T: Send + Sync> Private<T> {
 impl<T: Send> Drop for Private<T> {
     fn drop(&mut self) {
         match self.value.take() {
-            Some(value) if self.table == TABLE.get() => run(|| drop(value)),
+            Some(value) if self.table == table() => run(|| drop(value)),
             // In this table, the number is not ours.
             value => std::mem::forget(value),
         }

@@ -8,8 +8,8 @@ use object::read::elf::NoteIterator;
 use object::{LittleEndian as Le, elf};
 use std::ffi::{CStr, c_void};
 use std::io::{BufRead, BufReader};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 pub(crate) const DELETED: &[u8] = b" (deleted)";
 
@@ -81,6 +81,34 @@ pub(crate) fn counts() -> Option<Counts> {
     .map(|()| counts)
 }
 
+/// At least the thread-local data that glibc takes out of each new thread's stack.
+pub(crate) fn thread_local_bytes() -> usize {
+    // It is fixed at startup, and a forked child should not have to take the loader's lock.
+    static KNOWN: AtomicUsize = AtomicUsize::new(0);
+    if let known @ 1.. = KNOWN.load(SeqCst) {
+        return known;
+    }
+    let mut bytes = 4096;
+    let mut add = |info: &libc::dl_phdr_info| {
+        let segments = headers(info).iter().filter(|header| header.p_type == libc::PT_TLS);
+        bytes += segments.map(|header| (header.p_memsz + header.p_align) as usize).sum::<usize>();
+        true
+    };
+    while each(&mut add).is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    KNOWN.store(bytes, SeqCst);
+    bytes
+}
+
+fn headers(info: &libc::dl_phdr_info) -> &[libc::Elf64_Phdr] {
+    if info.dlpi_phdr.is_null() {
+        return &[];
+    }
+    // SAFETY: the loader keeps the headers valid while it lends `info`.
+    unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) }
+}
+
 /// The modules in load order. The program comes first, with an empty path.
 pub(crate) fn modules() -> Option<(Counts, Vec<Module>)> {
     // SAFETY: reads values that the kernel gave at startup.
@@ -111,13 +139,9 @@ pub(crate) fn modules() -> Option<(Counts, Vec<Module>)> {
 /// A module, and the readable segments that hold its code and unwind tables.
 fn describe(info: &libc::dl_phdr_info) -> (Module, Vec<std::ops::Range<u64>>) {
     let mut module = Module { bias: info.dlpi_addr, ..Module::default() };
-    if info.dlpi_phdr.is_null() {
-        return (module, Vec::new());
-    }
-    // SAFETY: the loader keeps the headers valid while it holds its lock.
-    let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+    let headers = headers(info);
     if !info.dlpi_name.is_null() {
-        // SAFETY: and the name too.
+        // SAFETY: the loader keeps the name valid while it holds its lock.
         module.path = unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes().into();
     }
     let of = |kind| headers.iter().filter(move |header| header.p_type == kind);

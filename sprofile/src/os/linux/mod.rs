@@ -16,6 +16,7 @@ pub(crate) mod signals;
 #[cfg(feature = "signals")]
 pub(crate) mod sigterm;
 pub(crate) mod socket;
+pub(crate) mod stderr;
 pub(crate) mod syscalls;
 pub(crate) mod time;
 mod wakeup;

@@ -141,7 +141,6 @@ pub(crate) struct Status {
     pub state: State,
     pub exited: bool,
     pub blocked_signals: u64,
-    pub pending_signals: u64,
     pub voluntary_switches: Option<u64>,
     pub involuntary_switches: u64,
     pub memory: Option<Memory>,
@@ -171,7 +170,6 @@ pub(crate) fn parse_status(text: &[u8]) -> Status {
                 b"Z" | b"X" => status.exited = true,
                 _ => {}
             },
-            b"SigPnd" => status.pending_signals = first(16).unwrap_or(0),
             b"SigBlk" => status.blocked_signals = first(16).unwrap_or(0),
             b"voluntary_ctxt_switches" => status.voluntary_switches = first(10),
             b"nonvoluntary_ctxt_switches" => status.involuntary_switches = first(10).unwrap_or(0),
