@@ -107,7 +107,7 @@ pub(crate) fn run(
         if batch.ending.is_some() {
             return;
         }
-        writer.files.retention.work_a_little();
+        writer.files.retention.keep_up();
     }
 }
 

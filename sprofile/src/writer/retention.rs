@@ -27,8 +27,10 @@ const MOST_WRITERS: usize = 1024;
 
 /// Work is counted in looks at a file's size, each a few microseconds. Opening one is this many.
 const OPENING: usize = 16;
-/// What is done after each chunk even if more are waiting, and at exit.
+/// What is done at exit.
 const SLICE: usize = 512;
+/// More than a scan takes, unless it has much to delete.
+const WHOLE_SCAN: u64 = 64 << 10;
 /// At least one run in so many finishes a scan, however short they all are.
 const RUNS_FOR_A_SCAN: u64 = 128;
 
@@ -43,6 +45,8 @@ pub(super) struct Retention {
     scan: Option<Scan>,
     /// Bytes written since the last scan began.
     unchecked: u64,
+    /// The work that the latest writes call for.
+    due: u64,
     /// As of the last scan.
     live_writers: u64,
     unused: u64,
@@ -95,6 +99,7 @@ impl Retention {
             max_age,
             scan: None,
             unchecked: 0,
+            due: 0,
             live_writers: 1,
             unused: 0,
             deleted: (0, 0),
@@ -118,8 +123,9 @@ impl Retention {
 
     /// Notes a write. Writers come and go at any time, so a scan does not wait for a rotation.
     pub fn count(&mut self, bytes: u64) {
-        self.unchecked += bytes;
-        if self.unchecked >= self.share().min(self.max_size / 1024).max(BLOCK / 2) {
+        let step = self.share().min(self.max_size / 1024).max(BLOCK / 2);
+        (self.unchecked, self.due) = (self.unchecked + bytes, self.due + WHOLE_SCAN * bytes / step);
+        if self.unchecked >= step {
             self.start_scan();
         }
     }
@@ -142,9 +148,11 @@ impl Retention {
         }
     }
 
-    /// Makes some progress, however busy the writer is.
-    pub fn work_a_little(&mut self) {
-        self.work(SLICE, time::monotonic() + 10 * MS);
+    /// Keeps the scan ahead of the writing, however busy the writer is. That is next to no work
+    /// unless the budget is tight.
+    pub fn keep_up(&mut self) {
+        let due = std::mem::take(&mut self.due);
+        self.work(due as usize, u64::MAX);
     }
 
     /// Runs that are too short to scan the folder must still keep the budget. So a few of them, by
@@ -161,7 +169,7 @@ impl Retention {
         let runs = self.max_size / 128 / self.unchecked.max(BLOCK);
         let runs = runs.clamp(1, RUNS_FOR_A_SCAN);
         if !is_measuring(self) || !os::random().is_multiple_of(runs) {
-            return self.work_a_little();
+            return self.work(SLICE, time::monotonic() + 10 * MS);
         }
         let deadline = time::monotonic() + SECOND;
         while is_measuring(self) && time::monotonic() < deadline {
