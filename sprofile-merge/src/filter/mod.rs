@@ -92,6 +92,8 @@ impl Filter {
     pub(crate) fn admits_thread(&self, thread: &Thread) -> bool {
         any_or_all(&self.threads, |typed| {
             is_cut_from(&thread.name, typed)
+                // As `top` and `ps` show it.
+                || is_cut_from(typed, &thread.name)
                 || matching::whole(typed, &thread.name)
                 || typed.parse() == Ok(thread.tid)
         })

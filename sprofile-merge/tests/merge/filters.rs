@@ -245,5 +245,6 @@ fn a_thread_name_that_was_cut_short_is_matched_with_a_note() {
     let other = select("tile-area-estimated-other");
     assert_eq!(other.out, "cut 10000\n");
     assert_has(&other.err, &["matched by prefix", "begins with tile-area-estim"]);
-    assert!(!select("tile-area-estim").err.contains("prefix"));
+    let short = select("tile-area-estim");
+    assert!(short.out.lines().count() == 2 && !short.err.contains("prefix"), "{short:?}");
 }

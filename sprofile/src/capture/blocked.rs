@@ -2,6 +2,7 @@
 
 use super::look::Copy;
 use super::modules::ModuleWatch;
+use crate::annotate::context::registry;
 use crate::annotate::logical;
 use crate::model::batch::{Doing, Site, Stack};
 use crate::model::observation::Sighting;
@@ -44,7 +45,11 @@ impl Walker<'_> {
         });
         Sighting {
             reading,
-            name: (status.state != State::Unknown).then(|| escaped(status.name())),
+            name: (status.state != State::Unknown).then(|| {
+                escaped(
+                    registry::whole_name(tid, status.name()).as_deref().unwrap_or(status.name()),
+                )
+            }),
             age,
             wait,
             steady,

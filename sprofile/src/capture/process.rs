@@ -122,6 +122,16 @@ impl OwnProcess {
         }
     }
 
+    /// If `/proc` has gone, as after `chroot`, does without it from now on and returns true.
+    fn lose_proc(&mut self) -> bool {
+        let is_lost = self.reader.has_proc && !proc::is_ours();
+        if is_lost {
+            (self.reader.has_proc, self.reader.knows_ready) = (false, false);
+            self.say_what_is_missing();
+        }
+        is_lost
+    }
+
     /// Returns the time. `is_late` says that the sampler may have waited for a core.
     pub fn begin_tick(&mut self, is_sweep: bool, is_late: bool) -> u64 {
         (self.due, self.is_sweep, self.count) = ((true, is_sweep || is_late), is_sweep, None);
@@ -243,6 +253,7 @@ impl OwnProcess {
     }
 
     fn explain_no_syscall(&mut self, cause: io::Error) {
+        self.lose_proc();
         let why = match cause.kind() {
             _ if !self.reader.has_proc || self.reader.wait_frames == 0 => return,
             // A thread's files change owner as it exits, so the fault counts only if ours has it too.
@@ -287,7 +298,11 @@ impl Process for OwnProcess {
             {
                 Vec::new()
             }
-            _ => proc::tasks().ok()?,
+            _ => match proc::tasks() {
+                Ok(tids) => tids,
+                Err(_) if self.lose_proc() => return self.threads(known),
+                Err(_) => return None,
+            },
         };
         tids.retain(|&tid| !(self.own.contains(&tid) || tid == main && self.main_has_exited));
         Some(tids)

@@ -97,7 +97,7 @@ fn as_root_workers_that_give_up_their_rights_are_recorded() {
     let Outcome { status, log, .. } = record_unchanged(&[program.to_str().unwrap()]);
     assert!(status.success());
     assert_whole(&log, &["as_nobody"]);
-    assert!(log.cpu(|_| true) > 0.37);
+    assert!(log.cpu(|row| row.calls("in_jail")) > 0.1);
 }
 
 #[test]

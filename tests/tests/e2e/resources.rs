@@ -227,6 +227,14 @@ fn leaves_the_plugins_folder() {
     assert_eq!(log.cpu(|row| row.calls("only_in_b")), 0.0);
 }
 
+#[test]
+fn long_thread_names() {
+    let has = |log: &Recording, name| log.wait(|row| row.thread == name && row.within(name)) > 0.1;
+    host("long_thread_names").spawn().until_logged(|log| {
+        has(log, "tile-area-estimator") && has(log, "tile-area-estimated-other")
+    });
+}
+
 fn with_plugins(host: Host, build_id: &str) -> Host {
     for name in ["a", "b"] {
         let flags = [

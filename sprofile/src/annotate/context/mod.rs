@@ -10,6 +10,8 @@ pub(crate) mod registry;
 mod tests;
 #[cfg(recorder)]
 mod text;
+#[cfg(recorder)]
+mod thread_name;
 pub(crate) mod value;
 
 use std::marker::PhantomData;

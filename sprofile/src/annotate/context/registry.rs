@@ -5,6 +5,7 @@
 //! one is always safe to follow.
 
 use super::buffer::Buffer;
+use super::thread_name::WholeName;
 use crate::annotate::logical::stack::Stack;
 use crate::model::Tid;
 use crate::os::{self, Leaked};
@@ -23,6 +24,7 @@ struct Node {
     owner: AtomicU32,
     next: Leaked<Node>,
     logical: Stack,
+    name: WholeName,
 }
 
 /// Lists that only grow, chosen by thread id.
@@ -47,6 +49,7 @@ impl Node {
     fn release(&self) {
         self.buffer.clear();
         self.logical.clear();
+        self.name.clear();
         self.owner.store(FREE, Release);
     }
 }
@@ -97,7 +100,13 @@ fn first_claim() -> Option<&'static ThreadBuffer> {
     let node = left_over.or_else(|| list(bucket(tid)).find(take)).unwrap_or_else(|| {
         let (owner, next) = (AtomicU32::new(tid), Leaked::none());
         let node: &Node = crate::annotate::own_allocations::unsampled(|| {
-            Box::leak(Box::new(Node { owner, next, logical: Stack::new(), buffer: Buffer::new() }))
+            Box::leak(Box::new(Node {
+                owner,
+                next,
+                logical: Stack::new(),
+                buffer: Buffer::new(),
+                name: WholeName::new(),
+            }))
         });
         node.next.set(bucket(tid).get());
         while !bucket(tid).replace(node.next.get(), node) {
@@ -106,6 +115,7 @@ fn first_claim() -> Option<&'static ThreadBuffer> {
         node
     });
     CURRENT.set(Some(node));
+    node.name.fill();
     Some(&node.buffer)
 }
 
@@ -129,6 +139,11 @@ pub(crate) fn find(tid: Tid) -> Option<&'static ThreadBuffer> {
 /// As [`find`], for a thread's logical frames.
 pub(crate) fn find_logical(tid: Tid) -> Option<&'static Stack> {
     find_node(tid).map(|node| &node.logical)
+}
+
+/// The name of a thread that the kernel calls `start`, if that is only the start of it.
+pub(crate) fn whole_name(tid: Tid, start: &[u8]) -> Option<Vec<u8>> {
+    find_node(tid)?.name.completing(start)
 }
 
 fn find_node(tid: Tid) -> Option<&'static Node> {

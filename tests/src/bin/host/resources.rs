@@ -259,3 +259,14 @@ pub fn leaves_the_plugins_folder() {
         run();
     }
 }
+
+pub fn long_thread_names() {
+    start(config(2));
+    for name in ["tile-area-estimator", "tile-area-estimated-other"] {
+        spawn(name, move || {
+            let _c = ctx!(name);
+            hang();
+        });
+    }
+    hang();
+}
