@@ -9,12 +9,13 @@
 use super::naming;
 use crate::model::time::{MS, SECOND};
 use crate::os::files::{self, File};
-use crate::os::{self, time};
+use crate::os::{self, descriptors, time};
 use foldhash::{HashMap, HashSet};
 use sprofile_format::{Item, Process, Reader};
-use std::ffi::OsString;
+use std::ffi::{CStr, CString, OsString};
 use std::fs;
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -24,6 +25,9 @@ const MOST_FILES: usize = 10_000;
 const BLOCK: u64 = 4096;
 /// The most files that are tested for a live writer.
 const MOST_WRITERS: usize = 1024;
+/// How many are tested in one hand-over to the file thread.
+const AT_ONCE: usize = 64;
+const LOCKED: ErrorKind = ErrorKind::WouldBlock;
 
 /// Work is counted in looks at a file's size, each a few microseconds. Opening one is this many.
 const OPENING: usize = 16;
@@ -79,6 +83,19 @@ struct Log {
     number: u32,
     /// 0 if it does not count.
     size: u64,
+}
+
+fn open(path: &CStr) -> io::Result<File> {
+    File::open_c(path, libc::O_NOFOLLOW | libc::O_NONBLOCK, 0)
+}
+
+/// Fails with `LOCKED` if the log is being written. The lock is shared, so that two of us can reach
+/// the same file and both count it as gone.
+fn lock(path: &CStr) -> io::Result<File> {
+    descriptors::run(|| {
+        let file = open(path)?;
+        file.with(|file| file.try_lock_shared().map_err(io::Error::from)).map(|()| file)
+    })
 }
 
 impl Scan {
@@ -184,7 +201,7 @@ impl Retention {
         }
     }
 
-    /// Deals with one file, and says how much work that was.
+    /// Takes one small step, and says how much work that was.
     fn step(&mut self) -> usize {
         let Some(mut scan) = self.scan.take() else { return 0 };
         let is_full = scan.size > self.budget() || scan.count > MOST_FILES;
@@ -209,7 +226,8 @@ impl Retention {
                 let start = naming::parse(name).map_or("", |parts| parts.service_and_host);
                 let is_ours = known.get(start).copied().or_else(|| {
                     work = OPENING;
-                    let found = self.open(name).and_then(|file| self.is_of_service(&file, name));
+                    let file = self.path(name).and_then(|path| open(&path).ok());
+                    let found = file.and_then(|file| self.is_of_service(&file, name));
                     found.inspect(|&is_ours| _ = known.insert(start.into(), is_ours))
                 });
                 if is_ours != Some(true) {
@@ -231,13 +249,16 @@ impl Retention {
                 }
             },
             Stage::FindingWriters(left @ 1.., runs, live) if runs.len() < MOST_WRITERS => {
-                *left -= 1;
+                let before = std::mem::replace(left, left.saturating_sub(AT_ONCE));
                 // Only a run's newest file can be live.
-                let name = &scan.logs[*left].name;
-                if naming::parse(name).is_some_and(|parts| runs.insert(parts.run.into())) {
-                    *live += u64::from(self.is_live(name));
-                    work = OPENING / 4;
-                }
+                let is_newest = |log: &&Log| {
+                    naming::parse(&log.name).is_some_and(|parts| runs.insert(parts.run.into()))
+                };
+                let newest = scan.logs[*left..before].iter().rev().filter(is_newest);
+                let paths = Vec::from_iter(newest.filter_map(|log| self.path(&log.name)));
+                let is_live = |path: &&CString| lock(path).is_err_and(|why| why.kind() == LOCKED);
+                *live += descriptors::run(|| paths.iter().filter(is_live).count()) as u64;
+                work = 4 * paths.len();
             }
             Stage::FindingWriters(.., live) => {
                 self.live_writers = *live;
@@ -260,13 +281,8 @@ impl Retention {
         self.max_age.is_some_and(|age| log.modified.elapsed().is_ok_and(|elapsed| elapsed > age))
     }
 
-    fn open(&self, name: &str) -> Option<File> {
-        File::open(self.dir.join(name), libc::O_NOFOLLOW | libc::O_NONBLOCK, 0).ok()
-    }
-
-    fn is_live(&self, name: &str) -> bool {
-        let locked = self.open(name).map(|file| file.with(|file| Ok(file.try_lock_shared())));
-        matches!(locked, Some(Ok(Err(fs::TryLockError::WouldBlock))))
+    fn path(&self, name: &str) -> Option<CString> {
+        CString::new(self.dir.join(name).into_os_string().into_vec()).ok()
     }
 
     /// A name can fit several services (`api` on host `gw-1`, `api-gw` on `1`), or be a user's own
@@ -290,11 +306,9 @@ impl Retention {
     /// Says whether the log has ceased to count. Nothing is deleted for its name alone.
     fn delete(&mut self, log: &Log) -> bool {
         let path = self.dir.join(&log.name);
-        let Some(file) = self.open(&log.name) else { return !path.exists() };
-        // Shared, so that two of us can reach the same file and both count it as gone.
-        if !file.with(|file| Ok(file.try_lock_shared().is_ok())).unwrap_or(false) {
-            return false;
-        }
+        // Asked first, since others delete the same files, and this costs no hand-over.
+        let locked = path.exists().then(|| lock(&self.path(&log.name)?).ok());
+        let Some(file) = locked.flatten() else { return !path.exists() };
         if self.is_of_service(&file, &log.name) != Some(true) {
             return true;
         }
