@@ -43,12 +43,13 @@ fn functions_have_one_name_and_the_right_owner_under_both_manglings() {
     let callers = [&[][..], &["-Csymbol-mangling-version=v0"]].map(|flags| {
         let out = tempfile::tempdir().unwrap();
         let outcome = &recorded(out.path(), flags);
-        let summary = |options: &str| merge(outcome, &format!("--thread {options}"));
+        let summary = |options: &str| merge(outcome, &format!("--no-symbols --thread {options}"));
         let hottest = |options: &str| names(&summary(options)["functions"]).remove(0);
         assert_eq!(hottest("grid"), "names::Grid::checksum");
         assert_eq!(hottest("waves"), "names::waves");
         assert!(outcome.stderr.contains("names::waves") && !outcome.stderr.contains("libm"));
-        assert_eq!(hottest("merged"), "engine::count_cats or engine::count_dogs");
+        let merged = names(&merge(outcome, "top --thread merged")["rows"]);
+        assert_eq!(merged[0], "engine::count_cats or engine::count_dogs");
 
         let instances = names(&summary("grid --instances")["functions"]);
         assert!(instances[..2].iter().all(|name| name.contains("::checksum")), "{instances:?}");
@@ -64,8 +65,8 @@ fn functions_have_one_name_and_the_right_owner_under_both_manglings() {
         let advises = |thread| summary(thread)["caveats"].to_string().contains("`debug = 1`");
         assert!(advises("boxed") && !advises("grid") && !advises("waves") && !advises("engine"));
 
-        let top = merge(outcome, "top --thread grid --include checksum --boilerplate show -n 0");
-        BTreeSet::from_iter(names(&top["rows"]))
+        let top = "top --no-symbols --thread grid --include checksum --boilerplate show -n 0";
+        BTreeSet::from_iter(names(&merge(outcome, top)["rows"]))
     });
     assert_eq!(callers[0], callers[1]);
     assert!(callers[0].contains("core::ops::function::FnOnce::call_once{{vtable.shim}}"));
