@@ -15,4 +15,4 @@ e2e -- --ignored ::alone_
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 SPROFILE_PRELOAD=target/release/deps/libsprofile_preload.so \
-    target/debug/sprofile-merge record --dir "$logs" -- sleep 0.3 2>&1 | grep 'sleep\['
+    target/debug/sprofile-merge record --dir "$logs" -- sleep 0.3 2>&1 | grep 'process of sleep'

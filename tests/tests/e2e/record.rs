@@ -90,7 +90,7 @@ fn a_timed_recording_does_not_wait_for_a_daemon() {
 
 #[test]
 #[ignore = "needs root"]
-fn as_root_workers_that_give_up_their_rights_are_recorded() {
+fn runtimes_workers_that_give_up_their_rights_are_recorded() {
     let dir = tempfile::tempdir().unwrap();
     let program = dir.path().join("workers");
     compile_c("workers.c", &program, &[]);
