@@ -9,7 +9,7 @@ use jobs::{BUSY, WAITS, outer_call};
 use sprofile_format::{Event, Item, Reader};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::process::ExitCode;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 /// One job's samples, or for a wait its time.
@@ -105,21 +105,31 @@ fn read(profiler: &sprofile::Profiler) -> Found {
     found
 }
 
-fn main() -> ExitCode {
-    let enough = std::env::var("SAMPLES").map_or(100, |text| text.parse().unwrap());
+fn main() {
     let config = sprofile::Config::new().interval(Duration::from_millis(4));
     let profiler = config.cpu_budget(f64::INFINITY).try_start().unwrap();
-    for (job, body) in WAITS.map(|(job, _, body)| (job, body)).into_iter().chain(BUSY) {
+    // The main thread has a first function of its own, so it takes a job too.
+    let [first, others @ ..] = WAITS.map(|(job, _, body)| (job, body));
+    for (job, body) in others.into_iter().chain(BUSY) {
         std::thread::spawn(move || outer_call(job, body));
     }
+    std::thread::spawn(move || {
+        let passed = catch_unwind(AssertUnwindSafe(|| check(&profiler))).unwrap_or(false);
+        std::process::exit((!passed).into())
+    });
+    outer_call(first.0, first.1);
+}
+
+fn check(profiler: &sprofile::Profiler) -> bool {
+    let enough = std::env::var("SAMPLES").map_or(100, |text| text.parse().unwrap());
     let deadline = Instant::now() + Duration::from_millis(60_000 + 50 * enough);
     let has_enough = |found: &Found| BUSY.iter().all(|busy| found.of(busy.0).all >= enough);
-    while !has_enough(&read(&profiler)) && Instant::now() < deadline {
+    while !has_enough(&read(profiler)) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(500 + enough));
     }
     profiler.stop().unwrap();
 
-    let found = read(&profiler);
+    let found = read(profiler);
     let waits = WAITS.iter().filter(|wait| found.of(wait.0).share() >= 95.0).count();
     let shares = BUSY.map(|(job, _)| format!("{job} {:.1}%", found.of(job).share()));
     println!("{}, waits {waits} of {}", shares.join(", "), WAITS.len());
@@ -132,11 +142,11 @@ fn main() -> ExitCode {
     let is_excused = |name| std::env::args().any(|excused| excused == name);
     let failed = Vec::from_iter(checks.iter().filter(|check| !check.1 && !is_excused(check.0)));
     if failed.is_empty() && found.wrong.is_empty() && found.damage == 0 {
-        return ExitCode::SUCCESS;
+        return true;
     }
     found.cut.iter().for_each(|(stack, weight)| eprintln!("cut, {weight}: {stack}"));
     found.wrong.iter().for_each(|stack| eprintln!("wrong: {stack}"));
     let Found { jobs, damage, sampled_ns, kernel_ns, .. } = &found;
     eprintln!("{failed:?}, {jobs:?}, {damage} damaged, {sampled_ns} of {kernel_ns} ns");
-    ExitCode::FAILURE
+    false
 }
