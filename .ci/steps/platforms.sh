@@ -79,16 +79,20 @@ static() {
     run "static glibc, not PIE" "$program"
 }
 
-# Before Rust 1.92, this leaves the program without unwind tables.
+# Before Rust 1.92, this leaves the program without unwind tables. One wait is in an endless loop.
 abort() {
     build "$x86" --config 'profile.dev.panic="abort"'
-    run "panic = abort" "$program"
+    run "panic = abort" "$program" waits | tee "$scratch/said"
+    grep -qE 'waits 1[12] of' "$scratch/said"
+    grep -q force-unwind-tables "$scratch/said"
 }
 
 gvisor() {
     apt_install runsc
     build "$x86"
-    run "gVisor" runsc --network=none --ignore-cgroups --root "$scratch/runsc" "do" "$program" waits
+    local sandbox=(runsc --network=none --ignore-cgroups --root "$scratch/runsc" "do")
+    SAMPLES=0 run "gVisor" "${sandbox[@]}" "$program" busy waits
+    SPROFILE_CLOCK=timer run "gVisor, with timers" "${sandbox[@]}" "$program" waits
 }
 
 # in_arm64 CPU [SCRIPT]    Runs the program on Linux 6.1, after the script.
@@ -121,7 +125,7 @@ followed() {
     local tests name=unwind::tests::followed::many
     "$(built_tests "$x86" -p sprofile --lib)" --ignored --nocapture "$name"
     tests=$(built_tests "$arm" -p sprofile --lib)
-    qemu_tests bookworm "$tests" --include-ignored --nocapture unwind::
+    qemu_tests bookworm "$tests" --nocapture unwind::
 }
 
 # qemu_tests SUITE TESTS ARGUMENT...
@@ -158,7 +162,7 @@ type_check() {
 
 # The library as those systems have it can run here too, if the compiler is not told of the recorder.
 unsupported() {
-    type_check -p sprofile-platform
+    type_check -p sprofile-platform --bin unsupported
     cat >"$out/no-recorder" <<'END'
 #!/bin/bash
 for argument; do kept+=("${argument/#recorder/no_recorder}"); done

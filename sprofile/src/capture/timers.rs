@@ -121,22 +121,26 @@ impl CpuTimers {
             Clock::Perf => vec![Source::Perf, Source::CpuTimer],
         };
         let is_safe = os::kernel_version().is_some_and(|version| version >= SAFE_SINCE);
-        sources.retain(|&source| is_safe || source == Source::Perf);
-        let budget = (os::limit(Limit::PendingSignals) / 4).min(SLOT_COUNT as u64) as usize;
+        sources.retain(|&source| is_safe || source == Source::Perf || clock == Clock::Timer);
+        let budget = match os::limit(Limit::PendingSignals) {
+            // gVisor says this, and has no limit. Linux then refuses each timer by itself.
+            0 => SLOT_COUNT,
+            limit => (limit / 4).min(SLOT_COUNT as u64) as usize,
+        };
         let (all, free_slots) = Default::default();
         let timers = Self { signal, clock, sources, budget, all, free_slots, health };
         if !is_safe {
-            let (missing, (major, minor)) = (timers.missing_without_timers(), SAFE_SINCE);
+            let (missing, (major, minor)) = (timers.effect_of_unsafe_timers(), SAFE_SINCE);
             timers.degrade(format!(
-                "{missing}: before Linux {major}.{minor}, CPU timers interrupt system calls"
+                "{missing}: before Linux {major}.{minor}, and under gVisor, CPU timers interrupt system calls"
             ));
         }
         timers
     }
 
-    fn missing_without_timers(&self) -> &'static str {
-        match self.sources.is_empty() {
-            true => "CPU time has no stacks",
+    fn effect_of_unsafe_timers(&self) -> &'static str {
+        match self.clock == Clock::Timer {
+            true => "the program may get EINTR",
             false => {
                 "CPU time in the kernel, in brief threads and in snapshots has no stacks of its own"
             }
@@ -181,7 +185,7 @@ impl CpuTimers {
     fn perf_failed(&mut self, cause: &io::Error) {
         if !self.sources.contains(&Source::CpuTimer) {
             self.degrade(format!(
-                "CPU time has no stacks, since the perf clock failed: {cause}; allow perf_event_open, and set SPROFILE_CLOCK=perf"
+                "CPU time has no stacks, since the perf clock failed: {cause}; allow perf_event_open and set SPROFILE_CLOCK=perf, or accept EINTR with SPROFILE_CLOCK=timer"
             ));
         } else if self.clock == Clock::Perf {
             self.degrade(format!("CPU timers stand in for the perf clock, which failed: {cause}"));
@@ -219,6 +223,9 @@ impl Timers for CpuTimers {
             }
             // It has just exited.
             Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {}
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                self.explain(&io::Error::other("RLIMIT_SIGPENDING is used up; raise that limit"));
+            }
             Err(cause) => self.explain(&cause),
         }
         false

@@ -35,7 +35,8 @@ pub enum Clock {
     #[default]
     Auto,
     /// CPU timers alone. They fire only on scheduler ticks, so they misjudge work that is locked to
-    /// those, and the log says where they did.
+    /// those, and the log says where they did. They are used even where they can interrupt system
+    /// calls, as on old kernels and under gVisor.
     Timer,
     /// A `perf_event_open` task clock for every thread. It fires at any moment in user mode. Time in the kernel
     /// goes to the next sample. Where it is denied, CPU timers stand in and the log says so.

@@ -140,7 +140,7 @@ impl Unwinder {
             }
             let address = walker.registers.pc.wrapping_sub(walker.returning.into());
             let (is_certain, sp) = (!walker.recovered, walker.registers.sp);
-            let shown = walker.shown.take().unwrap_or(address);
+            let shown = if IS_X86 { address } else { walker.shown.take().unwrap_or(address) };
             let stop = walker.step(address).err();
             if let Some(Stop::Bogus) = stop {
                 return walker.end(certain, false);

@@ -22,7 +22,8 @@ impl Tally {
             _ => None,
         };
         // A register that is saved and not yet changed, or restored, is in both places.
-        let agree = |a, b| a == b || a == Saved::Same || b == Saved::Same;
+        let in_register = |saved| matches!(saved, Saved::Same | Saved::Register(_));
+        let agree = |a, b| a == b || in_register(a) || in_register(b);
         match made {
             None => self.refused += 1,
             Some(made) if base(made) != base(truth) => self.unlike += 1,

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::io::Read;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -42,10 +43,17 @@ fn hang() {
     }
 }
 
+/// Ends the busy jobs. The others wait for good.
+pub static DONE: AtomicBool = AtomicBool::new(false);
+
+fn is_done() -> bool {
+    DONE.load(Ordering::Relaxed)
+}
+
 #[inline(never)]
 pub fn outer_call(job: &str, body: fn()) {
     let _c = sprofile::ctx!(job = job);
-    while black_box(true) {
+    while !is_done() {
         black_box(body)();
     }
 }

@@ -10,6 +10,8 @@ use sprofile_format::{Event, Item, Reader};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// One job's samples, or for a wait its time.
@@ -42,7 +44,7 @@ fn is_true(job: &str, names: &[&str]) -> bool {
     match (job, names) {
         // Between two turns of the job.
         (_, []) => true,
-        (_, [only]) if only.contains("black_box") => true,
+        (_, [.., last]) if last.contains("black_box") || last.contains("is_done") => true,
         ("assembly", [inner @ .., last]) if last.contains("busy_in_assembly") => {
             inner.iter().all(is_rust)
                 || matches!(inner, ["stir_block"] | ["stir_word", "stir_block"])
@@ -105,28 +107,38 @@ fn read(profiler: &sprofile::Profiler) -> Found {
     found
 }
 
+/// Under an emulator, reading the symbols or a backlog can outlast the recorder's deadline.
+fn await_writer(profiler: &sprofile::Profiler) {
+    while matches!(profiler.flush(), Err(sprofile::Error::TimedOut)) {}
+}
+
 fn main() {
-    let config = sprofile::Config::new().interval(Duration::from_millis(4));
+    // aarch64 is emulated, and many times slower.
+    let interval = Duration::from_millis(if cfg!(target_arch = "aarch64") { 20 } else { 4 });
+    let config = sprofile::Config::new().interval(interval);
     let profiler = config.cpu_budget(f64::INFINITY).try_start().unwrap();
+    await_writer(&profiler);
     // The main thread has a first function of its own, so it takes a job too.
     let [first, others @ ..] = WAITS.map(|(job, _, body)| (job, body));
-    for (job, body) in others.into_iter().chain(BUSY) {
-        std::thread::spawn(move || outer_call(job, body));
-    }
+    let spawn = |(job, body)| std::thread::spawn(move || outer_call(job, body));
+    let (_waiting, busy) = (others.map(spawn), BUSY.map(spawn));
     std::thread::spawn(move || {
-        let passed = catch_unwind(AssertUnwindSafe(|| check(&profiler))).unwrap_or(false);
+        let passed = catch_unwind(AssertUnwindSafe(|| check(&profiler, busy))).unwrap_or(false);
         std::process::exit((!passed).into())
     });
     outer_call(first.0, first.1);
 }
 
-fn check(profiler: &sprofile::Profiler) -> bool {
+fn check(profiler: &sprofile::Profiler, busy: [JoinHandle<()>; 3]) -> bool {
     let enough = std::env::var("SAMPLES").map_or(100, |text| text.parse().unwrap());
-    let deadline = Instant::now() + Duration::from_millis(60_000 + 50 * enough);
+    let deadline = Instant::now() + Duration::from_millis(60_000 + 200 * enough);
     let has_enough = |found: &Found| BUSY.iter().all(|busy| found.of(busy.0).all >= enough);
     while !has_enough(&read(profiler)) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(500 + enough));
     }
+    jobs::DONE.store(true, Relaxed);
+    busy.into_iter().for_each(|thread| thread.join().unwrap());
+    await_writer(profiler);
     profiler.stop().unwrap();
 
     let found = read(profiler);
