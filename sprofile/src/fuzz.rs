@@ -12,6 +12,7 @@ pub fn proc_files(bytes: &[u8]) {
     proc::parse_schedstat(bytes);
     proc::parse_start_time(bytes);
     proc::parse_syscall(bytes);
+    proc::parse_statm(bytes);
 }
 
 pub fn prologue(bytes: &[u8]) {

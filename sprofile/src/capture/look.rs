@@ -138,8 +138,15 @@ impl Reader {
             Look::IfWoken | Look::IfWokenUnderLoad => return Found::StillBlocked,
             Look::IfBlockedSince { last, advanced, slack } => {
                 let Some(cpu) = time::thread_cpu(tid) else { return Found::Exited };
-                let now = Reading { wall: self.now(), cpu, ready: self.ready(tid, files), ..last };
-                if cpu >= last.cpu && now.ready_and_gap(&last, advanced).1.unsigned_abs() <= slack {
+                let fits = |now: &Reading| {
+                    cpu >= last.cpu && now.ready_and_gap(&last, advanced).1.unsigned_abs() <= slack
+                };
+                // With a core to itself, it has no ready time to read.
+                let mut now = Reading { wall: self.now(), cpu, ..last };
+                if advanced > 0 || !fits(&now) {
+                    now.ready = self.ready(tid, files);
+                }
+                if fits(&now) {
                     return Found::StillRunning(now);
                 }
             }

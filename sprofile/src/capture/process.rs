@@ -183,9 +183,20 @@ impl OwnProcess {
         true
     }
 
-    pub fn read_memory(&mut self) -> Option<Memory> {
-        let status = self.reader.read_own(Leaf::Status);
-        self.memory = status.ok().and_then(|status| proc::parse_status(status).memory);
+    /// Only `with_peak` does it find a peak that lay between two readings.
+    pub fn read_memory(&mut self, with_peak: bool) -> Option<Memory> {
+        let peak = self.memory.map_or(0, |memory| memory.peak_resident);
+        self.memory = match with_peak {
+            true => self
+                .reader
+                .read_own(Leaf::Status)
+                .ok()
+                .and_then(|text| proc::parse_status(text).memory),
+            false => self.reader.read_own(Leaf::Statm).ok().and_then(proc::parse_statm),
+        };
+        self.memory
+            .iter_mut()
+            .for_each(|now| now.peak_resident = now.peak_resident.max(peak).max(now.resident));
         self.memory
     }
 
@@ -217,9 +228,7 @@ impl OwnProcess {
             self.closing.extend(unused.map(|(_, (files, _))| files));
         }
         for &(tid, look) in threads {
-            if self.files.len() < self.most_files
-                && matches!(look, Look::Always | Look::IfBlockedSince { .. })
-            {
+            if self.files.len() < self.most_files && !matches!(look, Look::First | Look::IfWoken) {
                 self.files.entry(tid).or_insert((TaskFiles::new(true), 0));
             }
             self.files.entry(tid).and_modify(|(_, used)| *used = self.now);
@@ -247,7 +256,7 @@ impl OwnProcess {
             copied += usize::from(matches!(found.last(), Some(Found::Copied)));
         }
         if figures {
-            self.read_memory();
+            self.read_memory(self.is_sweep);
             self.count = proc::task_count(self.folder.as_ref());
         }
     }

@@ -152,6 +152,18 @@ impl SymbolTable {
         Some(Self { symbols, assembly, names_at, is_full: sections.is_some() })
     }
 
+    /// Addresses with the same key have the same name. Those in assembly have no key.
+    pub fn key(&self, address: u64) -> Option<(u32, usize)> {
+        let address = u32::try_from(address).ok()?;
+        let before =
+            &self.symbols[..self.symbols.partition_point(|symbol| symbol.address <= address)];
+        let start = before.last()?.address;
+        let aliases =
+            before.iter().rev().take(MOST_ALIASES).take_while(|symbol| symbol.address == start);
+        let covering = aliases.filter(|symbol| address - start < symbol.size).count();
+        self.assembly.binary_search(&start).is_err().then_some((start, covering))
+    }
+
     /// The name of the function that covers `address`. The nearest one before it is no answer: in a
     /// stripped library that is usually another function. `function_start` asks the unwind tables.
     pub fn name(

@@ -72,7 +72,11 @@ impl LogFile {
 
     /// After a truncation, the file goes on from its new end.
     pub fn change(&mut self) -> Change {
-        match self.with(|_, now| Ok(now)) {
+        // Asking by name spares a hand-over, and is as good where the host cannot close the file.
+        let named =
+            crate::os::descriptors::file_thread().and_then(|_| fs::metadata(&self.path).ok());
+        let named = named.filter(|there| identity(there) == self.identity);
+        match named.map_or_else(|| self.with(|_, now| Ok(now)), Ok) {
             Ok(now) if now.nlink() > 0 && now.len() >= self.bytes => Change::None,
             Ok(now) if now.nlink() > 0 => {
                 self.bytes = now.len();

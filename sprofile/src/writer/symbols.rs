@@ -14,6 +14,7 @@ use std::path::Path;
 
 /// An open file still gives names after an upgrade has replaced it.
 const MOST_KEPT_OPEN: usize = 16;
+const MOST_KNOWN: usize = 1024;
 const PROGRAM: &str = "/proc/thread-self/exe";
 
 enum Image {
@@ -83,6 +84,8 @@ struct Loaded {
     table: SymbolTable,
     stamp: Option<[i64; 4]>,
     image: Option<Image>,
+    /// Names that have been read, since most new addresses are in a function that was seen before.
+    known: HashMap<(u32, usize), String>,
 }
 
 #[derive(Default)]
@@ -115,7 +118,12 @@ impl Names {
                 }
                 _ => SymbolTable::load(&image),
             };
-            Some(Loaded { table: table?, stamp: image.stamp(), image: Some(image) })
+            Some(Loaded {
+                table: table?,
+                stamp: image.stamp(),
+                image: Some(image),
+                known: HashMap::default(),
+            })
         };
         self.tables.entry(module.serial).or_insert_with(load).as_mut()
     }
@@ -131,6 +139,9 @@ impl Names {
         start: impl FnOnce() -> Option<u64>,
     ) -> Option<String> {
         let loaded = self.loaded(module)?;
+        if let Some(name) = loaded.table.key(address).and_then(|key| loaded.known.get(&key)) {
+            return Some(name.clone());
+        }
         let image = loaded.image.take().or_else(|| Image::open(module));
         loaded.image = image.filter(|image| image.stamp() == loaded.stamp);
         if loaded.image.is_none() {
@@ -139,8 +150,13 @@ impl Names {
         }
         let loaded = self.loaded(module)?;
         let name = loaded.table.name(loaded.image.as_ref()?, address, start)?;
-        (matches!(loaded.image, Some(Image::File(_))) || is_in_memory(module))
-            .then(|| escaped(&name))
+        let is_true = matches!(loaded.image, Some(Image::File(_))) || is_in_memory(module);
+        let name = is_true.then(|| escaped(&name))?;
+        if loaded.known.len() >= MOST_KNOWN {
+            loaded.known.clear();
+        }
+        loaded.known.extend(loaded.table.key(address).map(|key| (key, name.clone())));
+        Some(name)
     }
 
     fn close_some(&mut self) {

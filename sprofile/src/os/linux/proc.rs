@@ -81,6 +81,7 @@ pub(crate) enum Leaf {
     Status,
     Schedstat,
     Syscall,
+    Statm,
     Stat,
 }
 
@@ -88,7 +89,7 @@ pub(crate) enum Leaf {
 #[derive(Default)]
 pub(crate) struct TaskFiles {
     keep: bool,
-    open: [Option<File>; 3],
+    open: [Option<File>; 4],
 }
 
 /// Room for any of a thread's files, to be used in a job. It is resident only as far as it is used.
@@ -111,7 +112,7 @@ impl TaskFiles {
             let file = match slot.take() {
                 Some(file) => file,
                 None => {
-                    let name = ["status", "schedstat", "syscall", "stat"][leaf as usize];
+                    let name = ["status", "schedstat", "syscall", "statm", "stat"][leaf as usize];
                     let mut path = [0; 48];
                     write!(&mut path[..], "{TASKS}/{tid}/{name}")?;
                     let path = CStr::from_bytes_until_nul(&path).unwrap_or_default();
@@ -194,6 +195,18 @@ fn unescape(name: &[u8]) -> [u8; 16] {
         byte => Some(byte),
     };
     std::array::from_fn(|_| next().unwrap_or(0))
+}
+
+/// All of the memory but its peak, at a fraction of the cost of `status`.
+pub(crate) fn parse_statm(text: &[u8]) -> Option<Memory> {
+    // SAFETY: reads a value that the kernel gave at startup.
+    let page = unsafe { libc::getauxval(libc::AT_PAGESZ) };
+    let mut fields = words(text).map(|word| Some(number(word, 10)?.saturating_mul(page)));
+    let mut memory = Memory::default();
+    (memory.virtual_size, memory.resident, memory.file_backed) =
+        (fields.next()??, fields.next()??, fields.next()??);
+    memory.anonymous = memory.resident.saturating_sub(memory.file_backed);
+    Some(memory).filter(|memory| memory.virtual_size != 0)
 }
 
 /// Time spent on a core, and waiting for one. A kernel that does not count them reports zeros.

@@ -140,7 +140,7 @@ impl Sampler {
     }
 
     fn look_at_memory(&mut self, now: u64) {
-        let anonymous = self.process.read_memory().map_or(0, |memory| memory.anonymous);
+        let anonymous = self.process.read_memory(false).map_or(0, |memory| memory.anonymous);
         self.memory.gauges.read_group(now, anonymous, false);
         let levels = self.memory.levels(anonymous);
         // A tick needs a millisecond of its own.
