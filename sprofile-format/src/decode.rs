@@ -1,5 +1,6 @@
 //! Turns the chunks of one epoch into batches.
 
+use crate::counts::CountRow;
 use crate::memory::{CgroupRow, HeapRow};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SnapshotHead, ThreadUpdateRow, TickRow, Timed,
@@ -193,6 +194,10 @@ impl Decoder {
                 tag::REQUEST_ENDS => {
                     let ends = rows(body, budget)?.into_iter().map(|end| tables.known_end(end));
                     self.batch.events.extend(ends.map(Event::RequestEnd));
+                }
+                tag::REQUEST_COUNTS => {
+                    let counts = CountRow::into_counts(timed_rows(body, budget, time_ms)?, tables);
+                    self.batch.events.extend(counts.map(Event::RequestCount));
                 }
                 tag::TASKS => {
                     let tasks = rows(body, budget)?.into_iter().map(|task| tables.known_task(task));

@@ -186,6 +186,8 @@ pub enum Event {
     Heap(crate::HeapChange),
     /// A sampled request ended.
     RequestEnd(RequestEnd),
+    /// Requests ended, sampled or not.
+    RequestCount(crate::RequestCount),
     /// An async task was pending.
     Task(TaskSample),
     /// A thread waited for a lock.

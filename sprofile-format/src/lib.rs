@@ -39,6 +39,7 @@ mod wire;
 mod aliases;
 mod chunk;
 mod column;
+mod counts;
 mod decode;
 mod definitions;
 mod error;
@@ -55,6 +56,7 @@ mod work;
 mod writer;
 
 pub use aliases::alias_rank;
+pub use counts::{Band, RequestCount};
 pub use decode::Batch;
 pub use definitions::{
     Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId,

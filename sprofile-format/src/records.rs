@@ -1,5 +1,6 @@
 //! The records of a chunk, field by field, as `SPEC.md` lists them.
 
+use crate::counts::CountRow;
 use crate::memory::{CgroupRow, HeapRow};
 use crate::{
     Activity, ActivityId, ContextId, Derivation, Frame, Module, Note, Process, RequestId,
@@ -34,6 +35,7 @@ pub(crate) mod tag {
     pub(crate) const REQUEST_ENDS: u32 = 21;
     pub(crate) const TASKS: u32 = 22;
     pub(crate) const LOCK_WAITS: u32 = 23;
+    pub(crate) const REQUEST_COUNTS: u32 = 24;
     pub(crate) const HEAP: u32 = 30;
     pub(crate) const CGROUP: u32 = 31;
 }
@@ -86,7 +88,7 @@ macro_rules! timed {
         }
     )*};
 }
-timed!(SampleRow, IdleRow, MemoryRow, TickRow, ThreadUpdateRow, HeapRow, CgroupRow);
+timed!(SampleRow, IdleRow, MemoryRow, TickRow, ThreadUpdateRow, HeapRow, CgroupRow, CountRow);
 
 pub(crate) fn to_deltas(rows: &mut [impl Timed], chunk_ms: u64) {
     let mut previous = chunk_ms as i64;

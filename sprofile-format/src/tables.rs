@@ -197,7 +197,7 @@ impl Tables {
         self.stacks.move_into(stacks);
     }
 
-    fn known_string(&self, id: StringId) -> StringId {
+    pub(crate) fn known_string(&self, id: StringId) -> StringId {
         StringId(self.strings.known(id.0))
     }
 

@@ -3,6 +3,7 @@
 mod definitions;
 
 use crate::chunk::{Marker, fnv1a};
+use crate::counts::CountRow;
 use crate::memory::{CgroupRow, HeapRow};
 use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
@@ -62,6 +63,7 @@ struct Chunk {
     ticks: Vec<TickRow>,
     updates: Vec<ThreadUpdateRow>,
     ends: Vec<RequestEnd>,
+    counts: Vec<crate::RequestCount>,
     tasks: Vec<TaskSample>,
     locks: Vec<LockWait>,
     closing: Vec<u8>,
@@ -283,6 +285,10 @@ impl<W: Write> Writer<W> {
                 self.chunk.heap.push(HeapRow::new(change));
             }
             Event::RequestEnd(end) => self.reserve(1, 0).map(|()| self.chunk.ends.push(*end))?,
+            Event::RequestCount(count) => {
+                self.reserve(1, 0)?;
+                self.chunk.counts.push(*count);
+            }
             Event::Task(task) => self.reserve(1, 0).map(|()| self.chunk.tasks.push(*task))?,
             Event::Lock(wait) => self.reserve(1, 0).map(|()| self.chunk.locks.push(*wait))?,
             Event::Thread(update) => {
@@ -379,6 +385,8 @@ impl<W: Write> Writer<W> {
         put_rows(tag::REQUEST_ENDS, &chunk.ends, &mut payload);
         put_rows(tag::TASKS, &chunk.tasks, &mut payload);
         put_rows(tag::LOCK_WAITS, &chunk.locks, &mut payload);
+        let counts = &mut CountRow::from_counts(&chunk.counts);
+        put_timed(tag::REQUEST_COUNTS, counts, time_ms, &mut payload);
         payload.extend(chunk.closing);
         if payload.len() > limits::CHUNK_BYTES {
             return Err(Error::Limit("the size of a chunk"));

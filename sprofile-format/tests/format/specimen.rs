@@ -40,6 +40,27 @@ pub fn log() -> Vec<u8> {
     std::mem::take(log.get_mut())
 }
 
+/// Counts of requests, whose bands and times step both ways, and a note of work locked to the tick.
+pub fn counts_log() -> Vec<u8> {
+    let log = &mut Writer::new(Vec::new()).unwrap();
+    log.start_epoch(EpochId::new(RunId(7), 0), &model::process(7), None, START).unwrap();
+    let rows = [("GET /", 640_000, 300, 2), ("GET /", u64::MAX, 1, 0), ("[other]", 5, 1 << 40, 7)];
+    for (time, (name, ns, count, errors)) in [2, 3, 1].into_iter().zip(rows) {
+        let count = new!(RequestCount {
+            time_ns: START + time * SECOND,
+            name: log.string(name).unwrap(),
+            band: Band::of(ns),
+            count: count,
+            errors: errors,
+        });
+        log.event(&Event::RequestCount(count)).unwrap();
+    }
+    let note = new!(Note { time_ns: START, kind: NoteKind::TickLocked, value: 9 * MS });
+    log.event(&Event::Note(note)).unwrap();
+    log.end_epoch(START + 4 * SECOND, Ending::Stopped).unwrap();
+    std::mem::take(log.get_mut())
+}
+
 /// A stack whose frames' ids need one byte, two and three. It is slow to read, so it stands apart.
 pub fn wide_log() -> Vec<u8> {
     let log = &mut Writer::new(Vec::new()).unwrap();

@@ -173,6 +173,10 @@ impl View {
                 let request = request(e.request, tables);
                 self.lines.push(format!("ended {} {} {request}", e.duration_ns, e.weight_milli));
             }
+            Event::RequestCount(c) => {
+                let figures = [c.time_ns, c.band.middle_ns(), c.count, c.errors];
+                self.lines.push(format!("counted {figures:?} {}", tables.string(c.name)));
+            }
             Event::Task(t) => {
                 let figures = [t.start_ns, t.end_ns, t.awaiting_ns, t.queued_ns, t.count.into()];
                 let (context, request) = (context(t.context, tables), request(t.request, tables));

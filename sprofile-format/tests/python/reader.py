@@ -19,7 +19,7 @@ Row = list[Any]
 
 HEADER, PROCESS, DERIVATION, STRINGS, MODULES, FRAMES, STACKS, CONTEXTS, THREADS = range(1, 10)
 ACTIVITIES, SAMPLES, IDLE, MEMORY, TICKS, THREAD_UPDATES, NOTE, SNAPSHOT, PENDING = range(10, 19)
-END, REQUESTS, REQUEST_ENDS, TASKS, LOCK_WAITS = range(19, 24)
+END, REQUESTS, REQUEST_ENDS, TASKS, LOCK_WAITS, REQUEST_COUNTS = range(19, 25)
 HEAP, CGROUP = 30, 31
 
 # A letter per field or column, with its default.
@@ -114,6 +114,13 @@ class Body:
 
 def escape(path: bytes) -> str:
     return repr(path)[2:-1]
+
+
+def middle(band: int) -> int:
+    """The duration that stands for a band."""
+    band = min(max(band, 0), 1919)
+    shift = max(band // 32 - 1, 0)
+    return ((band - 32 * shift) << shift) + (1 << shift) // 2
 
 
 class Epoch:
@@ -266,6 +273,11 @@ class Epoch:
         elif tag == REQUEST_ENDS:
             for request, duration_ns, weight_milli in body.rows("uuu"):
                 yield f"ended {duration_ns} {weight_milli} {self.get(REQUESTS, request)[0]}"
+        elif tag == REQUEST_COUNTS:
+            band = 0
+            for time, name, step, *counts in body.rows("iuiuu", time_ms):
+                band += step
+                yield f"counted {[time, middle(band), *counts]} {self.get(STRINGS, name)}"
         elif tag == TASKS:
             for start, end, context, request, *figures in body.rows("uuuuuuu"):
                 yield f"task {[start, end, *figures]} {self.work(context, request)}"

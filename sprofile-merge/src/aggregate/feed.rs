@@ -93,6 +93,12 @@ impl<'a> Feed<'a> {
                     self.matched |= filter.chooses_requests();
                     sink.event(event, epoch);
                 }
+                // A count cannot be split by thread, stack, context or single request.
+                Event::RequestCount(count)
+                    if range.contains(count.time_ns) && filter.keeps_all_threads() =>
+                {
+                    sink.event(event, epoch)
+                }
                 Event::Lock(wait) if admits_lock(wait, filter, range, epoch) => {
                     self.matched |= filter.chooses_requests();
                     sink.event(event, epoch);
@@ -107,6 +113,7 @@ impl<'a> Feed<'a> {
                 | Event::Note(_)
                 | Event::Thread(_)
                 | Event::RequestEnd(_)
+                | Event::RequestCount(_)
                 | Event::Lock(_) => {}
             }
         }

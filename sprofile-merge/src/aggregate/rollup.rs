@@ -3,8 +3,8 @@
 use crate::filter::{parse_duration, window};
 use crate::{Epoch, Error, HeapSample, Merge, Sink, Span, human};
 use sprofile_format::{
-    ActivityId, ContextId, Ending, Event, HeapChange, RequestId, Sample, StackId, ThreadId,
-    ThreadUpdate, Tick,
+    ActivityId, Band, ContextId, Ending, Event, HeapChange, RequestCount, RequestId, Sample,
+    StackId, StringId, ThreadId, ThreadUpdate, Tick,
 };
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -84,6 +84,7 @@ pub(crate) struct Rollup<S> {
     updates: BTreeMap<(u64, ThreadId), ThreadUpdate>,
     changes: BTreeMap<Place, HeapChange>,
     allocations: BTreeMap<Place, HeapSample>,
+    counts: BTreeMap<(u64, StringId, Band), RequestCount>,
 }
 
 fn is_unbroken_wait(sample: &Sample) -> bool {
@@ -95,8 +96,18 @@ fn is_unbroken_wait(sample: &Sample) -> bool {
 
 impl<S: Sink> Rollup<S> {
     pub fn new(inner: S, resolution: Option<Resolution>, cuts_waits: bool) -> Self {
-        let (samples, ticks, updates, changes, allocations) = Default::default();
-        Self { inner, resolution, cuts_waits, samples, ticks, updates, changes, allocations }
+        let (samples, ticks, updates, changes, allocations, counts) = Default::default();
+        Self {
+            inner,
+            resolution,
+            cuts_waits,
+            samples,
+            ticks,
+            updates,
+            changes,
+            allocations,
+            counts,
+        }
     }
 
     fn add(&mut self, bucket: Span, mut part: Sample) {
@@ -133,6 +144,9 @@ impl<S: Sink> Rollup<S> {
         for change in take(&mut self.changes).into_values() {
             self.inner.event(&Event::Heap(change), epoch);
         }
+        for count in take(&mut self.counts).into_values() {
+            self.inner.event(&Event::RequestCount(count), epoch);
+        }
         for update in take(&mut self.updates).into_values() {
             self.inner.event(&Event::Thread(update), epoch);
         }
@@ -140,7 +154,9 @@ impl<S: Sink> Rollup<S> {
 
     fn flush_if_full(&mut self, epoch: &mut Epoch<'_>) {
         let heap = self.changes.len() + self.allocations.len();
-        if self.samples.len() + self.ticks.len() + self.updates.len() + heap >= HELD {
+        if self.samples.len() + self.ticks.len() + self.updates.len() + self.counts.len() + heap
+            >= HELD
+        {
             self.flush(epoch);
         }
     }
@@ -191,7 +207,7 @@ impl<S: Sink> Sink for Rollup<S> {
     fn begin(&mut self, epoch: &mut Epoch<'_>) {
         // An epoch that could not be read to its end may have left sums with its own ids.
         (self.samples, self.ticks, self.updates) = Default::default();
-        (self.changes, self.allocations) = Default::default();
+        (self.changes, self.allocations, self.counts) = Default::default();
         self.inner.begin(epoch);
     }
 
@@ -244,6 +260,22 @@ impl<S: Sink> Sink for Rollup<S> {
                     .entry(place)
                     .and_modify(|sum| add_change(sum, &change))
                     .or_insert(change);
+            }
+            Event::RequestCount(mut count) => {
+                // One time for the whole bucket, which takes least room.
+                let from_ns = resolution.bucket(count.time_ns).from_ns;
+                let first =
+                    self.counts.range((from_ns, StringId::default(), Band::default())..).next();
+                let first = first.filter(|(key, _)| key.0 == from_ns);
+                count.time_ns = first.map_or(count.time_ns, |(_, first)| first.time_ns);
+                let add = |sum: &mut RequestCount| {
+                    sum.count.merge(count.count);
+                    sum.errors.merge(count.errors);
+                };
+                self.counts
+                    .entry((from_ns, count.name, count.band))
+                    .and_modify(add)
+                    .or_insert(count);
             }
             Event::Thread(update) => {
                 let key = (resolution.bucket(update.time_ns).from_ns, update.thread);

@@ -264,6 +264,16 @@ impl<W: Write + Send> Sink for JsonLines<W> {
                 });
                 self.put("request", epoch, Both { first, second: request(tables, end.request) });
             }
+            Event::RequestCount(count) => {
+                let record = json!({
+                    "time": Time(count.time_ns),
+                    "request_name": epoch.batch().tables.string(count.name),
+                    "duration_ns": count.band.middle_ns(),
+                    "count": count.count,
+                    "errors": count.errors,
+                });
+                self.put("request_count", epoch, record);
+            }
             Event::Task(task) => {
                 let tables = &epoch.batch().tables;
                 let first = json!({

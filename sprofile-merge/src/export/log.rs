@@ -262,6 +262,9 @@ impl<W: Write + Send> Sink for Rewriter<W> {
                     change.thread = this.thread(change.thread, epoch)?;
                 }
                 Event::RequestEnd(end) => end.request = this.request(end.request, epoch)?,
+                Event::RequestCount(count) => {
+                    count.name = this.writer.string(epoch.batch().tables.string(count.name))?;
+                }
                 Event::Task(task) => {
                     task.context = this.context(task.context, epoch)?;
                     task.request = this.request(task.request, epoch)?;

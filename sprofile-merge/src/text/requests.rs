@@ -27,15 +27,18 @@ impl Report for RequestList {
             let method = "START and TOOK are exact. The other times are sampled, and leave out \
                           the steps below.";
             page.prose(Tone::Faint, method);
-        } else if self.sampled > 0 {
-            self.render_lists(page);
+        } else if !self.names.is_empty() {
+            if self.sampled > 0 {
+                self.render_slowest(page);
+            }
+            self.render_names(page);
         }
         page.caveats(&self.caveats);
     }
 }
 
 impl RequestList {
-    fn render_lists(&self, page: &mut Page) {
+    fn render_slowest(&self, page: &mut Page) {
         page.heading(&format!(
             "The slowest of {}",
             human::count(self.sampled as u64, "sampled request")
@@ -56,28 +59,49 @@ impl RequestList {
         }
         table.render(page);
         page.more(self.sampled - self.slowest.len(), "request");
+    }
 
+    fn render_names(&self, page: &mut Page) {
         page.heading("By name");
-        let titles = "SAMPLED|~COUNT|~P50|~P90|~P99|LONGEST|CPU|AWAITING|QUEUED|<NAME|<SERVICE";
+        let titles = "COUNT|ERRORS|P50|P90|P99|LONGEST|CPU|AWAITING|QUEUED|<NAME|<SERVICE";
         let mut table = Table::new(titles.split('|'));
         for row in &self.names {
-            let counts = [Some(row.sampled), row.estimated_count]
-                .map(|n| n.map_or("-".into(), human::number));
+            let mark = if row.count.is_some() { "" } else { "~" };
+            let counts =
+                [row.count.or(row.estimated_count), row.errors].map(|n| n.map(human::number));
+            let lengths = [row.p50_ns, row.p90_ns, row.p99_ns].map(|ns| ns.map(human::duration));
+            let figures = counts.into_iter().chain(lengths);
+            let figures = figures.map(|it| it.map_or("-".into(), |it| format!("{mark}{it}")));
             let Pending { awaiting_ns, queued_ns } = row.pending;
-            let known = [row.longest_ns, row.times.cpu_ns, awaiting_ns, queued_ns].map(Some);
-            let times = [row.p50_ns, row.p90_ns, row.p99_ns].into_iter().chain(known);
-            let times = times.map(|ns| ns.map_or("-".into(), human::duration));
+            let times =
+                [row.longest_ns, row.times.cpu_ns, awaiting_ns, queued_ns].map(human::duration);
             let names = [row.name.clone(), row.service.clone()];
-            table.row(Tone::Plain, counts.into_iter().chain(times).chain(names));
+            table.row(Tone::Plain, figures.chain(times).chain(names));
         }
         table.render(page);
         page.more(self.omitted_names, "name");
+        if !self.periods.is_empty() {
+            self.render_periods(page);
+        }
         page.gap();
-        page.prose(
-            Tone::Faint,
-            "Sampling favours long requests, so the figures marked ~ are weighted: each request \
-             counts for those of its length that were missed. --request ID shows a call tree.",
-        );
+        let method = match self.names.iter().all(|row| row.count.is_some()) {
+            true => "Every request is counted, and percentiles are within 2%.",
+            false => "Figures marked ~ are estimated from samples, which can miss short requests.",
+        };
+        let rest = "CPU, AWAITING and QUEUED are sampled. --request ID shows a call tree.";
+        page.prose(Tone::Faint, &format!("{method} {rest}"));
+    }
+
+    fn render_periods(&self, page: &mut Page) {
+        page.heading("Over time");
+        let mut table = Table::new("FROM|COUNT|ERRORS|P50|P90|P99|<NAME|<SERVICE".split('|'));
+        for row in &self.periods {
+            let cells = [row.time.brief(self.scope.span())].into_iter();
+            let cells = cells.chain([row.count, row.errors].map(human::number));
+            let cells = cells.chain([row.p50_ns, row.p90_ns, row.p99_ns].map(human::duration));
+            table.row(Tone::Plain, cells.chain([row.name.clone(), row.service.clone()]));
+        }
+        table.render(page);
     }
 }
 

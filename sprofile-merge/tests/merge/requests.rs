@@ -2,7 +2,7 @@
 
 use crate::support::{Folder, Log, RUNNING, assert_has, lines};
 use serde_json::Value;
-use sprofile_format::{Event, Request, RequestEnd, RequestId, SpanId, TraceId};
+use sprofile_format::{Band, Event, Request, RequestCount, RequestEnd, RequestId, SpanId, TraceId};
 
 const MS: u64 = 1_000_000;
 const SLOW: u128 = 0xabcdef << 104 | 1;
@@ -87,6 +87,55 @@ fn counts_and_percentiles_are_weighted() {
         ["sampled", "estimated_count", "p90_ns", "longest_ns"].map(|key| get[key].clone());
     assert_eq!(figures, [2, 100, MS, 500 * MS]);
     assert_eq!([0, 1].map(|at| report["slowest"][at]["steps"].clone()), [2, 1]);
+}
+
+/// Each half second for 20 s, 90 requests take 1 ms and 10 fail after 300 ms.
+fn counting(pid: u32) -> Vec<u8> {
+    let mut log = Log::new("front", pid);
+    let slowest = step(&mut log, "get", (pid.into(), 1, 0), 0);
+    end(&mut log, slowest, 301, 1);
+    for half in 0..40 {
+        for (ms, count, errors) in [(1, 90, 0), (300, 10, 10)] {
+            let mut row = RequestCount::default();
+            (row.time_ns, row.band) = ((log.now_ms + 500 * half) * MS, Band::of(ms * MS));
+            (row.name, row.count, row.errors) = (log.writer.string("get").unwrap(), count, errors);
+            log.writer.event(&Event::RequestCount(row)).unwrap();
+        }
+    }
+    log.pass(20_000).exit()
+}
+
+#[test]
+fn exact_counts_add_up_and_survive_a_rollup() {
+    let folder = Folder::with(&[("a", &counting(1)), ("b", &counting(2))]);
+    folder.out("a b --resolution 10s -o rolled.sprof");
+    let report = folder.json("requests a b --every 10s");
+    let get = &report["names"][0];
+    let figures = ["count", "errors", "estimated_count", "longest_ns"].map(|key| get[key].clone());
+    assert_eq!(figures, [8000, 800, 2, 301 * MS]);
+    for (key, truth) in [("p50_ns", MS), ("p90_ns", MS), ("p99_ns", 300 * MS)] {
+        assert!(get[key].as_u64().unwrap().abs_diff(truth) <= truth / 50, "{key}: {get}");
+    }
+    let periods = report["periods"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(periods.iter().map(|row| row["count"].clone())), [4000, 4000]);
+    let rolled = folder.json("requests rolled.sprof --every 10s");
+    assert_eq!((&rolled["names"], &rolled["periods"]), (&report["names"], &report["periods"]));
+    assert_eq!(folder.out("dump rolled.sprof").matches("request_count").count(), 8);
+    assert_eq!(folder.json("requests a --to +5s")["names"][0]["count"], 1000);
+    assert_has(&folder.out("requests a --every 10s"), &["4,000", "Over time", "Every request"]);
+}
+
+#[test]
+fn a_count_that_would_be_partial_is_left_out() {
+    let mut older = Log::new("front", 2);
+    let request = step(&mut older, "get", (2, 1, 0), 0);
+    end(&mut older, request, 1, 9);
+    let folder = Folder::with(&[("a", &counting(1)), ("older", &older.pass(600).exit())]);
+    for arguments in ["a older", "a --include get", "a --slower-than 200ms"] {
+        let get = &folder.json(&format!("requests {arguments}"))["names"][0];
+        assert!(get["count"].is_null() && get["estimated_count"].is_u64(), "{arguments}: {get}");
+    }
+    assert_has(&folder.out("requests a older"), &["~10", "estimated"]);
 }
 
 #[test]

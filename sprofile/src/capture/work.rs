@@ -2,12 +2,12 @@
 
 use super::modules::ModuleWatch;
 use super::process::context;
-use crate::annotate::follow::{self, notices, tasks};
+use crate::annotate::follow::{self, counts, notices, tasks};
 use crate::annotate::stacks::Place;
 use crate::annotate::sync::watch::READERS;
 use crate::model::Tid;
 use crate::model::batch::{Doing, Site};
-use crate::model::work::{Notice, PendingTask, Waiting, WorkSource};
+use crate::model::work::{Counted, Notice, PendingTask, Waiting, WorkSource};
 use crate::os::{self, memory, time};
 use sprofile_format::LockKind;
 use std::sync::Arc;
@@ -38,6 +38,10 @@ impl WorkSource for OwnWork<'_> {
 
     fn notices(&self) -> (Vec<Notice>, u64) {
         (notices::take().collect(), notices::take_lost())
+    }
+
+    fn counts(&self) -> Vec<Counted> {
+        counts::take()
     }
 
     fn site(&self, place: &[u64]) -> Arc<Site> {

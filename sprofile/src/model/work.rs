@@ -4,7 +4,8 @@ use super::Tid;
 use super::batch::{Identity, Site};
 use super::entry::{self, Kind};
 use super::request::RequestHandle;
-use sprofile_format::LockKind;
+use sprofile_format::{Band, LockKind};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The entry that a thread has in its buffer while it waits for a lock.
@@ -63,7 +64,18 @@ pub(crate) struct LockWait {
     pub holder: Option<Party>,
 }
 
+/// The requests of one name that have ended since the sampler last asked.
+#[derive(Default)]
+pub(crate) struct Counted {
+    pub name: &'static [u8],
+    /// How many took so long, and how many of those failed.
+    pub bands: BTreeMap<Band, (u64, u64)>,
+    /// The slowest that was not sampled, and when it ended.
+    pub slowest: Option<(RequestHandle, u64)>,
+}
+
 pub(crate) enum Work {
+    Counts { time: u64, counted: Counted },
     End { request: RequestHandle, duration: u64, weight_milli: u64 },
     Task { contexts: Arc<[u64]>, pending: Pending },
     Lock(LockWait),
@@ -73,7 +85,8 @@ impl Work {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::End { .. } => 0,
+                // Their number is bounded, and must not bring the next batch forward.
+                Self::Counts { .. } | Self::End { .. } => 0,
                 Self::Task { contexts, .. } => 8 * contexts.len(),
                 Self::Lock(wait) => wait.holder.as_ref().map_or(0, |holder| holder.site.bytes()),
             }
@@ -134,6 +147,8 @@ pub(crate) trait WorkSource {
     fn context(&self, tid: Tid) -> Option<Box<[u64]>>;
     /// Those since the last call, oldest first, and how many were lost.
     fn notices(&self) -> (Vec<Notice>, u64);
+    /// Those since the last call.
+    fn counts(&self) -> Vec<Counted>;
     fn site(&self, place: &[u64]) -> Arc<Site>;
     fn ask_for_release(&self, waiting: Waiting);
     /// The exclusive holder first.

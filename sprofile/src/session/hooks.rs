@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::control::PATIENCE;
-use crate::annotate::follow::notices;
+use crate::annotate::follow::{counts, notices};
 use crate::annotate::stacks::SAMPLE_LANES;
 use crate::os::{self, Leaked, loader};
 use parking_lot::Mutex;
@@ -61,6 +61,7 @@ extern "C" fn after_fork() {
     THIS.set(None);
     SAMPLE_LANES.set(None);
     notices::forget_after_fork();
+    counts::forget_after_fork();
     crate::capture::allocator::records::forget_after_fork();
     loader::after_fork_in_child();
 }

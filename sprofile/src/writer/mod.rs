@@ -393,7 +393,7 @@ impl Writer {
             }
             Entry::Heap(time, ref row) => return row.write(time, &mut self.interner),
             Entry::Idle(..) | Entry::Wake { .. } => return Ok(()),
-            Entry::Work(ref work) => self.interner.work(work)?,
+            Entry::Work(ref work) => return self.interner.work(work),
             Entry::Update { ref thread, time, switches, exited } => {
                 let mut update = ThreadUpdate::default();
                 (update.time_ns, update.thread, update.exited) =

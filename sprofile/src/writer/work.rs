@@ -3,7 +3,7 @@
 use super::intern::Interner;
 use crate::model::request::RequestHandle;
 use crate::model::text::escaped;
-use crate::model::work::{Party, Waiting, Work, requests};
+use crate::model::work::{Counted, Party, Waiting, Work, requests};
 use crate::os::time;
 use sprofile_format::{self as format, Error, Event, RequestId, SpanId, TraceId};
 
@@ -39,8 +39,18 @@ impl Interner {
         Ok(party)
     }
 
-    pub(super) fn work(&mut self, work: &Work) -> Result<Event, Error> {
-        Ok(match work {
+    fn counts(&mut self, time: u64, counted: &Counted) -> Result<(), Error> {
+        let mut row = format::RequestCount::default();
+        (row.time_ns, row.name) = (self.wall(time), self.log.string(&escaped(counted.name))?);
+        counted.bands.iter().try_for_each(|(&band, &(count, errors))| {
+            (row.band, row.count, row.errors) = (band, count, errors);
+            self.log.event(&Event::RequestCount(row))
+        })
+    }
+
+    pub(super) fn work(&mut self, work: &Work) -> Result<(), Error> {
+        let event = match work {
+            Work::Counts { time, counted } => return self.counts(*time, counted),
             Work::End { request, duration, weight_milli } => {
                 let mut end = format::RequestEnd::default();
                 end.request = self.define(request)?;
@@ -69,6 +79,7 @@ impl Interner {
                 }
                 Event::Lock(wait)
             }
-        })
+        };
+        self.log.event(&event)
     }
 }

@@ -56,10 +56,10 @@ pub fn following() {
 
     let request = cost(|| drop(Request::new(black_box("GET /orders/{id}")).enter()));
     row(
-        "A request: create, enter, leave and end",
+        "A request: create, enter, leave, end and count",
         format!("{request:.1} ns"),
-        "50 ns",
-        request <= 50.0,
+        "60 ns",
+        request <= 60.0,
     );
 
     macro_rules! compare {

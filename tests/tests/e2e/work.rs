@@ -168,6 +168,33 @@ fn requests_are_written_if_sampled_and_counted_by_weight() {
 }
 
 #[test]
+fn every_request_is_counted_and_the_slowest_kept() {
+    let outcome = run(&["counted_requests"]);
+    let report = view(&outcome, &["requests"]);
+    let [brief, timed] =
+        ["brief", "timed"].map(|name| find(&report["names"], "request_name", name));
+    assert_eq!([&brief["count"], &brief["errors"]], [20_001, 201]);
+    assert_eq!([&timed["count"], &timed["errors"]], [200, 0]);
+    for name in ["p50", "p90", "p99"] {
+        let [least, most] = ["least", "most"].map(|end| outcome.number(&format!("{end} {name}")));
+        let found = timed[format!("{name}_ns")].as_f64().unwrap();
+        assert!((0.98 * least..=1.02 * most).contains(&found), "{name}: {found}, not {least}");
+    }
+    find(&report["slowest"], "request_id", outcome.text("slowest"));
+}
+
+#[test]
+fn the_server_s_faults_count_as_errors() {
+    let report = view(&run(&["http_errors"]), &["requests"]);
+    let names = report["names"].as_array().unwrap();
+    assert_eq!(names.len(), 6);
+    for row in names {
+        let is_bad = row["request_name"].as_str().unwrap().contains("bad");
+        assert_eq!([&row["count"], &row["errors"]], [1, u64::from(is_bad)], "{row}");
+    }
+}
+
+#[test]
 fn a_forked_child_makes_ids_of_its_own() {
     assert_eq!(BTreeSet::from_iter(run(&["forked_requests"]).facts("id")).len(), 2);
 }

@@ -1,13 +1,16 @@
 //! Work that is not tied to one thread: requests and their call trees, pending tasks, and waits
 //! for locks.
 
+pub(crate) mod counts;
 pub(crate) mod gather;
 mod tree;
 
+use super::Resolution;
 use crate::{
     Catalog, ContextRef, Error, Logs, Merge, Overview, ProcessRef, Query, RequestRef, Scan,
     StackRef, ThreadRef, Totals,
 };
+use counts::Counts;
 use gather::Gather;
 use sprofile_format::{LockKind, SpanId, TraceId};
 use std::cmp::Reverse;
@@ -132,16 +135,22 @@ impl Trace {
 pub(crate) struct Requests {
     /// Slowest first.
     pub traces: Vec<Trace>,
+    pub counts: Counts,
     pub catalog: Catalog,
     pub overview: Overview,
 }
 
 impl Query {
-    /// Puts the sampled requests together into call trees.
-    pub(crate) fn requests(&self, logs: &Logs) -> Result<Requests, Error> {
-        let Scan { sink, catalog, overview, .. } = self.scan(logs, Gather::default)?;
+    /// Puts the sampled requests together into call trees, and adds up the counts of all.
+    pub(crate) fn requests(
+        &self,
+        logs: &Logs,
+        every: Option<Resolution>,
+    ) -> Result<Requests, Error> {
+        let Scan { sink: (sink, counts), catalog, overview, .. } =
+            self.scan(logs, || (Gather::default(), Counts::new(every)))?;
         let mut traces = sink.finish(&catalog, self.filter.judges_samples());
         traces.sort_by_cached_key(|trace| (Reverse(trace.head().duration_ns), trace.id));
-        Ok(Requests { traces, catalog, overview })
+        Ok(Requests { traces, counts, catalog, overview })
     }
 }

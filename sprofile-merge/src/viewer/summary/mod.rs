@@ -58,7 +58,7 @@ pub(super) fn build(subject: &Subject<'_>) -> Result<Summary, Error> {
     let limit = (max_bytes / BYTES_PER_CELL) as usize;
     let mut nodes = (max_bytes / BYTES_PER_NODE) as usize;
     // These come first, so that only the slowest have their cells kept apart.
-    let requests = subject.query.requests(subject.logs)?;
+    let requests = subject.query.requests(subject.logs, None)?;
     let slowest = requests::slowest(&requests, nodes / NODES_PER_STEP);
     let traced = Traced::new(slowest.map(|trace| trace.id), limit);
     let sinks = || (Gather::new(grid, limit, traced.clone()), Series::new(grid));

@@ -1,5 +1,6 @@
 //! Follows requests, tasks and locks.
 
+mod counts;
 mod locks;
 mod tasks;
 
@@ -10,6 +11,7 @@ use sprofile_format::NoteKind;
 
 #[derive(Default)]
 pub(crate) struct Follower {
+    counts: counts::Counts,
     tasks: tasks::Tasks,
     locks: locks::Locks,
 }
@@ -30,11 +32,15 @@ impl Follower {
         }
         self.read_notices(accounts, source);
         self.locks.tick(accounts, source);
+        if accounts.step.kind.sweep {
+            self.counts.report(&mut accounts.out, source);
+        }
     }
 
     /// Reports all that is being held back.
     pub fn settle(&mut self, accounts: &mut Accounts, source: &dyn WorkSource) {
         self.read_notices(accounts, source);
+        self.counts.report(&mut accounts.out, source);
         self.tasks.settle(&mut accounts.out);
         self.locks.settle(accounts, source);
     }

@@ -1,10 +1,11 @@
 //! What the host's threads and the sampler share in order to follow requests, tasks and locks.
 //!
-//! Nothing is reported unless it was sampled. A sample *marks* the requests and the lock wait that
-//! it lands in, and *arms* that lock. Whoever ends a marked thing, or releases an armed lock, takes
-//! the mark and posts a [`Notice`] for the sampler. So notices are bounded by marks, marks by their
-//! tables, and the host never waits for the sampler.
+//! Apart from [`counts`], only what was sampled is reported. A sample *marks* the requests and the
+//! lock wait that it lands in, and *arms* that lock. Whoever ends a marked thing, or releases an
+//! armed lock, takes the mark and posts a [`Notice`] for the sampler. So notices are bounded by
+//! marks, marks by their tables, and the host never waits for the sampler.
 
+pub(crate) mod counts;
 pub(crate) mod local;
 mod marks;
 pub(crate) mod notices;
@@ -23,6 +24,8 @@ pub(crate) use marks::advance;
 
 /// Requests and lock waits, by id. The count says whether a tick, rather than the handler, saw it.
 static SAMPLED: Marks<4096> = Marks::new();
+/// Requests that have failed and not yet ended, by id.
+static FAILED: Marks<4096> = Marks::new();
 /// Locks, by address. The count is of the releases that are wanted.
 static ARMED: Marks<128> = Marks::new();
 
@@ -64,14 +67,27 @@ pub(crate) fn mark_own(buffer: &ThreadBuffer) {
     }
 }
 
+pub(crate) fn fail_request(request: &RequestHandle) {
+    if counts::is_on() {
+        FAILED.mark(request.span(), |_| 0);
+    }
+}
+
 #[inline]
 pub(crate) fn end_request(request: &RequestHandle) {
     #[cold]
-    fn report(request: &RequestHandle, at_tick: bool) {
-        notices::post(Notice::RequestEnded { request: *request, time: time::monotonic(), at_tick });
+    fn report(request: &RequestHandle, time: u64, at_tick: bool) {
+        notices::post(Notice::RequestEnded { request: *request, time, at_tick });
     }
-    if let Some(at_tick) = SAMPLED.take(request.span()) {
-        report(request, at_tick > 0);
+    let sampled = SAMPLED.take(request.span());
+    if !counts::is_on() {
+        return sampled.into_iter().for_each(|mark| report(request, time::monotonic(), mark > 0));
+    }
+    let failed = FAILED.take(request.span()).is_some() || std::thread::panicking();
+    let time = time::monotonic();
+    counts::add(request, time, failed, sampled.is_some());
+    if let Some(mark) = sampled {
+        report(request, time, mark > 0);
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) enum Next {
     Paused,
     /// It is done, and so is its request.
     End,
+    /// The same, and its request counts as an error.
+    Failed,
 }
 
 /// A future with contexts, from [`with_ctx!`](crate::with_ctx), [`inherit`](crate::inherit) or a

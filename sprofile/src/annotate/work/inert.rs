@@ -30,6 +30,8 @@ pub(super) fn enter(_: &RequestHandle) -> ContextGuard {
 
 pub(super) fn end(_: &RequestHandle) {}
 
+pub(super) fn fail(_: &RequestHandle) {}
+
 pub(super) fn current_request() -> Option<RequestHandle> {
     None
 }
@@ -46,6 +48,9 @@ impl Task {
     }
 
     pub fn own(&mut self, _: Request) {}
+
+    #[cfg(feature = "tower")]
+    pub fn fail(&self) {}
 
     pub fn poll<T>(
         &mut self,

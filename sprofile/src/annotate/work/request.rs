@@ -24,9 +24,9 @@ use std::ops::Deref;
 /// .unwrap();
 /// ```
 ///
-/// It reaches the log only if a sample lands in it, and then with its exact start and duration.
-/// Otherwise it takes no allocation, lock or system call. Requests are compared by name, so name
-/// the kind of work and put particulars in a context. A name keeps 64 bytes.
+/// Each is counted under its name, with its length. It reaches the log as itself, with its ids, if
+/// a sample lands in it or it is the slowest of its name. Name the kind of work, and put
+/// particulars in a context. A name keeps 64 bytes.
 #[must_use = "the request ends when this is dropped"]
 #[derive(Debug)]
 pub struct Request(RequestHandle);
@@ -160,6 +160,11 @@ impl RequestHandle {
     /// Enters it whenever `future` is polled. It nests as [`with_ctx!`](crate::with_ctx) does.
     pub fn wrap<F: IntoFuture>(&self, future: F) -> InContext<F::IntoFuture> {
         Contexts::__of(self.enter()).__nest(future)
+    }
+
+    /// Counts it among its name's errors when it ends. So does a panic that drops the request.
+    pub fn fail(&self) {
+        scope::fail(self);
     }
 
     /// Starts a step of it.

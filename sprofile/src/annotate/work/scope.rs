@@ -83,6 +83,10 @@ pub(super) fn end(request: &RequestHandle) {
     follow::end_request(request);
 }
 
+pub(super) fn fail(request: &RequestHandle) {
+    follow::fail_request(request);
+}
+
 pub(super) fn current_request() -> Option<RequestHandle> {
     let (_, entry) = registry::current()?.visible().filter(|e| e.0 == Kind::Request).last()?;
     Some(RequestHandle::from_words(entry[1..].iter().map(|word| word.load(Relaxed))))
@@ -125,6 +129,11 @@ impl Task {
         self.request = Some(Box::new(request));
     }
 
+    /// Fails the request that it owns, unless that has ended.
+    pub fn fail(&self) {
+        self.request.iter().for_each(|request| request.fail());
+    }
+
     /// Calls `poll` in the task's contexts. `next` says what a result means for the task.
     #[inline]
     pub fn poll<T>(
@@ -154,7 +163,10 @@ impl Task {
         }
         drop(scope);
         drop(loan);
-        if next == Next::End {
+        if next == Next::Failed {
+            self.fail();
+        }
+        if matches!(next, Next::End | Next::Failed) {
             (self.relay, self.request) = (None, None);
         }
         poll

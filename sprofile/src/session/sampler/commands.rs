@@ -1,6 +1,7 @@
 //! What the sampler does when it is asked.
 
 use super::Sampler;
+use crate::annotate::follow::counts;
 use crate::capture::work::OwnWork;
 use crate::model::batch::{Entry, Seen};
 use crate::model::time::{MS, nanos, whole_ms};
@@ -61,6 +62,7 @@ impl Sampler {
         self.paused = paused;
         self.health.stats().paused = self.is_usually_paused();
         self.memory.set_paused(paused);
+        counts::set_on(!paused);
         if paused {
             self.follower.settle(&mut self.accounts, &OwnWork(&self.process.modules));
             self.accounts.settle(&mut self.process);

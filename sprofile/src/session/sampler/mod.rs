@@ -9,7 +9,7 @@ use super::control::{Command, Inbox, Request};
 use super::panics;
 use crate::account::work::Follower;
 use crate::account::{Accounts, Pace, TickKind};
-use crate::annotate::follow::notices;
+use crate::annotate::follow::{counts, notices};
 use crate::annotate::stacks::SAMPLE_LANES;
 use crate::capture::process::{self, OwnProcess};
 use crate::capture::timers::CpuTimers;
@@ -107,6 +107,7 @@ impl Sampler {
         let pace = Pace::new(nanos(config.interval), config.cpu_budget, now, os::random());
         // Anything here is from an earlier run.
         notices::take().for_each(drop);
+        counts::take();
         Self {
             writer: Some(writer),
             process: OwnProcess::new(setup),

@@ -114,3 +114,29 @@ pub fn streamed_body() {
     });
     profiler.stop().unwrap();
 }
+
+/// Each route is called once.
+pub fn http_errors() {
+    let profiler = start(config(100));
+    let reply = |status: u16, grpc: &'static str, body: &'static str| {
+        get(async move || {
+            let response = Response::builder().status(status).header("grpc-status", grpc);
+            response.body(Body::from(body)).unwrap()
+        })
+    };
+    let breaks = async || Body::from_stream(stream::iter([Ok("a"), Err(std::fmt::Error)]));
+    let routes = [
+        ("/good/200", reply(200, "0", "a")),
+        ("/good/404", reply(404, "5", "")),
+        ("/bad/empty", reply(500, "0", "")),
+        ("/bad/explained", reply(503, "0", "a")),
+        ("/bad/grpc", reply(200, "14", "")),
+        ("/bad/body", get(breaks)),
+    ];
+    for (path, route) in routes {
+        let app = Router::new().route(path, route).layer(ServerLayer::new());
+        let response = block_on(app.oneshot(call("GET", path, &[]))).unwrap();
+        block_on(response.into_body().into_data_stream().count());
+    }
+    profiler.stop().unwrap();
+}

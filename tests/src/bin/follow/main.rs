@@ -14,9 +14,9 @@ mod tasks;
 fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
-        http: http_names http_headers streamed_body;
+        http: http_names http_headers streamed_body http_errors;
         locks: releasers released_at_exit deadlock exclusion;
-        requests: sampled_requests forked_requests;
+        requests: sampled_requests counted_requests forked_requests;
         subscribers: beside_other_layers;
         tasks: interleaved inheritance pending spans detached;
     }

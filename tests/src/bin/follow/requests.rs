@@ -34,6 +34,51 @@ pub fn sampled_requests() {
     profiler.stop().unwrap();
 }
 
+/// Nothing enters these requests, so no sample can find them.
+pub fn counted_requests() {
+    let profiler = start(config(100));
+    let serve = |_| {
+        std::thread::spawn(|| {
+            for n in 0..5000 {
+                let request = Request::new("brief");
+                if n % 100 == 0 {
+                    request.handle().fail();
+                }
+            }
+        })
+    };
+    [0; 4].map(serve).into_iter().for_each(|thread| thread.join().unwrap());
+
+    // Each is timed from within and from without.
+    let timed = (0..200).map(|n| {
+        let before = Instant::now();
+        let (request, after) = (Request::new("timed"), Instant::now());
+        sleep(if n == 77 { ms(300) } else { Duration::from_micros(20 * n) });
+        let (handle, least) = (request.handle(), after.elapsed());
+        drop(request);
+        (least, before.elapsed(), handle.id())
+    });
+    let mut timed = Vec::from_iter(timed);
+    for (bound, end) in [("least", 0), ("most", 1)] {
+        timed.sort_by_key(|it| [it.0, it.1][end]);
+        for percent in [50, 90, 99] {
+            let (least, most, _) = timed[2 * percent - 1];
+            fact(&format!("{bound} p{percent}"), [least, most][end].as_nanos());
+        }
+    }
+    fact("slowest", &timed[199].2);
+
+    profiler.pause().unwrap();
+    drop(Request::new("brief"));
+    profiler.resume().unwrap();
+    let panics = std::panic::catch_unwind(|| {
+        let _request = Request::new("brief");
+        std::panic::resume_unwind(Box::new(()))
+    });
+    assert!(panics.is_err());
+    profiler.stop().unwrap();
+}
+
 pub fn forked_requests() {
     let _first = Request::new("first");
     // SAFETY: there is one thread, and the child only prints and exits.

@@ -2,7 +2,7 @@
 
 use crate::annotate::work::future::Next;
 use crate::annotate::work::scope::{self, Task};
-use http::Response;
+use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use std::fmt;
@@ -28,6 +28,17 @@ impl<F> ResponseFuture<F> {
     }
 }
 
+fn is_error<B>(response: &Response<B>) -> bool {
+    response.status().is_server_error() || is_grpc_error(response.headers())
+}
+
+/// Whether the status is one that blames the server, as HTTP's 5xx do.
+fn is_grpc_error(headers: &HeaderMap) -> bool {
+    const STATUS: http::HeaderName = http::HeaderName::from_static("grpc-status");
+    let status = headers.get(STATUS).map(|value| value.as_bytes());
+    matches!(status, Some(b"2" | b"4" | b"12" | b"13" | b"14" | b"15"))
+}
+
 impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E> Future for ResponseFuture<F> {
     type Output = Result<Response<ResponseBody<B>>, E>;
 
@@ -36,13 +47,17 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E> Future for Response
         let between_frames = *this.between_frames;
         let next = |result: &F::Output| match result {
             Ok(response) if !response.body().is_end_stream() => between_frames,
-            _ => Next::End,
+            Ok(response) if !is_error(response) => Next::End,
+            _ => Next::Failed,
         };
         let poll = match this.task {
             Some(task) => task.poll(cx, |cx| this.future.poll(cx), next),
             None => this.future.poll(cx),
         };
         poll.map_ok(|response| {
+            if let Some(task) = this.task.as_ref().filter(|_| is_error(&response)) {
+                task.fail();
+            }
             response.map(|body| ResponseBody { body, task: this.task.take(), between_frames })
         })
     }
@@ -70,9 +85,15 @@ impl<B: Body> Body for ResponseBody<B> {
         let Some(task) = this.task else { return this.body.poll_frame(cx) };
         let poll = |cx: &mut Context<'_>| {
             this.body.as_mut().poll_frame(cx).map(|frame| {
-                let has_data = matches!(&frame, Some(Ok(frame)) if frame.is_data());
-                let goes_on = has_data && !this.body.is_end_stream();
-                (frame, if goes_on { *this.between_frames } else { Next::End })
+                let next = match &frame {
+                    Some(Ok(it)) if it.is_data() && !this.body.is_end_stream() => {
+                        *this.between_frames
+                    }
+                    Some(Ok(it)) if it.trailers_ref().is_some_and(is_grpc_error) => Next::Failed,
+                    Some(Err(_)) => Next::Failed,
+                    _ => Next::End,
+                };
+                (frame, next)
             })
         };
         task.poll(cx, poll, |(_, next)| *next).map(|(frame, _)| frame)
