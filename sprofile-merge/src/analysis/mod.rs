@@ -20,3 +20,4 @@ pub(crate) mod timeline;
 pub(crate) mod top;
 pub(crate) mod tree;
 pub(crate) mod waits;
+pub(crate) mod workers;

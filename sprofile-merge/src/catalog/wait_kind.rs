@@ -86,7 +86,7 @@ impl WaitKind {
 }
 
 /// Parts of a library function's name, and what a wait below it is for. The first match counts.
-const HINTS: [(&str, WaitKind); 11] = [
+const HINTS: [(&str, WaitKind); 12] = [
     (
         "sprofile::session:: sprofile::capture:: sprofile::os:: sprofile::start [profiler]",
         WaitKind::Profiler,
@@ -95,6 +95,8 @@ const HINTS: [(&str, WaitKind); 11] = [
     ("JoinHandle JoinInner thread::scoped::scope Thread::join Thread>::join", WaitKind::Join),
     ("join_handle:: pthread_join pthread_clockjoin LockLatch", WaitKind::Join),
     ("rayon_core::sleep:: worker::Context::park worker::Context>::park", WaitKind::Idle),
+    // smol's spare thread waits at a lock for as long as another polls for events.
+    ("async_io::driver::main_loop", WaitKind::Idle),
     (
         "Condvar Barrier thread::park functions::park Parker pthread_cond sem_wait",
         WaitKind::Condition,

@@ -162,3 +162,31 @@ fn the_wait_for_our_shutdown_is_not_the_host_s() {
     assert_has(&text, &["wait 0 (0%); waiting for the profiler 900 ms"]);
     assert!(!text.contains("channel"), "{text}");
 }
+
+#[test]
+fn a_blocked_worker_is_told_from_its_twins_where_frames_were_inlined() {
+    let kinds = |poll: &str, rest: &str| {
+        let mut log = Log::new("api", 1);
+        log.thread(2, "worker");
+        for _ in 0..4 {
+            log.wait(&format!("{poll};api::load;nanosleep"), SLEEP, 300).wait(rest, futex(8), 300);
+        }
+        found(&log.flushed(), "/kind").iter().filter(|kind| *kind == "blocked_worker").count()
+    };
+    let (run, park) = ("async_task::raw::RawTask::run", "parking::Inner::park;syscall");
+    let task = "<async_executor::AsyncCallOnDrop as core::future::future::Future>::poll";
+    assert_eq!([kinds(&format!("{run};{task}"), park), kinds(run, park)], [1, 0]);
+
+    let pool = "tokio::runtime::blocking::pool::Inner::run";
+    let worker = format!("{pool};tokio::runtime::scheduler::multi_thread::worker::run");
+    let poll = format!("{worker};tokio::runtime::task::raw::poll");
+    // Only after `block_in_place` does a worker's thread rest in the pool.
+    let rests = [&worker, pool].map(|rest| format!("{rest};syscall"));
+    assert_eq!(rests.map(|rest| kinds(&poll, &rest)), [1, 0]);
+}
+
+#[test]
+fn smol_s_spare_thread_is_idle() {
+    let (mut log, stack) = (Log::new("api", 1), format!("async_io::driver::main_loop;{LOCK}"));
+    assert_healthy(&log.thread(2, "async-io").wait(&stack, futex(8), 3000).flushed());
+}

@@ -24,6 +24,7 @@ mod stops;
 mod stripped;
 mod waits;
 mod work;
+mod workers;
 
 use sprofile_tests::Host;
 

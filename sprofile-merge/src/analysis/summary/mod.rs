@@ -9,7 +9,7 @@ use super::finding::Finding;
 use super::hang::latest::Latest;
 use super::top::{self, TopRow};
 use super::waits::{self, WaitRow};
-use super::{idle, memory};
+use super::{idle, memory, workers};
 use crate::aggregate::Sums;
 use crate::aggregate::work::gather::Locks;
 use crate::{Dimension, Error, Keep, Logs, Measure, Profile, Query, Scan, Span, Totals};
@@ -137,10 +137,11 @@ impl Summary {
     pub fn new(logs: &Logs, query: &Query, measure: Measure) -> Result<Self, Error> {
         let Scan { sink, catalog, overview, .. } = query.scan(logs, || {
             let sums = [Keep::STACK, Keep::PROCESS].map(|keep| Sums::new(keep | Keep::CONTEXT));
-            let threads = (Latest::new(false), idle::Gather::default());
+            let threads =
+                (Latest::new(false), (idle::Gather::default(), workers::Gather::default()));
             (<(Sums, Sums)>::from(sums), (threads, (Locks::default(), Resident::default())))
         })?;
-        let ((by_stack, by_process), ((latest, waits), (lock_waits, resident))) = sink;
+        let ((by_stack, by_process), ((latest, (waits, workers)), (lock_waits, resident))) = sink;
         let mut judged = waits.finish(&catalog, &overview);
         let (profile, by_process) = (&by_stack.finish(catalog, overview), by_process.into_rows());
         let (mut by_run, mut locks) =
@@ -164,6 +165,7 @@ impl Summary {
             judged: &judged,
             latest: &latest,
             locks: &locks,
+            executors: &workers.runs,
             resident: &resident,
             leaks: &memory::leaks(logs, query, &profile.overview)?,
             is_whole: query.filter.keeps_all_threads(),

@@ -10,6 +10,8 @@ mod requests;
 mod subscribers;
 #[cfg(target_os = "linux")]
 mod tasks;
+#[cfg(target_os = "linux")]
+mod workers;
 
 fn main() {
     #[cfg(target_os = "linux")]
@@ -19,5 +21,6 @@ fn main() {
         requests: sampled_requests counted_requests forked_requests;
         subscribers: beside_other_layers;
         tasks: interleaved inheritance pending spans detached;
+        workers: executor;
     }
 }

@@ -5,12 +5,14 @@ mod cpu;
 mod endings;
 pub(super) mod memory;
 mod waits;
+mod workers;
 
 use crate::analysis::contexts::Groups;
 use crate::analysis::finding::Finding;
 use crate::analysis::hang::latest::Latest;
 use crate::analysis::idle::Judged;
 use crate::analysis::memory::Suspect;
+use crate::analysis::workers::Executors;
 use crate::{LockWait, Profile, RunId, StackRef, Totals};
 use foldhash::{HashMap, HashSet};
 use std::cmp::Reverse;
@@ -32,6 +34,7 @@ pub(super) struct Facts<'a> {
     pub latest: &'a Latest,
     /// The reports of each wait for one of `sprofile::sync`'s locks.
     pub locks: &'a HashMap<RunId, Vec<Vec<LockWait>>>,
+    pub executors: &'a HashMap<RunId, Executors>,
     pub resident: &'a memory::Resident,
     pub leaks: &'a [Suspect],
     /// Whether the filter keeps all that each process's threads did.
@@ -54,7 +57,9 @@ impl Facts<'_> {
         let mut ranked = endings::stuck(&stuck);
         ranked.extend(abrupt);
         ranked.extend(endings::panics(self));
-        ranked.extend(waits::long(self, &stuck));
+        let (blocked, waits) = (workers::blocked(self), waits::long(self, &stuck));
+        ranked.extend(waits.into_iter().filter(|wait| !workers::repeats(wait, &blocked)));
+        ranked.extend(blocked);
         ranked.extend(contexts::costly(self));
         ranked.extend(memory::growth(self));
         ranked.extend(cpu::spin(self));

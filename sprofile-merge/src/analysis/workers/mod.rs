@@ -1,0 +1,197 @@
+//! Finds the time for which tasks kept an executor's workers, from stacks alone.
+//!
+//! Any wait within a poll keeps a worker. Computing does only if it goes on, and samples do not show
+//! where a poll ends, so that takes a *stretch*: a thread's successive samples in one task.
+
+mod role;
+
+pub(crate) use role::names_task;
+
+use crate::{ActivityRef, Epoch, Merge, RunId, Sink, StackRef, Totals};
+use foldhash::{HashMap, HashSet};
+use role::Role;
+use sprofile_format::{Ending, Event, RequestId, Sample, StackId, StringId, ThreadId};
+
+/// A stretch has this much CPU time,
+const STRETCH_NS: u64 = 250_000_000;
+/// in this many samples, which short polls on a worker that is half idle seldom give by chance;
+const STRETCH_SAMPLES: u64 = 10;
+/// or in this many, if they are of one request.
+const REQUEST_SAMPLES: u64 = 3;
+
+/// The time for which one place kept workers.
+#[derive(Default)]
+pub(crate) struct Kept {
+    pub time_ns: u64,
+    pub samples: u64,
+    /// The longest unbroken wait, or stretch.
+    pub longest_ns: u64,
+}
+
+impl Merge for Kept {
+    fn merge(&mut self, other: Self) {
+        self.time_ns.merge(other.time_ns);
+        self.samples.merge(other.samples);
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+    }
+}
+
+/// One process's executors.
+#[derive(Default)]
+pub(crate) struct Executors {
+    /// By stack, the wait or else `None` for computing, and the request's name.
+    pub kept: HashMap<(StackRef, Option<ActivityRef>, String), Kept>,
+    /// All the time of the threads that ran them.
+    pub worker_ns: u64,
+    /// That of the wrapped futures, if any was seen pending.
+    pub queued_ns: Option<u64>,
+}
+
+impl Merge for Executors {
+    fn merge(&mut self, other: Self) {
+        self.kept.merge(other.kept);
+        self.worker_ns.merge(other.worker_ns);
+        other.queued_ns.inspect(|&more| self.queued_ns.get_or_insert(0).merge(more));
+    }
+}
+
+type Place = (StackRef, Option<ActivityRef>, StringId);
+
+/// One thread in the open epoch.
+#[derive(Default)]
+struct Thread {
+    wall_ns: u64,
+    parked_ns: u64,
+    is_worker: bool,
+    can_hand_over: bool,
+    was_between: bool,
+    waited_outside: bool,
+    kept: HashMap<Place, Kept>,
+    /// The stretch so far: whose it is, and its places.
+    task: (Option<u64>, RequestId),
+    stretch: HashMap<Place, Kept>,
+    stretch_cpu_ns: u64,
+}
+
+impl Thread {
+    fn end_stretch(&mut self) {
+        if self.stretch.is_empty() {
+            return;
+        }
+        let sum =
+            |part: fn(&Kept) -> u64| self.stretch.values().map(part).fold(0, u64::saturating_add);
+        let (longest_ns, samples) = (sum(|it| it.time_ns), sum(|it| it.samples));
+        let least = if self.task.1 == RequestId::NONE { STRETCH_SAMPLES } else { REQUEST_SAMPLES };
+        let cpu_ns = std::mem::take(&mut self.stretch_cpu_ns);
+        for (place, kept) in self.stretch.drain() {
+            if cpu_ns >= STRETCH_NS && samples >= least {
+                self.kept.entry(place).or_default().merge(Kept { longest_ns, ..kept });
+            }
+        }
+    }
+
+    /// tokio's worker goes back to the pool only if it has handed its tasks over. While it has
+    /// yet to, there is a thread more than tokio starts by default.
+    fn may_have_handed_over(&self, is_crowded: bool) -> bool {
+        self.can_hand_over && (self.waited_outside || is_crowded && !self.was_between)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Gather {
+    roles: HashMap<StackRef, Role>,
+    open_roles: HashMap<StackId, Role>,
+    threads: HashMap<ThreadId, Thread>,
+    pub runs: HashMap<RunId, Executors>,
+}
+
+impl Sink for Gather {
+    fn begin(&mut self, _: &mut Epoch<'_>) {
+        self.open_roles.clear();
+        self.threads.clear();
+    }
+
+    fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        let role = *self.open_roles.entry(sample.stack).or_insert_with(|| {
+            let stack = epoch.stack(sample.stack);
+            *self.roles.entry(stack).or_insert_with(|| Role::of(epoch.catalog(), stack))
+        });
+        let thread = self.threads.entry(sample.thread).or_default();
+        thread.wall_ns.merge(sample.wall_ns());
+        // The rest of a long wait comes late, and is no news.
+        let is_sighting = sample.count > 0 && role != Role::Unknown;
+        let Role::Polling { task, can_hand_over } = role else {
+            thread.was_between |= role == Role::Between;
+            thread.is_worker |= role == Role::Between;
+            // Where its executor was inlined, a parked worker seems to be outside it.
+            thread.parked_ns.merge(if role == Role::Unknown { 0 } else { sample.wait_ns });
+            thread.waited_outside |= role == Role::Outside && sample.wait_ns > 0;
+            if is_sighting {
+                thread.end_stretch();
+            }
+            return;
+        };
+        (thread.is_worker, thread.can_hand_over) = (true, thread.can_hand_over || can_hand_over);
+        let (batch, stack) = (epoch.batch(), epoch.stack(sample.stack));
+        let name = batch.tables.request(sample.request).name;
+        if sample.wait_ns > 0 {
+            let mut totals = Totals::default();
+            totals.record(sample);
+            let (samples, longest_ns) = (sample.count.into(), totals.longest_wait_ns);
+            let place = (stack, Some(epoch.activity(sample.activity)), name);
+            thread.kept.entry(place).or_default().merge(Kept {
+                time_ns: sample.wait_ns,
+                samples,
+                longest_ns,
+            });
+        }
+        if is_sighting && (sample.wait_ns > 0 || thread.task != (task, sample.request)) {
+            thread.end_stretch();
+            thread.task = (task, sample.request);
+        }
+        // A derived epoch may lack samples, or their order.
+        if is_sighting && sample.cpu_ns > 0 && batch.derivation.is_none() {
+            // The worker is no more free while it waits for a core.
+            let time_ns = sample.cpu_ns.saturating_add(sample.ready_ns);
+            thread.stretch_cpu_ns.merge(sample.cpu_ns);
+            let kept = Kept { time_ns, samples: 1, longest_ns: 0 };
+            thread.stretch.entry((stack, None, name)).or_default().merge(kept);
+        }
+    }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        if let Event::Task(task) = event {
+            let run = self.runs.entry(epoch.batch().epoch.run).or_default();
+            run.queued_ns.get_or_insert(0).merge(task.queued_ns);
+        }
+    }
+
+    fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
+        let batch = epoch.batch();
+        self.threads.retain(|_, thread| thread.is_worker);
+        let serials = self.threads.keys().map(|&id| batch.tables.thread(id).serial);
+        let is_crowded = HashSet::from_iter(serials).len() > batch.process.cores as usize;
+        for (_, mut thread) in self.threads.drain() {
+            let run = self.runs.entry(batch.epoch.run).or_default();
+            run.worker_ns.merge(thread.wall_ns);
+            if thread.may_have_handed_over(is_crowded) {
+                continue;
+            }
+            thread.end_stretch();
+            // On a worker that seldom parks, short polls follow each other just as closely.
+            let is_busy = thread.parked_ns < thread.wall_ns / 2;
+            for ((stack, wait, name), kept) in thread.kept {
+                let name = batch.tables.string(name);
+                if wait.is_some() || !is_busy || !name.is_empty() {
+                    run.kept.entry((stack, wait, name.into())).or_default().merge(kept);
+                }
+            }
+        }
+    }
+}
+
+impl Merge for Gather {
+    fn merge(&mut self, other: Self) {
+        self.runs.merge(other.runs);
+    }
+}
