@@ -27,7 +27,7 @@ debian_arm64() {
 
 # boot SUITE CPU SCRIPT FILE...    Each file is at its own path. Fails if the script does.
 boot() {
-    local root output
+    local root status=0
     root=$(mktemp -d)
     mkdir "$root"/{bin,lib,dev,proc,sys}
     cp "$tools/arm64/bookworm/bin/busybox" "$root/bin"
@@ -44,10 +44,11 @@ poweroff -f
 END
     chmod 755 "$root" "$root/init"
     (cd "$root" && find . | cpio --quiet -o -H newc) >"$root.cpio"
-    output=$(timeout "${boot_seconds:-300}" qemu-system-aarch64 -M virt -cpu "$2" -smp 2 -m 2G -nic none \
+    timeout "${boot_seconds:-300}" qemu-system-aarch64 -M virt -cpu "$2" -smp 2 -m 2G -nic none \
         -display none -monitor none -serial stdio -no-reboot -kernel "$tools/arm64/$1"/boot/vmlinuz-* \
-        -initrd "$root.cpio" -append "console=ttyAMA0 loglevel=0 panic=-1 cryptomgr.notests" </dev/null | tr -d '\r') || true
+        -initrd "$root.cpio" -append "console=ttyAMA0 loglevel=0 panic=-1 cryptomgr.notests" </dev/null |
+        tee "$root/output" | sed -u 's/\r$//; /^the script passed/d; /reboot: Power down/d' || true
+    grep -q '^the script passed' "$root/output" || status=1
     rm -rf "$root" "$root.cpio"
-    grep -v -e '^the script passed$' -e 'reboot: Power down' <<<"$output" || true
-    grep -q '^the script passed$' <<<"$output"
+    return $status
 }
