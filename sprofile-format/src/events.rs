@@ -219,7 +219,7 @@ codes! {
         /// `value` chunks were lost to damage just before. The reader adds this, so that a log
         /// written from what it read still says so.
         Damaged = 10,
-        /// `value` nanoseconds of this chunk's CPU time may be under the wrong stacks and contexts,
+        /// `value` nanoseconds more of the CPU time so far may be under the wrong stacks and contexts,
         /// since the work was locked to the scheduler ticks on which it was sampled.
         TickLocked = 11,
         /// Allocations are sampled, now once in `value` bytes on average. Restated in each epoch.

@@ -56,10 +56,15 @@ impl Arming {
         self.lock.has_bursts
     }
 
-    /// Whether its samples may keep landing on the same part of its work.
-    pub fn is_misled(&self) -> bool {
-        self.lock.verdict == Verdict::Locked
-            && self.set.is_some_and(|set| set.source == Source::CpuTimer)
+    pub fn count_sample(&mut self, cpu: u64) {
+        self.lock.in_doubt += self.timer_period().map_or(0, |_| cpu);
+    }
+
+    /// The weight of its samples, since this last gave any, that may all have landed on the same
+    /// part of its work. A lock takes a while to show, so that reaches back.
+    pub fn take_misled(&mut self) -> u64 {
+        let is_misled = self.lock.verdict == Verdict::Locked && self.timer_period().is_some();
+        if is_misled { std::mem::take(&mut self.lock.in_doubt) } else { 0 }
     }
 
     /// A new period and phase now and then keep samples out of step with the work. That must not

@@ -46,8 +46,6 @@ pub(super) struct Thread {
     ran: Option<(Arc<Site>, u64)>,
     /// Time for which it was stopped, off its ledger and not yet logged.
     stopped: Option<(Arc<Site>, u64)>,
-    /// The weight of its CPU samples in this batch.
-    sampled_cpu: u64,
     /// Ticks for which it has been runnable with no sample.
     unseen_ticks: u32,
     newborn: Option<Newborn>,
@@ -81,7 +79,6 @@ impl Thread {
             wait: None,
             ran: None,
             stopped: None,
-            sampled_cpu: 0,
             unseen_ticks: 0,
             newborn: None,
             switches: Switches::new(&now, born_after.is_some()),
@@ -315,7 +312,7 @@ impl Thread {
                 self.newborn.as_mut().and_then(|newborn| newborn.weight(clock, scale, tick));
             let steadied = usual.map(|usual| self.ledger.steadied(clock, usual, tick));
             let (cpu, excess) = self.ledger.cpu_sample(clock, weight.or(steadied), scale);
-            self.sampled_cpu += cpu;
+            self.arming.count_sample(cpu);
             let lacking = weight.map_or(0, |weight| weight - cpu);
             let claimed = pass.cpu.claim(&self.identity, &site, lacking, scale);
             pass.cpu.charge_handler(self.ledger.deduct(cost));
@@ -354,10 +351,8 @@ impl Thread {
         owed
     }
 
-    /// A lock takes a while to show, so this covers all that is in the batch.
     fn note_tick_lock(&mut self, out: &mut Outbox) {
-        if let (cpu @ 1.., true) = (std::mem::take(&mut self.sampled_cpu), self.arming.is_misled())
-        {
+        if let cpu @ 1.. = self.arming.take_misled() {
             out.note(NoteKind::TickLocked, cpu, String::new());
         }
     }

@@ -27,6 +27,8 @@ pub(super) struct TickLock {
     pub verdict: Verdict,
     /// Whether it has lately been blocking every few ticks.
     pub has_bursts: bool,
+    /// The weight of its samples from a CPU timer that have been neither cleared nor reported.
+    pub in_doubt: u64,
     /// Where this trial began.
     start: Option<(Reading, Ticked)>,
     /// The thread's count of waits, and its clock, at the last reading.
@@ -49,7 +51,11 @@ impl TickLock {
         let waits = waits.saturating_sub(first.voluntary_switches.unwrap_or(0));
         let cpu = now.cpu.saturating_sub(first.cpu);
         let counted = ticked.all.saturating_sub(first_ticked.all);
-        let bursts = waits + now.involuntary_switches.saturating_sub(first.involuntary_switches);
+        let preemptions = now.involuntary_switches.saturating_sub(first.involuntary_switches);
+        let ready =
+            now.ready.zip(first.ready).map_or(u64::MAX, |(now, then)| now.saturating_sub(then));
+        // A preemption starts a new burst only as far as it is long enough to hide a tick.
+        let bursts = waits + preemptions.min(ready.saturating_mul(4) / tick);
 
         // In ticks. A burst is hit by a whole number of them, which varies by at most a half.
         let [exact, error] = [cpu, cpu.abs_diff(counted)].map(|ns| ns as f64 / tick as f64);
@@ -73,6 +79,7 @@ impl TickLock {
         };
         if waits >= TRIAL {
             self.has_had_a_trial = true;
+            self.in_doubt = if self.verdict == Verdict::Locked { self.in_doubt } else { 0 };
             self.start = self.start.filter(|_| exact < 32.0).or(Some((*now, ticked)));
         }
     }

@@ -122,16 +122,20 @@ impl Reading {
         top.args(["top", "--json", "--by", "context", "--context", "a", "--context", "b"]);
         top.args(["--measure", work.measure()]).args(&outcome.log.files);
         let top: serde_json::Value = serde_json::from_slice(&top.output().unwrap().stdout).unwrap();
-        let mut rows = top["rows"].as_array().unwrap().iter().filter(|row| row["group"][0] == "a");
-        let a = rows.next().map(|a| &a["self"]["share"]);
-        assert!(rows.next().is_none());
-        let figure = |name: &str| a.map_or(0.0, |share| share[name].as_f64().unwrap());
+        let rows = top["rows"].as_array().unwrap();
+        let figures = |job: &str| {
+            let share = &rows.iter().find(|row| row["group"][0] == job)?["self"]["share"];
+            Some(["value", "low", "high"].map(|name| share[name].as_f64().unwrap()))
+        };
+        // A job with no sample has no row, and then has what the other's row leaves.
+        let rest = || figures("b").map(|[value, low, high]| [1.0 - value, 1.0 - high, 1.0 - low]);
+        let [share, low, high] = figures("a").or_else(rest).unwrap_or_default();
         let is_job = |row: &sprofile_tests::Row| row.within("a") || row.within("b");
         let (log, all) = (&outcome.log, outcome.number("a") + outcome.number("b"));
         Self {
             truth: outcome.number("a") / all,
-            share: figure("value"),
-            interval: ["low", "high"].map(figure),
+            share,
+            interval: [low, high],
             covered: if work.measure() == "wait" { log.wait(is_job) } else { log.cpu(is_job) }
                 / all,
         }

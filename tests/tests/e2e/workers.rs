@@ -53,7 +53,7 @@ fn requests_add_the_route_and_the_time_queued() {
 }
 
 #[test]
-fn a_long_computation_is_named_with_no_wrapper() {
+fn a_long_computation_is_named_when_a_future_queues_behind_it() {
     each(&[("current", "computes"), ("multi", "computes"), ("smol", "computes")], |found, _| {
         let [finding] = found else { panic!("{found:#?}") };
         assert_eq!(finding["function"], "follow::workers::hash_password");

@@ -26,7 +26,14 @@ fn hash_password(milliseconds: u64) {
 async fn task(work: &str, is_smol: bool) {
     match work {
         "blocks" => read_settings(),
-        "computes" => hash_password(400),
+        "computes" => {
+            let (wake, woken) = tokio::sync::oneshot::channel();
+            let mut other = std::pin::pin!(sprofile::with_ctx!("other"; woken));
+            futures_lite::future::poll_once(&mut other).await;
+            wake.send(()).unwrap();
+            hash_password(400);
+            other.await.unwrap();
+        }
         "on_pool" if is_smol => blocking::unblock(read_settings).await,
         "on_pool" => tokio::task::spawn_blocking(read_settings).await.unwrap(),
         "in_place" => tokio::task::block_in_place(read_settings),
@@ -45,15 +52,10 @@ async fn task(work: &str, is_smol: bool) {
             }
         }
         "yields" => {
-            let steps = async {
-                for _ in 0..400 {
-                    hash_password(1);
-                    tokio::task::yield_now().await;
-                }
-            };
-            let idle = tokio::spawn(sprofile::with_ctx!("idle"; std::future::pending::<()>()));
-            steps.await;
-            idle.abort();
+            for _ in 0..400 {
+                hash_password(1);
+                tokio::task::yield_now().await;
+            }
         }
         _ => panic!("there is no work {work:?}"),
     }

@@ -43,8 +43,8 @@ fn describe(
     let executors = || runs.keys().map(|run| &facts.executors[run]);
     let share = ratio(time_ns, super::sum(executors().map(|it| it.worker_ns))).min(1.0);
     let queued_ns = executors().filter_map(|it| it.queued_ns).reduce(u64::saturating_add);
-    // Wrapped futures would have queued, had it not yielded.
-    if kind.is_none() && queued_ns.is_some_and(|queued_ns| queued_ns < time_ns / 20) {
+    // Samples do not show where a poll ends. Only futures that queued show that it did not yield.
+    if kind.is_none() && queued_ns.is_none_or(|queued_ns| queued_ns < time_ns / 20) {
         return None;
     }
     let request = names.greatest().filter(|&(name, ns)| !name.is_empty() && ns > time_ns / 2);
@@ -69,7 +69,7 @@ fn describe(
         Some(_) => {
             ". No other task can run there meanwhile: await it, or move it to a blocking thread."
         }
-        None => ". Unless it yields, no other task can run there meanwhile.",
+        None => ". No other task can run there meanwhile: yield, or move it to a blocking thread.",
     };
     let stack = Vec::from_iter(stacks.greatest()?.0.iter().rev());
     let evidence = json!({
