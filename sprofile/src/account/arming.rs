@@ -75,6 +75,11 @@ impl Arming {
         })
     }
 
+    /// Whether the handler has stopped its timer. The perf clock runs on until we act on that.
+    pub fn is_stopped(&self, pass: &mut Pass<'_>) -> bool {
+        pass.process.timers().is_some_and(|timers| timers.has_backed_off(self.tid))
+    }
+
     /// For when its timer is already gone.
     pub fn forget(&mut self) {
         (self.has_timer, self.set) = (false, None);

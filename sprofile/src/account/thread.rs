@@ -153,6 +153,7 @@ impl Thread {
             Some(_) => return Plan::Known(Observation::StillBlocked),
             None if pass.kind.sweep || !before.runnable => Look::Always,
             None if !self.arming.is_set_for(clock, pass.scale.interval) => Look::Always,
+            None if self.arming.is_stopped(pass) => Look::Always,
             None => self.ledger.look_if_blocked(pass.scale),
         })
     }

@@ -317,8 +317,8 @@ pub fn waits_in_io_uring() {
 pub fn masks_now_and_then() {
     start(config(10));
     let mut interrupted = 0;
-    for _ in 0..20 {
-        burn(ms(40));
+    for _ in 0..10 {
+        burn(ms(100));
         let all = mask(None);
         burn(ms(20));
         let timeout = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
