@@ -114,7 +114,7 @@ impl Pace {
         let needed = |cost: u64| 1.25 * cost as f64 / budget;
         let (span, mean) = (now - self.window.start, needed(self.window.cost / self.window.ticks));
         let is_over = span >= (4 * self.interval).clamp(SECOND, 5 * SECOND);
-        let is_urgent = self.credit < 0.0 && (had_credit || needed(recurring) > 2.0 * interval);
+        let is_urgent = self.credit < 0.0 && (had_credit || needed(cost) > 1.25 * interval);
         if !is_over && !is_urgent {
             return None;
         }
@@ -122,7 +122,7 @@ impl Pace {
         self.window = Window { start: now, ..Window::default() };
         let wanted = match self.credit < 0.0 {
             // One dear tick, as for a new library's symbols, must not blind us for minutes.
-            true => mean.min(4.0 * interval).max(needed(recurring)).max(interval),
+            true => mean.max(needed(cost)).min(4.0 * interval).max(needed(recurring)).max(interval),
             false if mean < interval / 2.0 => 1.5 * mean,
             false => interval,
         };
