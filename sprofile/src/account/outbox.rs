@@ -56,6 +56,24 @@ impl Outbox {
         });
     }
 
+    /// Adds CPU time to the sample that was taken at `site`. That time is an estimate too, so if the
+    /// sample has been sent, it counts as one of its own.
+    pub fn add_to_sample(&mut self, thread: &Arc<Identity>, site: &Arc<Site>, cpu: u64) {
+        if cpu == 0 {
+            return;
+        }
+        for entry in self.batch.entries.iter_mut().rev() {
+            if let Entry::Sample { site: other, times, count: 1, .. } = entry
+                && Arc::ptr_eq(site, other)
+            {
+                times.cpu += cpu;
+                self.batch.totals.times.cpu += cpu;
+                return;
+            }
+        }
+        self.sample(Some(thread), site, Times::cpu(cpu), 1);
+    }
+
     pub fn work(&mut self, work: Work) {
         self.bytes += work.bytes();
         self.push(Entry::Work(Box::new(work)));

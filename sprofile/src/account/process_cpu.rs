@@ -2,7 +2,7 @@
 
 use super::Outbox;
 use super::ledger::Scale;
-use crate::model::batch::{Identity, Site, Times};
+use crate::model::batch::{Identity, Site};
 use crate::model::observation::Process;
 use crate::model::time::MS;
 use std::sync::Arc;
@@ -103,7 +103,7 @@ impl ProcessCpu {
         let mut owed: u64 = claims.iter().map(|claim| claim.cpu).sum();
         claims.retain_mut(|claim| {
             let paid = self.pay(claim.cpu, scale);
-            out.sample(Some(&claim.thread), &claim.site, Times::cpu(paid), 0);
+            out.add_to_sample(&claim.thread, &claim.site, paid);
             (claim.cpu, owed) = (claim.cpu - paid, owed - paid);
             let stays = claim.cpu >= scale.unit && owed <= RESERVE * scale.interval;
             owed -= if stays { 0 } else { claim.cpu };
