@@ -151,8 +151,8 @@ impl Files {
         if has_failed {
             open.drop_torn_end();
         }
-        // A quarter is about to be added. Making room for two such parts halves the copying.
-        let keep = if open.bytes > room - room / 4 { room / 2 } else { room };
+        // A quarter is about to be added. Parts run a little over that, and two of them must stay.
+        let keep = if open.bytes > room - room / 4 { room / 2 + room / 8 } else { room };
         match open.drop_oldest(keep, oldest) {
             Ok(dropped) => self.dropped += dropped,
             Err(cause) => self.problems.push(format!("the log cannot be kept small: {cause}")),
