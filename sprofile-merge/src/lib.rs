@@ -45,6 +45,8 @@ mod export;
 mod filter;
 mod live;
 mod load;
+#[cfg(feature = "serve")]
+mod net;
 mod symbols;
 mod text;
 mod viewer;

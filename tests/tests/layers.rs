@@ -10,6 +10,7 @@ type Layers = &'static [(&'static str, &'static str)];
 
 const COMMAND: Layers = &[
     ("common", ""),
+    ("net", "common"),
     ("catalog", "common"),
     ("symbols", "common catalog"),
     ("load", "common catalog"),
@@ -18,7 +19,7 @@ const COMMAND: Layers = &[
     ("analysis", "common catalog load filter aggregate"),
     ("text", "common catalog aggregate analysis"),
     ("export", "common catalog load filter aggregate analysis"),
-    ("viewer", "common catalog load filter aggregate analysis"),
+    ("viewer", "common net catalog load filter aggregate analysis"),
     ("live", "common catalog symbols load filter aggregate analysis text export"),
     ("cli", "common catalog symbols load filter aggregate analysis text export viewer live"),
 ];

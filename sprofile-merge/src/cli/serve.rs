@@ -43,8 +43,7 @@ impl Serve {
         {
             console::say("note", &format!("cannot start a browser ({error}); open it yourself"));
         }
-        server.run();
-        Ok(())
+        Ok(server.run()?)
     }
 }
 

@@ -1,23 +1,20 @@
 //! Serves the page, and summaries of any part of the logs, to this machine alone.
 
-mod http;
 mod logs;
 
 pub(crate) use logs::ServedLogs;
 
 use crate::Error;
-use http::{Request, Response};
+use crate::net::server::{self, Request, Response, StatusCode, text};
 use logs::Part;
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 use tempfile::TempPath;
 
-/// How many connections are served at once. Browsers open six, and leave some idle.
-const WORKERS: usize = 16;
 /// How long a browser has to start.
 const REDIRECT_LIFE: Duration = Duration::from_secs(60);
 
@@ -72,60 +69,42 @@ impl Server {
     }
 
     /// Serves until the process is ended.
-    pub fn run(&self) {
-        let work = || {
-            // A connection that fails concerns nobody else.
-            self.listener.incoming().flatten().for_each(|stream| drop(self.serve(&stream)));
-        };
-        thread::scope(|scope| {
-            (0..WORKERS).for_each(|_| drop(scope.spawn(work)));
+    pub fn run(self) -> io::Result<()> {
+        let (listener, server) = (self.listener.try_clone()?, Arc::new(self));
+        let redirecting = server.clone();
+        thread::spawn(move || {
             thread::sleep(REDIRECT_LIFE);
-            self.remove_redirect_file();
+            redirecting.remove_redirect_file();
         });
-    }
-
-    fn serve(&self, stream: &TcpStream) -> io::Result<()> {
-        match http::read(stream)? {
-            Some(request) => self.answer(&request).write(stream),
-            None => Response::text("400 Bad Request", "That is not an HTTP request.").write(stream),
-        }
+        server::serve(listener, move |request| server.answer(request))
     }
 
     fn answer(&self, request: &Request) -> Response {
-        if !matches!(&request.hosts[..], [host] if is_local(host)) {
-            return Response::text("403 Forbidden", "Use the address that `serve` printed.");
+        if !server::is_local(request) {
+            return text(StatusCode::FORBIDDEN, "Use the address that `serve` printed.");
         }
-        let (path, parameters) = request.target.split_once('?').unwrap_or((&request.target, ""));
+        let (path, parameters) = (request.uri().path(), request.uri().query().unwrap_or_default());
         let (token, route) =
             path.get(1..).and_then(|path| path.split_once('/')).unwrap_or_default();
-        // Comparing digests takes no longer for a near miss.
-        let digest = |text: &str| hmac_sha256::Hash::hash(text.as_bytes());
-        if digest(token) != digest(&self.token) {
-            return Response::text("403 Forbidden", "Use the whole address that `serve` printed.");
+        if !server::is_token(token.as_bytes(), &self.token) {
+            return text(StatusCode::FORBIDDEN, "Use the whole address that `serve` printed.");
         }
         self.remove_redirect_file();
-        if request.method != "GET" {
-            return Response::text("405 Method Not Allowed", "Only GET is served.");
+        if request.method() != "GET" {
+            return text(StatusCode::METHOD_NOT_ALLOWED, "Only GET is served.");
         }
-        let ok = |content_type, body| Response { status: "200 OK", content_type, body };
+        let ok = |content_type, body| server::respond(StatusCode::OK, content_type, body);
         match route {
             "" => ok("text/html; charset=utf-8", super::page::html(None).into_bytes()),
-            "version" => Response::text("200 OK", self.served.version().to_string()),
+            "version" => text(StatusCode::OK, self.served.version().to_string()),
             "summary" => match part(parameters).and_then(|part| self.served.summary(part)) {
                 Ok(bytes) => ok("application/octet-stream", bytes),
-                Err(Error::Usage(why)) => Response::text("400 Bad Request", why),
-                Err(error) => Response::text("500 Internal Server Error", error.to_string()),
+                Err(Error::Usage(why)) => text(StatusCode::BAD_REQUEST, why),
+                Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
             },
-            _ => Response::text("404 Not Found", "There is nothing here."),
+            _ => text(StatusCode::NOT_FOUND, "There is nothing here."),
         }
     }
-}
-
-/// A foreign name that resolves to loopback is how a web page would get in. The port may be any,
-/// as it is at the near end of an SSH tunnel.
-fn is_local(host: &str) -> bool {
-    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-    matches!(name.map_or(host, |(name, _)| name), "127.0.0.1" | "localhost" | "[::1]")
 }
 
 /// Parses `from=MS&to=MS&run=ID&run=ID`.

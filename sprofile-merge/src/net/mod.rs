@@ -1,0 +1,3 @@
+//! All that listens or connects. None of it runs unless the user asks.
+
+pub(crate) mod server;
