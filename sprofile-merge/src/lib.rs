@@ -64,7 +64,7 @@ pub use load::Logs;
 pub use sprofile_format::{FrameKind, RunId, SpanId, State, Target, TraceId};
 
 use aggregate::work::{LockWait, Party, Pending, Requests, Step, Trace};
-use aggregate::{Epoch, HeapSample, Merge, Overview, Run, Scan, Sink};
+use aggregate::{Epoch, HeapSample, Merge, Overview, Run, Scan, Sink, TaskTime};
 use catalog::{FrameRef, WaitKind};
 use common::{human, span::Span};
 use symbols::Symbols;

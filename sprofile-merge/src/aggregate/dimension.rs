@@ -20,7 +20,7 @@ pub enum Dimension {
     Pool,
     /// The [`ThreadState`].
     State,
-    /// What was waited for, such as `lock` or `network`; or else `running` or `ready`.
+    /// What was waited for, such as `lock` or `network`; or else `running`, `ready` or `queued`.
     Wait,
     /// Each value of the context, outermost first.
     Context,
@@ -80,6 +80,11 @@ impl Dimension {
             Self::Pool => thread.pool(),
             Self::State | Self::Wait if part == Measure::Cpu => ThreadState::Running.name().into(),
             Self::State | Self::Wait if part == Measure::Ready => ThreadState::Ready.name().into(),
+            Self::State | Self::Wait if part == Measure::Queued => {
+                ThreadState::Queued.name().into()
+            }
+            Self::State if part == Measure::Awaiting => ThreadState::Awaiting.name().into(),
+            Self::Wait if part == Measure::Awaiting => catalog.await_kind(row.stack).name().into(),
             Self::State => ThreadState::blocked(catalog.activity(row.activity).state).name().into(),
             Self::Wait => catalog.wait_kind(row.stack, row.activity).name().into(),
             Self::Context if row.context == Default::default() => "[no context]".into(),
@@ -102,7 +107,7 @@ impl Dimension {
 
 impl Profile {
     /// Calls `visit` with each row, its names in the dimensions, and its totals. A row comes in
-    /// parts where its CPU, ready and wait time have different names.
+    /// parts where its times in different states have different names.
     ///
     /// The profile must have kept [`Dimension::keep`].
     pub fn group(&self, by: &[Dimension], visit: impl FnMut(&[String], &Row, &Totals)) {
@@ -117,8 +122,12 @@ impl Profile {
         mut visit: impl FnMut(&[String], &Row, &Totals),
     ) {
         let split = by.iter().any(|by| matches!(by, Dimension::State | Dimension::Wait));
-        let parts: &[_] =
-            if split { &[Measure::Cpu, Measure::Ready, Measure::Wait] } else { &[Measure::Wall] };
+        let parts: &[_] = match split {
+            true => {
+                &[Measure::Cpu, Measure::Ready, Measure::Wait, Measure::Awaiting, Measure::Queued]
+            }
+            false => &[Measure::Wall],
+        };
         let mut names = Vec::new();
         for row in rows {
             let has =

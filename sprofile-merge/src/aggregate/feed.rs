@@ -4,6 +4,7 @@ use super::epoch::{Epoch, Ids};
 use super::heap::{self, EpochHeap, HeapMoments};
 use super::overview::applies;
 use super::stacks::Stacks;
+use super::task;
 use crate::filter::window;
 use crate::load::epoch_start;
 use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
@@ -146,31 +147,18 @@ fn admits_lock(wait: &LockWait, filter: &Filter, range: Span, epoch: &mut Epoch<
         && epoch.admits(filter, &like)
 }
 
-/// Pending time is cut to the range.
+/// Pending time is cut to the range and the states.
 fn select_task(
     mut task: TaskSample,
     filter: &Filter,
     range: Span,
     epoch: &mut Epoch<'_>,
 ) -> Option<TaskSample> {
-    let mut like = Sample::default();
-    (like.context, like.request, like.end_ns) = (task.context, task.request, task.end_ns);
-    // A pending task has no thread, state or stack to match.
-    let asks = filter.threads.len() + filter.states.len() + filter.include.len();
-    (asks == 0 && epoch.admits(filter, &like)).then_some(())?;
-    let span = Span::new(task.start_ns, task.end_ns);
-    let (kept, length) = (span.within(range), span.duration_ns());
-    if length == 0 || kept.duration_ns() == 0 {
-        return (length == 0 && range.contains(task.end_ns)).then_some(task);
-    }
-    let part = |whole: u64| {
-        let until = |time| u128::from(whole) * u128::from(time - span.from_ns) / u128::from(length);
-        (until(kept.to_ns) - until(kept.from_ns)) as u64
-    };
-    (task.awaiting_ns, task.queued_ns) = (part(task.awaiting_ns), part(task.queued_ns));
-    (task.start_ns, task.end_ns, task.count) =
-        (kept.from_ns, kept.to_ns, part(task.count.into()) as u32);
-    Some(task)
+    let is_in = |state| filter.states.is_empty() || filter.states.contains(&state);
+    task.awaiting_ns *= u64::from(is_in(ThreadState::Awaiting));
+    task.queued_ns *= u64::from(is_in(ThreadState::Queued));
+    let passes = filter.states.is_empty() || task.awaiting_ns | task.queued_ns != 0;
+    (passes && epoch.admits(filter, &task::place(&task))).then(|| task::cut(task, range))?
 }
 
 fn select(sample: Sample, filter: &Filter, epoch: &mut Epoch<'_>) -> Option<Sample> {

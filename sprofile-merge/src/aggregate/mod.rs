@@ -14,6 +14,7 @@ mod query;
 mod rollup;
 mod sink;
 mod stacks;
+pub(crate) mod task;
 mod totals;
 pub(crate) mod work;
 
@@ -31,3 +32,4 @@ pub(crate) use profile::Sums;
 pub(crate) use query::Scan;
 pub(crate) use rollup::{Resolution, Rollup};
 pub(crate) use sink::{Merge, Sink};
+pub(crate) use task::TaskTime;

@@ -5,11 +5,10 @@ use crate::Measure;
 use crate::catalog::Refs;
 use crate::{
     ActivityRef, Catalog, ContextRef, Epoch, Error, HeapSample, Logs, Merge, Overview, ProcessRef,
-    Query, RequestRef, Scan, Sink, StackRef, ThreadRef, Totals,
+    Query, RequestRef, Scan, Sink, StackRef, TaskTime, ThreadRef, Totals,
 };
 use foldhash::HashMap;
-use sprofile_format::NoteKind;
-use sprofile_format::Sample;
+use sprofile_format::{Event, NoteKind, Sample};
 use std::ops::BitOr;
 
 /// What a [`Profile`]'s rows tell apart. Combine these with `|`. The less is kept, the less memory
@@ -213,6 +212,15 @@ impl Sink for Sums {
             keep.pick(Keep::REQUEST, || epoch.request(sample.request)),
         );
         self.totals(key).record_heap(heap);
+    }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        let Event::Task(task) = event else { return };
+        for part in TaskTime::of(task) {
+            let stack = self.keep.pick(Keep::STACK, || epoch.stack(part.sample.stack));
+            let place = self.place_of(&part.sample, stack, epoch);
+            self.rows[place as usize].totals.record_task(&part);
+        }
     }
 }
 

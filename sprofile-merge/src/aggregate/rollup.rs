@@ -1,10 +1,11 @@
 //! Adds like samples up in buckets of time, for logs that are kept long.
 
+use super::task;
 use crate::filter::{parse_duration, window};
 use crate::{Epoch, Error, HeapSample, Merge, Sink, Span, human};
 use sprofile_format::{
     ActivityId, Band, ContextId, Ending, Event, HeapChange, RequestCount, RequestId, Sample,
-    StackId, StringId, ThreadId, ThreadUpdate, Tick,
+    StackId, StringId, TaskSample, ThreadId, ThreadUpdate, Tick,
 };
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -30,13 +31,27 @@ impl Resolution {
 
     /// A sample's part in each bucket, just as `--from` and `--to` would cut it.
     pub fn cut(self, sample: Sample, interval_ns: u64) -> impl Iterator<Item = (Span, Sample)> {
+        let cut = move |bucket| window::cut(&sample, bucket, interval_ns);
+        self.parts(sample, (sample.start_ns, sample.end_ns), cut)
+    }
+
+    /// The same for a pending task.
+    pub fn cut_task(self, task: TaskSample) -> impl Iterator<Item = (Span, TaskSample)> {
+        self.parts(task, (task.start_ns, task.end_ns), move |bucket| task::cut(task, bucket))
+    }
+
+    fn parts<T: Copy>(
+        self,
+        all: T,
+        (start_ns, end_ns): (u64, u64),
+        cut: impl Fn(Span) -> Option<T>,
+    ) -> impl Iterator<Item = (Span, T)> {
         // No recording has a week-long sample, and a damaged one must not be cut without end.
-        let whole = sample.end_ns.saturating_sub(sample.start_ns) > 7 * Self::DAY.0
-            || sample.end_ns == u64::MAX;
-        let first = if whole { sample.end_ns } else { sample.start_ns.min(sample.end_ns) };
-        (first / self.0..=sample.end_ns / self.0).filter_map(move |number| {
+        let whole = end_ns.saturating_sub(start_ns) > 7 * Self::DAY.0 || end_ns == u64::MAX;
+        let first = if whole { end_ns } else { start_ns.min(end_ns) };
+        (first / self.0..=end_ns / self.0).filter_map(move |number| {
             let bucket = self.bucket(number * self.0);
-            Some((bucket, if whole { sample } else { window::cut(&sample, bucket, interval_ns)? }))
+            Some((bucket, if whole { all } else { cut(bucket)? }))
         })
     }
 

@@ -1,6 +1,6 @@
 //! Sums of samples, and how far they can be trusted.
 
-use crate::{HeapSample, Measure};
+use crate::{HeapSample, Measure, TaskTime};
 use sprofile_format::Sample;
 use std::ops::AddAssign;
 
@@ -149,6 +149,17 @@ impl Totals {
         self.record(&heap.sample);
     }
 
+    pub(crate) fn record_task(&mut self, task: &TaskTime) {
+        self.sums[task.measure as usize].record(task.time_ns, task.sample.count);
+        self.record(&task.sample);
+    }
+
+    /// Whether it is pending tasks' time, and nothing of a thread's.
+    pub(crate) fn is_only_pending(&self) -> bool {
+        let has = |measure| self.get(measure) > 0;
+        (has(Measure::Awaiting) || has(Measure::Queued)) && !has(Measure::Wall) && !self.has_heap()
+    }
+
     /// Whether it has any bytes.
     pub(crate) fn has_heap(&self) -> bool {
         self.get(Measure::Alloc) > 0 || self.get(Measure::Live) > 0
@@ -192,13 +203,15 @@ impl Totals {
         Share { value: p, low: end(-half).clamp(0.0, p), high: end(half).clamp(p, 1.0) }
     }
 
-    /// The part that is CPU, ready or wait time, as if there were no other. Bytes go with CPU time.
+    /// The part that is the time in one state, as if there were no other. Bytes go with CPU time.
     pub(crate) fn only(&self, measure: Measure) -> Self {
         let mut part = Self { sums: Default::default(), ..*self };
         part.sums[measure as usize] = self.sums[measure as usize];
-        part.sums[Measure::Wall as usize] = self.sums[measure as usize];
+        if !measure.is_pending() {
+            part.sums[Measure::Wall as usize] = self.sums[measure as usize];
+        }
         if measure == Measure::Cpu {
-            let bytes = Measure::Alloc as usize..;
+            let bytes = Measure::Alloc as usize..=Measure::Live as usize;
             part.sums[bytes.clone()].copy_from_slice(&self.sums[bytes]);
         }
         part

@@ -39,9 +39,19 @@ pub(crate) fn wrong_measure(profile: &Profile, measure: Measure) -> Option<Strin
         // With no run, it is the filters that left nothing.
         return (!profile.overview.runs.is_empty()).then(|| NO_ALLOCATOR.into());
     }
+    let is_pending = |measure: &Measure| measure.is_pending() && profile.total.get(*measure) > 0;
+    if measure.is_pending() && !Measure::ALL.iter().any(is_pending) {
+        return (!profile.overview.runs.is_empty()).then(|| match &profile.overview.filters[..] {
+            [] => NO_TASKS.into(),
+            _ => "no pending task matches; one is on no thread, so --thread leaves it out".into(),
+        });
+    }
     let others = match measure {
-        Measure::Live => [Measure::Alloc, Measure::Wall],
-        _ => [Measure::Wall, Measure::Alloc],
+        Measure::Live => [Measure::Alloc, Measure::Wall, Measure::Awaiting, Measure::Queued],
+        Measure::Awaiting | Measure::Queued => {
+            [Measure::Awaiting, Measure::Queued, Measure::Wall, Measure::Alloc]
+        }
+        _ => [Measure::Wall, Measure::Alloc, Measure::Awaiting, Measure::Queued],
     };
     let other = others.into_iter().find(|&other| profile.total.get(other) > 0)?;
     let (has, name) = (amount(other, profile.total.get(other)), other.name());
@@ -55,6 +65,9 @@ pub(crate) fn wrong_measure(profile: &Profile, measure: Measure) -> Option<Strin
         noun(measure)
     ))
 }
+
+const NO_TASKS: &str = "no pending task was sampled; tasks are seen through \
+    `sprofile::tower::ServerLayer`, `sprofile::tracing::layer()` or `sprofile::with_ctx!`";
 
 fn lacks_allocator(profile: &Profile) -> bool {
     let mut notes = profile.overview.runs.iter().flat_map(|run| &run.notes);

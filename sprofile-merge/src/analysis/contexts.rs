@@ -6,7 +6,9 @@ use super::pending::PendingTasks;
 use crate::aggregate::Sums;
 use crate::aggregate::work::gather::Tasks;
 use crate::filter::near;
-use crate::{Dimension, Error, Keep, Logs, Measure, Profile, Query, Row, Scan, Share, Totals};
+use crate::{
+    Dimension, Error, Keep, Logs, Measure, Pending, Profile, Query, Row, Scan, Share, Totals,
+};
 use foldhash::HashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -20,7 +22,8 @@ pub(crate) struct Options {
     /// request, request-name, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',', conflicts_with = "key")]
     pub by: Vec<Dimension>,
-    /// What shares and the hottest function are of: cpu, ready, wait, wall, alloc or live
+    /// What shares and the hottest function are of: cpu, ready, wait, wall, alloc, live, awaiting or
+    /// queued
     #[arg(short, long, default_value = "wall")]
     pub measure: Measure,
     /// What to rank by
@@ -67,16 +70,23 @@ pub(super) fn gather<'a>(
             }
         }
     };
+    // A context in which no thread was seen has nothing to show beside those of threads.
+    let counts = |totals: &Totals| measure.is_pending() || !totals.is_only_pending();
     profile.group(by, |names, row, totals| {
+        if !counts(totals) {
+            return;
+        }
         each_level(names, &|group| {
             group.totals += totals;
             group.functions.add(blame(catalog, row.stack), totals.get(measure));
         });
     });
-    let size = if measure.is_time() { Measure::Wall } else { measure };
+    let size = if measure.is_time() && !measure.is_pending() { Measure::Wall } else { measure };
     profile.group_rows(by_process, by, |names, row, totals| {
         let process = profile.overview.name(catalog.process(row.process));
-        each_level(names, &|group| group.processes.add(process, totals.get(size)));
+        if counts(totals) {
+            each_level(names, &|group| group.processes.add(process, totals.get(size)));
+        }
     });
     groups
 }
@@ -93,6 +103,9 @@ pub(crate) struct ContextRow {
     pub context: Vec<String>,
     #[serde(flatten)]
     pub times: Times,
+    /// With a measure of pending time.
+    #[serde(flatten)]
+    pub pending: Option<Pending>,
     pub share: Share,
     pub first_seen: Time,
     pub last_seen: Time,
@@ -136,6 +149,7 @@ pub(super) fn rank(
         ContextRow {
             context: names.clone(),
             times: Times::new(totals, ready_known),
+            pending: measure.is_pending().then(|| Pending::of(totals)),
             share: profile.share(totals, measure),
             first_seen: Time(seen(totals).from_ns),
             last_seen: Time(seen(totals).to_ns),

@@ -3,8 +3,8 @@
 use super::caveats;
 use super::figures::{self, Scope, Tally, Times};
 use crate::{
-    Epoch, Error, FrameRef, HeapSample, Logs, Measure, Merge, Query, Scan, Sink, Thread, ThreadRef,
-    Totals,
+    Epoch, Error, FrameRef, HeapSample, Logs, Measure, Merge, Pending, Query, Scan, Sink, TaskTime,
+    Thread, ThreadRef, Totals,
 };
 use foldhash::HashMap;
 use serde::Serialize;
@@ -17,7 +17,7 @@ pub(crate) struct Options {
     /// Add up the threads of a service whose names differ only in a number
     #[arg(long, alias = "pool")]
     pools: bool,
-    /// What to rank by: cpu, ready, wait, wall, alloc or live
+    /// What to rank by: cpu, ready, wait, wall, alloc, live, awaiting or queued
     #[arg(short, long, default_value = "cpu")]
     measure: Measure,
     /// How many rows; 0 for all
@@ -49,6 +49,8 @@ impl Merge for Switches {
 
 #[derive(Default)]
 struct Gather {
+    /// Whether pending tasks count, as the time of no thread.
+    has_tasks: bool,
     /// By thread and start function.
     times: HashMap<(ThreadRef, Option<FrameRef>), Totals>,
     switches: HashMap<ThreadRef, Switches>,
@@ -70,6 +72,11 @@ impl Sink for Gather {
             let (voluntary, involuntary) = (update.voluntary_switches, update.involuntary_switches);
             let sum = self.switches.entry(epoch.thread(update.thread)).or_default();
             sum.merge(Switches { voluntary, involuntary });
+        } else if let (Event::Task(task), true) = (event, self.has_tasks) {
+            for part in TaskTime::of(task) {
+                let thread = epoch.thread(part.sample.thread);
+                self.times.entry((thread, None)).or_default().record_task(&part);
+            }
         }
     }
 }
@@ -94,6 +101,9 @@ pub(crate) struct ThreadRow {
     pub start_function: Option<String>,
     #[serde(flatten)]
     pub times: Times,
+    /// Only with a measure of pending time, for the row of no thread.
+    #[serde(flatten)]
+    pub pending: Option<Pending>,
     /// The most time waiting for a core that one sample stood for.
     pub worst_ready_ns: Option<u64>,
     /// Absent if the log has no count.
@@ -121,7 +131,8 @@ pub(crate) struct Threads {
 
 impl Threads {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
-        let Scan { sink, catalog, overview, .. } = query.scan(logs, Gather::default)?;
+        let gather = || Gather { has_tasks: options.measure.is_pending(), ..Gather::default() };
+        let Scan { sink, catalog, overview, .. } = query.scan(logs, gather)?;
         // A renamed thread is one thread, under the name that it had last.
         let identity = |thread: &Thread| (catalog.process(thread.process).run, thread.serial);
         let mut latest = HashMap::<_, (u64, &Thread)>::default();
@@ -173,6 +184,7 @@ impl Threads {
             threads: group.threads,
             start_function: group.starts.greatest().map(|(name, _)| name.to_string()),
             times: Times::new(&group.totals, group.ready_known),
+            pending: Some(Pending::of(&group.totals)).filter(|it| it.total_ns() > 0),
             worst_ready_ns: Some(group.totals.longest_ready_ns)
                 .filter(|_| group.ready_known && group.threads > 0),
             switches: group.switches,

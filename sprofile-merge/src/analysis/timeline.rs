@@ -2,14 +2,15 @@
 
 use super::caveats;
 use super::figures::{Coverage, Scope, Tally, Time, Times, owner};
+use crate::aggregate::task;
 use crate::filter::{parse_duration, window};
 use crate::{
-    Epoch, Error, FrameRef, Logs, Measure, Merge, ProcessRef, Query, Scan, Sink, Span, Totals,
-    human,
+    Epoch, Error, FrameRef, Logs, Measure, Merge, Pending, ProcessRef, Query, Scan, Sink, Span,
+    TaskTime, Totals, human,
 };
 use foldhash::HashMap;
 use serde::Serialize;
-use sprofile_format::{Sample, State, ThreadId, Tick};
+use sprofile_format::{Event, Sample, State, ThreadId, Tick};
 
 pub(crate) const MS: u64 = 1_000_000;
 const USUAL_ROWS: u64 = 30;
@@ -74,6 +75,19 @@ impl Grid {
         let from_ns = (self.span.from_ns / self.step_ns + row as u64) * self.step_ns;
         Span::new(from_ns, from_ns.saturating_add(self.step_ns)).within(self.span)
     }
+
+    /// The rows that some time lies in, and what each takes of it. The first and the last take what
+    /// lies beyond them, so that the rows add up to the total.
+    fn across(self, start_ns: u64, end_ns: u64) -> impl Iterator<Item = (usize, Span)> {
+        let last = self.row(end_ns);
+        let first = if start_ns >= end_ns { last } else { self.row(start_ns + 1) };
+        (first..=last).map(move |row| {
+            let mut span = self.span(row);
+            span.from_ns = if row == first { 0 } else { span.from_ns };
+            span.to_ns = if row == last { Span::ALWAYS.to_ns } else { span.to_ns };
+            (row, span)
+        })
+    }
 }
 
 struct Gather {
@@ -87,16 +101,13 @@ struct Gather {
 
 impl Sink for Gather {
     fn sample(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
-        let (last, function) = (self.grid.row(sample.end_ns), epoch.stack(sample.stack));
+        let function = epoch.stack(sample.stack);
         let instant = sample.thread == ThreadId::NONE || sample.start_ns >= sample.end_ns;
-        let first = if instant { last } else { self.grid.row(sample.start_ns + 1) };
+        let start_ns = if instant { sample.end_ns } else { sample.start_ns };
         let on_disk = epoch.batch().tables.activity(sample.activity).state == State::DiskWait;
-        for row in first..=last {
-            // The end rows take what lies beyond the grid, so that the rows add up to the total.
-            let mut span = self.grid.span(row);
-            span.from_ns = if row == first { 0 } else { span.from_ns };
-            span.to_ns = if row == last { u64::MAX } else { span.to_ns };
-            let piece = if first == last { Some(*sample) } else { window::spread(sample, span) };
+        for (row, span) in self.grid.across(start_ns, sample.end_ns) {
+            let piece =
+                if span == Span::ALWAYS { Some(*sample) } else { window::spread(sample, span) };
             let Some(piece) = piece else { continue };
             let (totals, disk_ns) = &mut self.rows[row];
             totals.record(&piece);
@@ -107,6 +118,14 @@ impl Sink for Gather {
                     .or_default()
                     .merge(piece.cpu_ns);
             }
+        }
+    }
+
+    fn event(&mut self, event: &Event, _: &mut Epoch<'_>) {
+        let &Event::Task(whole) = event else { return };
+        for (row, span) in self.grid.across(whole.start_ns, whole.end_ns) {
+            let parts = task::cut(whole, span).into_iter().flat_map(|it| TaskTime::of(&it));
+            parts.for_each(|part| self.rows[row].0.record_task(&part));
         }
     }
 
@@ -141,6 +160,8 @@ pub(crate) struct Slice {
     pub covered_ns: u64,
     #[serde(flatten)]
     pub times: Times,
+    #[serde(flatten)]
+    pub pending: Pending,
     /// The part of the wait that was uninterruptible.
     pub disk_ns: u64,
     /// How long CPU quotas held the processes' control groups back.
@@ -188,6 +209,7 @@ impl Timeline {
             processes: processes[row].max(u64::from(totals.get(Measure::Wall) > 0)),
             covered_ns: coverage.within_ns(grid.span(row)),
             times: Times::new(totals, scope.ready_known),
+            pending: Pending::of(totals),
             disk_ns: *disk_ns,
             throttled_ns: sink.throttled.get(&row).copied().unwrap_or(0),
             resident_bytes: Some(resident[row]).filter(|&bytes| bytes > 0),

@@ -176,7 +176,7 @@ pub(crate) enum Sort {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// What to count: cpu, ready, wait, wall, alloc or live
+    /// What to count: cpu, ready, wait, wall, alloc, live, awaiting or queued
     #[arg(short, long, default_value = "cpu")]
     pub measure: Measure,
     /// function, line, crate or module (the binary or library), and any of service, host, process,

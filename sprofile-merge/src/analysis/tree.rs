@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// What to count: cpu, ready, wait, wall, alloc or live
+    /// What to count: cpu, ready, wait, wall, alloc, live, awaiting or queued
     #[arg(short, long, default_value = "cpu")]
     pub measure: Measure,
     /// Start at the functions that match, and go up through their callers

@@ -1,6 +1,7 @@
 //! One set of ids for all the logs. Every reading thread adds to the same catalog, so their
 //! results merge by plain addition.
 
+mod await_kind;
 mod demangle;
 mod entries;
 mod names;
@@ -11,6 +12,7 @@ mod stacks;
 mod table;
 mod wait_kind;
 
+pub(crate) use await_kind::AwaitKind;
 pub(crate) use demangle::{defining_crate, demangle, demangle_in_full};
 pub(crate) use entries::FrameRef;
 pub use entries::{

@@ -4,7 +4,8 @@
 use super::own_code::{self, Owner};
 use super::table::digest;
 use super::{
-    ActivityRef, Catalog, Frame, FrameRef, StackRef, WaitKind, demangle, roles, wait_kind,
+    ActivityRef, AwaitKind, Catalog, Frame, FrameRef, StackRef, WaitKind, await_kind, demangle,
+    roles, wait_kind,
 };
 use crate::Pattern;
 use sprofile_format::FrameKind;
@@ -29,6 +30,7 @@ pub(super) struct FrameFacts {
     may_hide_callee: bool,
     allocates: bool,
     hint: Option<WaitKind>,
+    awaits: Option<AwaitKind>,
     label: Option<u16>,
 }
 
@@ -50,6 +52,7 @@ pub(super) struct Node {
     site: Option<FrameRef>,
     /// From the outermost frame below `site` that has one.
     hint: Option<WaitKind>,
+    awaits: Option<AwaitKind>,
     label: Option<u16>,
     /// The innermost node that is more than a way to the allocator.
     allocating: StackRef,
@@ -97,6 +100,7 @@ impl Catalog {
             may_hide_callee: frame.file.is_empty() && roles::only_calls(&frame.function),
             allocates: roles::is_allocator(frame, self.shape.hide_boilerplate),
             hint: library.then(|| wait_kind::hint(frame)).flatten(),
+            awaits: library.then(|| await_kind::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
         }
     }
@@ -145,6 +149,7 @@ impl Catalog {
             entry: above.entry.or(own),
             site: own.or(above.site),
             hint: if own.is_some() { None } else { above.hint.or(facts.hint) },
+            awaits: if own.is_some() { None } else { above.awaits.or(facts.awaits) },
             label: facts.label.or(above.label),
             allocating: if facts.allocates && parent != EMPTY { above.allocating } else { id },
             included: above.included || facts.included,
@@ -239,5 +244,10 @@ impl Catalog {
     /// What a thread that was blocked in this stack and activity was waiting for.
     pub(crate) fn wait_kind(&self, stack: StackRef, activity: ActivityRef) -> WaitKind {
         WaitKind::of(self.activity(activity), self.node(stack).hint)
+    }
+
+    /// What a task that was pending in this stack was awaiting.
+    pub(crate) fn await_kind(&self, stack: StackRef) -> AwaitKind {
+        self.node(stack).awaits.unwrap_or(AwaitKind::Other)
     }
 }

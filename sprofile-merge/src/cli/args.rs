@@ -60,7 +60,8 @@ struct FilterArgs {
     /// Only this thread, by name or id
     #[arg(long, value_name = "NAME")]
     thread: Vec<String>,
-    /// Only time spent running, ready, waiting, sleeping, disk or stopped
+    /// Only time spent running, ready, waiting, sleeping, disk or stopped; or a task's, awaiting or
+    /// queued
     #[arg(long, value_name = "STATE", value_delimiter = ',')]
     state: Vec<ThreadState>,
     /// Only time in a context with these words, such as a.csv or file=a.csv

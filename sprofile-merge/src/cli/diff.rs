@@ -5,7 +5,7 @@ use crate::analysis::diff as analysis;
 use crate::analysis::top::Grouping;
 use crate::text::console::Console;
 use crate::text::style::Style;
-use crate::{Error, Keep, Logs, Measure, Moment, Profile, Query, export::output, export::svg};
+use crate::{Error, Keep, Logs, Moment, Profile, Query, export::output, export::svg};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -70,7 +70,7 @@ fn profile(logs: &Logs, query: &Query, side: Option<&Side>, keep: Keep) -> Resul
         None => {}
     }
     let profile = query.profile(logs, keep)?;
-    if profile.overview.runs.is_empty() && profile.total.get(Measure::Wall) == 0 {
+    if profile.overview.runs.is_empty() && profile.rows.is_empty() {
         return Err(Error::Refused("one side is empty, so there is nothing to compare".into()));
     }
     Ok(profile)

@@ -22,7 +22,7 @@ pub(super) struct Merge {
     /// Write this format, to standard output unless -o is given
     #[arg(long, conflicts_with = "json")]
     format: Option<Format>,
-    /// What to count: cpu, ready, wait, wall, alloc or live [default: cpu]
+    /// What to count: cpu, ready, wait, wall, alloc, live, awaiting or queued [default: cpu]
     #[arg(short, long)]
     measure: Option<Measure>,
     /// Put these in as root frames: service, host, process, thread, pool, state, wait, context,
@@ -82,7 +82,9 @@ impl Merge {
             return self.selection.check(match format {
                 Html => UsedOptions { labels: true, ..UsedOptions::AT },
                 Pprof => UsedOptions { at: true, ..usual },
-                _ if format == Sprof || self.table == Some(Table::Memory) => UsedOptions::NEITHER,
+                _ if format == Sprof || self.table.is_some_and(|table| table != Table::Samples) => {
+                    UsedOptions::NEITHER
+                }
                 _ => usual,
             });
         };

@@ -21,12 +21,24 @@ pub enum Measure {
     Alloc,
     /// Bytes held, at the query's [`At`](crate::At).
     Live,
+    /// Nanoseconds for which async tasks were pending and not yet woken. It is no part of `Wall`.
+    Awaiting,
+    /// Nanoseconds from their being woken to being polled. It is no part of `Wall` either.
+    Queued,
 }
 
 impl Measure {
     /// Every measure.
-    pub const ALL: &[Self] =
-        &[Self::Cpu, Self::Ready, Self::Wait, Self::Wall, Self::Alloc, Self::Live];
+    pub const ALL: &[Self] = &[
+        Self::Cpu,
+        Self::Ready,
+        Self::Wait,
+        Self::Wall,
+        Self::Alloc,
+        Self::Live,
+        Self::Awaiting,
+        Self::Queued,
+    ];
 
     /// The name that it parses from.
     pub fn name(self) -> &'static str {
@@ -37,12 +49,19 @@ impl Measure {
             Self::Wall => "wall",
             Self::Alloc => "alloc",
             Self::Live => "live",
+            Self::Awaiting => "awaiting",
+            Self::Queued => "queued",
         }
     }
 
     /// Whether it counts nanoseconds rather than bytes.
     pub(crate) fn is_time(self) -> bool {
-        matches!(self, Self::Cpu | Self::Ready | Self::Wait | Self::Wall)
+        !matches!(self, Self::Alloc | Self::Live)
+    }
+
+    /// Whether it counts the time of tasks that are on no thread.
+    pub(crate) fn is_pending(self) -> bool {
+        matches!(self, Self::Awaiting | Self::Queued)
     }
 
     /// A value in the unit of folded text: whole microseconds, or bytes.

@@ -48,6 +48,8 @@ pub(crate) enum Table {
     Samples,
     /// Each process's memory and CPU time, at each tick
     Memory,
+    /// The exact counts of requests, by name and length
+    Requests,
 }
 
 /// Whose samples an export holds, in a line.

@@ -192,7 +192,7 @@ fn is_cut_from(name: &str, typed: &str) -> bool {
     name.len() == 15 && typed.len() > 15 && typed.starts_with(name)
 }
 
-/// What a thread spent some time doing.
+/// What a thread, or a pending task, spent some time doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ThreadState {
@@ -208,6 +208,10 @@ pub enum ThreadState {
     Disk,
     /// Stopped by a signal or a debugger.
     Stopped,
+    /// A task that is pending, and has not been woken.
+    Awaiting,
+    /// A task that has been woken, and waits for its executor.
+    Queued,
 }
 
 impl ThreadState {
@@ -243,6 +247,8 @@ impl ThreadState {
             Self::Sleeping => "sleeping",
             Self::Disk => "disk",
             Self::Stopped => "stopped",
+            Self::Awaiting => "awaiting",
+            Self::Queued => "queued",
         }
     }
 }
@@ -258,8 +264,11 @@ impl FromStr for ThreadState {
             "sleeping" => Ok(Self::Sleeping),
             "disk" | "disk-wait" => Ok(Self::Disk),
             "stopped" => Ok(Self::Stopped),
+"awaiting" => Ok(Self::Awaiting),
+"queued" => Ok(Self::Queued),
             _ => Err(Error::Usage(
-                "the states are running, ready, waiting, sleeping, disk and stopped".into(),
+                "the states are running, ready, waiting, sleeping, disk, stopped, awaiting and queued"
+.into(),
             )),
         }
     }

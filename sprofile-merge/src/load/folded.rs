@@ -4,7 +4,7 @@ use super::{Source, Spool};
 use crate::{Measure, Notice};
 use sprofile_format::{
     Ending, EpochId, Error, Event, Frame, FrameKind, HeapChange, Process, RunId, Sample, StackId,
-    Writer,
+    TaskSample, Writer,
 };
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -127,6 +127,13 @@ fn add(
         (change.time_ns, change.stack, change.allocated) = (TIME_NS, stack, amount);
         change.live = amount.try_into().unwrap_or(i64::MAX);
         return log.event(&Event::Heap(change));
+    }
+    if measure.is_pending() {
+        let mut task = TaskSample::default();
+        (task.start_ns, task.end_ns, task.count) = (TIME_NS, TIME_NS, samples);
+        *if measure == Measure::Queued { &mut task.queued_ns } else { &mut task.awaiting_ns } =
+            amount;
+        return log.event(&Event::Task(task));
     }
     let mut sample = Sample::default();
     (sample.start_ns, sample.end_ns, sample.stack, sample.count) =

@@ -4,7 +4,7 @@ use super::{Page, Report, Table, Tone};
 use crate::analysis::contexts::{ContextRow, Contexts};
 use crate::analysis::figures::{self, percent};
 use crate::analysis::pending::{PendingRow, PendingTasks};
-use crate::human;
+use crate::{Pending, human};
 
 impl ContextRow {
     pub(super) fn indented(&self) -> String {
@@ -30,7 +30,7 @@ impl Report for Contexts {
         let whole = self.scope.whole(self.measure, self.total, self.samples);
         page.heading(&format!("Shares of {whole}; a context includes those within it"));
         let mut table = Table::new(
-            "<CONTEXT|SHARE|ALLOC|LIVE|CPU|READY|WAIT|ELAPSED|FIRST|LAST|<PROCESS|<HOTTEST FUNCTION"
+            "<CONTEXT|SHARE|ALLOC|LIVE|AWAITING|QUEUED|CPU|READY|WAIT|ELAPSED|FIRST|LAST|<PROCESS|<HOTTEST FUNCTION"
                 .split('|'),
         );
         for row in &self.rows {
@@ -41,8 +41,21 @@ impl Report for Contexts {
                 bytes.filter(|_| !self.measure.is_time()).map(human::bytes).unwrap_or_default()
             };
             let (alloc, live) = (bytes(row.times.alloc_bytes), bytes(row.times.live_bytes));
-            let cells =
-                [row.indented(), share, alloc, live, cpu, ready, wait, elapsed, first, last];
+            let [awaiting, queued] = row.pending.map(Pending::cells).unwrap_or_default();
+            let cells = [
+                row.indented(),
+                share,
+                alloc,
+                live,
+                awaiting,
+                queued,
+                cpu,
+                ready,
+                wait,
+                elapsed,
+                first,
+                last,
+            ];
             if page.is_narrow() {
                 table.row(Tone::Plain, cells);
                 let indent = "  ".repeat(row.context.len() - 1);
@@ -53,7 +66,9 @@ impl Report for Contexts {
         }
         table.render(page);
         page.more(self.omitted, "context");
-        self.pending.render(page);
+        if !self.measure.is_pending() {
+            self.pending.render(page);
+        }
         page.caveats(&self.caveats);
     }
 }
@@ -70,7 +85,7 @@ impl PendingTasks {
         ));
         let mut table = Table::new("AWAITING|QUEUED|SEEN|<CONTEXT".split('|'));
         for PendingRow { context, pending, samples } in &self.rows {
-            let times = [pending.awaiting_ns, pending.queued_ns].map(human::duration);
+            let times = pending.cells();
             let rest = [human::number(*samples), figures::path(context)];
             table.row(Tone::Plain, times.into_iter().chain(rest));
         }

@@ -2,7 +2,7 @@
 
 use super::{Page, Tone};
 use crate::analysis::figures::{Scope, Times, amount, noun};
-use crate::{Measure, Share, human};
+use crate::{Measure, Pending, Share, human};
 use std::collections::BTreeSet;
 
 impl Scope {
@@ -47,6 +47,13 @@ impl Times {
     pub(super) fn cells(&self) -> [String; 3] {
         let ready = self.ready_ns.map_or("unknown".into(), human::duration);
         [human::duration(self.cpu_ns), ready, human::duration(self.wait_ns)]
+    }
+}
+
+impl Pending {
+    /// Awaiting and queued.
+    pub(super) fn cells(self) -> [String; 2] {
+        [self.awaiting_ns, self.queued_ns].map(human::duration)
     }
 }
 

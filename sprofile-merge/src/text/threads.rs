@@ -8,8 +8,8 @@ impl Report for Threads {
     fn render(&self, page: &mut Page) {
         self.scope.render(page);
         page.gap();
-        let titles =
-            "<PROCESS|<THREAD|TID|THREADS|CPU|READY|WAIT|ALLOC|LIVE|WORST READY|SWITCHES|PREEMPTED";
+        let titles = "<PROCESS|<THREAD|TID|THREADS|AWAITING|QUEUED|CPU|READY|WAIT|ALLOC|LIVE|\
+             WORST READY|SWITCHES|PREEMPTED";
         let mut table = Table::new(titles.split('|').chain(["<START FUNCTION"]));
         for row in &self.rows {
             let ([cpu, ready, wait], switches) = (row.times.cells(), row.switches);
@@ -18,6 +18,8 @@ impl Report for Threads {
                 Some(row.name.clone()),
                 row.tid.map(|tid| tid.to_string()),
                 (row.tid.is_none() && row.threads > 0).then(|| human::number(row.threads)),
+                row.pending.map(|pending| human::duration(pending.awaiting_ns)),
+                row.pending.map(|pending| human::duration(pending.queued_ns)),
                 Some(cpu),
                 Some(ready),
                 Some(wait),

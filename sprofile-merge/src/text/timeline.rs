@@ -22,9 +22,12 @@ impl Report for Timeline {
         const BAR: f64 = 12.0;
         self.scope.render(page);
         let step = human::duration(self.step_ns);
-        page.heading(&format!("Mean threads in each state, every {step}: █ running, ░ ready"));
+        let has_tasks = self.rows.iter().any(|row| row.pending.total_ns() > 0);
+        let what = if has_tasks { "threads and tasks" } else { "threads" };
+        page.heading(&format!("Mean {what} in each state, every {step}: █ running, ░ ready"));
         let mut table = Table::new(
-            "TIME|PROCS|RUNNING|READY|THROTTLED|BLOCKED|ON DISK|MEMORY|<LOAD|<HOTTEST FUNCTION"
+            "TIME|PROCS|RUNNING|READY|THROTTLED|BLOCKED|ON DISK|AWAITING|QUEUED|MEMORY|<LOAD|\
+             <HOTTEST FUNCTION"
                 .split('|'),
         );
         let scale = BAR / self.rows.iter().map(Slice::runnable).fold(1.0, f64::max);
@@ -40,7 +43,7 @@ impl Report for Timeline {
             let time = human::local(row.from.0).strftime(format).to_string();
             if row.processes == 0 {
                 let gap = human::duration(rows[rows.len() - 1].to.0 - row.from.0);
-                let blanks = std::iter::repeat_n(String::new(), 8);
+                let blanks = std::iter::repeat_n(String::new(), 10);
                 let cells = [time].into_iter().chain(blanks).chain([format!("no log for {gap}")]);
                 table.row(Tone::Faint, cells);
                 continue;
@@ -56,6 +59,8 @@ impl Report for Timeline {
                 (row.throttled_ns > 0).then(|| mean(row.throttled_ns)),
                 Some(mean(row.times.wait_ns)),
                 (row.disk_ns > 0).then(|| mean(row.disk_ns)),
+                has_tasks.then(|| mean(row.pending.awaiting_ns)),
+                has_tasks.then(|| mean(row.pending.queued_ns)),
                 row.resident_bytes.map(human::bytes),
                 Some("█".repeat(running) + &"░".repeat(ready)),
                 row.hottest_function.clone(),

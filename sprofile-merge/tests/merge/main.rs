@@ -12,6 +12,7 @@ mod memory;
 mod names;
 mod packed;
 mod parquet;
+mod pending;
 mod requests;
 mod rollup;
 mod safety;

@@ -102,8 +102,9 @@ fn dump_has_the_columns_of_parquet() {
         let file = SerializedFileReader::try_from(folder.path("out.parquet").as_path()).unwrap();
         let rows = file.into_iter().map(|row| {
             let row = row.unwrap();
-            // In `dump`, these are on the lines of epochs and of the heap.
-            let elsewhere = ["tags", "alloc_bytes", "live_bytes"];
+            // In `dump`, these are on the lines of epochs, of the heap and of tasks.
+            let elsewhere =
+                ["tags", "alloc_bytes", "live_bytes", "awaiting_ns", "queued_ns", "await_kind"];
             let columns = row.get_column_iter().filter(|(name, _)| !elsewhere.contains(&&***name));
             Value::from_iter(columns.map(|(name, field)| (name.clone(), as_json(field))))
         });

@@ -109,6 +109,24 @@ fn allocations_and_requests_have_their_columns() {
 }
 
 #[test]
+fn pending_time_and_request_counts_add_up() {
+    let (tasks, counts) = (crate::pending::service(1, 3000), crate::requests::counting(2));
+    let folder = Folder::with(&[("a", &tasks), ("b", &counts)]);
+    for (lake, args) in [("raw", ""), ("rolled", "--resolution 1s")] {
+        folder.out(&format!("a b -o {lake}/ {args}"));
+        let samples = folder.path(&format!("{lake}/samples"));
+        let sums = ["wall_ns", "awaiting_ns", "queued_ns"].map(|column| sum_ms(&samples, column));
+        assert_eq!(sums, [110, 5000, 1000]);
+        folder.out(&format!("a b -o {lake}/ --table requests {args}"));
+        let rows = rows(&folder.path(&format!("{lake}/requests")));
+        let sum = |column| rows.iter().map(|row| number(row, column)).sum::<i64>();
+        assert_eq!(["count", "errors"].map(sum), [4000, 400]);
+        let slow = rows.iter().filter(|row| number(row, "duration_ns") > 290_000_000);
+        assert_eq!(slow.map(|row| number(row, "count")).sum::<i64>(), 400);
+    }
+}
+
+#[test]
 fn a_file_of_several_row_groups_is_whole() {
     let mut log = Log::new("api", 1);
     for n in 0..300 {

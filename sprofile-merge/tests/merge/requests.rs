@@ -90,7 +90,7 @@ fn counts_and_percentiles_are_weighted() {
 }
 
 /// Each half second for 20 s, 90 requests take 1 ms and 10 fail after 300 ms.
-fn counting(pid: u32) -> Vec<u8> {
+pub fn counting(pid: u32) -> Vec<u8> {
     let mut log = Log::new("front", pid);
     let slowest = step(&mut log, "get", (pid.into(), 1, 0), 0);
     end(&mut log, slowest, 301, 1);

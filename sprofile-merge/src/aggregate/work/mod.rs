@@ -7,15 +7,15 @@ mod tree;
 
 use super::Resolution;
 use crate::{
-    Catalog, ContextRef, Error, Logs, Merge, Overview, ProcessRef, Query, RequestRef, Scan,
-    StackRef, ThreadRef, Totals,
+    Catalog, ContextRef, Error, Logs, Measure, Merge, Overview, ProcessRef, Query, RequestRef,
+    Scan, StackRef, ThreadRef, Totals,
 };
 use counts::Counts;
 use gather::Gather;
 use sprofile_format::{LockKind, SpanId, TraceId};
 use std::cmp::Reverse;
 
-/// Time that async tasks spent on no thread, and so in no [`Totals`].
+/// Time that async tasks spent on no thread, and so in no wall time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub(crate) struct Pending {
     /// Until they were woken: waiting for something else, such as another service.
@@ -25,6 +25,10 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
+    pub fn of(totals: &Totals) -> Self {
+        Self { awaiting_ns: totals.get(Measure::Awaiting), queued_ns: totals.get(Measure::Queued) }
+    }
+
     pub fn total_ns(&self) -> u64 {
         self.awaiting_ns.saturating_add(self.queued_ns)
     }

@@ -2,14 +2,14 @@
 //! time become one.
 
 use crate::{
-    ContextRef, Epoch, HeapSample, Measure, Merge, ProcessRef, Sink, Span, StackRef, ThreadRef,
-    Totals,
+    ContextRef, Epoch, HeapSample, Measure, Merge, ProcessRef, Sink, Span, StackRef, TaskTime,
+    ThreadRef, Totals,
 };
 use foldhash::HashMap;
-use sprofile_format::{Sample, State, Tick};
+use sprofile_format::{Event, Sample, State, Tick};
 
 /// The profiler's categories, as names and colours. The first is its default.
-pub(super) const CATEGORIES: [(&str, &str); 7] = [
+pub(super) const CATEGORIES: [(&str, &str); 9] = [
     ("Other", "grey"),
     ("Running", "green"),
     ("Ready", "red"),
@@ -17,6 +17,8 @@ pub(super) const CATEGORIES: [(&str, &str); 7] = [
     ("Disk wait", "purple"),
     ("Stopped", "brown"),
     ("Memory", "orange"),
+    ("Awaiting", "blue"),
+    ("Queued", "yellow"),
 ];
 
 pub(super) const RUNNING: u8 = 1;
@@ -29,6 +31,8 @@ fn category(part: Measure, state: State) -> u8 {
         (Measure::Wait, State::DiskWait) => 4,
         (Measure::Wait, State::Stopped) => 5,
         (Measure::Wait, _) => 3,
+        (Measure::Awaiting, _) => 7,
+        (Measure::Queued, _) => 8,
         _ => 6,
     }
 }
@@ -141,6 +145,19 @@ impl Sink for Gather {
             let (thread, stack) = (epoch.thread(sample.thread), epoch.heap_stack(sample.stack));
             let (context, category) =
                 (epoch.context(sample.context), category(part, State::Running));
+            let span = Span::new(sample.start_ns, sample.end_ns);
+            self.add(What { thread, stack, context, category }, Piece { span, weight });
+            self.fit();
+        }
+    }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        let (Event::Task(task), wanted) = (event, self.parts[0]) else { return };
+        if let Some(part) = TaskTime::of(task).find(|part| part.measure == wanted) {
+            let TaskTime { sample, time_ns: weight, .. } = part;
+            let (thread, stack) = (epoch.thread(sample.thread), epoch.stack(sample.stack));
+            let (context, category) =
+                (epoch.context(sample.context), category(wanted, State::Unknown));
             let span = Span::new(sample.start_ns, sample.end_ns);
             self.add(What { thread, stack, context, category }, Piece { span, weight });
             self.fit();

@@ -4,7 +4,7 @@
 //! converted, it lands on the same paths and counts once.
 
 use super::held::Held;
-use super::tables::File;
+use super::tables::{self, File};
 use super::{Files, Rows, failed};
 use crate::aggregate::Resolution;
 use crate::export::{Export, Table, output};
@@ -19,7 +19,7 @@ const OPEN_FILES: usize = 16;
 
 pub(crate) fn write(export: &Export<'_>, root: &Path) -> Result<(), Error> {
     let Export { logs, query, table, resolution, .. } = *export;
-    let root = &root.join(if table == Table::Samples { "samples" } else { "memory" });
+    let root = &root.join(tables::describe(table).0);
     fs::create_dir_all(root).map_err(|error| Error::Write(root.clone(), error))?;
     let asked = &Held::asked(export)?;
     let folder = || Folder {

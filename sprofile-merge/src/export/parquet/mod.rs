@@ -9,11 +9,11 @@ pub(crate) use folder::write as write_folder;
 
 use super::{Export, Table};
 use crate::aggregate::{Resolution, Rollup};
-use crate::{Epoch, Error, HeapSample, Sink};
+use crate::{Epoch, Error, HeapSample, Sink, TaskTime};
 use parquet::errors::ParquetError;
-use sprofile_format::{Ending, Sample, Tick};
+use sprofile_format::{Ending, Event, Sample, Tick};
 use std::io::{self, Write};
-use tables::File;
+use tables::{Extra, File};
 
 pub(crate) fn write(export: &Export<'_>, out: &mut (dyn Write + Send)) -> Result<(), Error> {
     let file = File::new(out, export.table, export.resolution).map_err(failed)?;
@@ -88,7 +88,7 @@ impl<F: Files> Sink for Rows<F> {
         for (day, mut part) in Resolution::DAY.cut(*sample, epoch.batch().process.interval_ns) {
             part.start_ns = part.start_ns.max(day.from_ns);
             self.put(|files| {
-                files.file(day.from_ns, epoch)?.sample(&part, [0, 0], epoch).map_err(failed)
+                files.file(day.from_ns, epoch)?.sample(&part, Extra::None, epoch).map_err(failed)
             });
         }
     }
@@ -98,7 +98,7 @@ impl<F: Files> Sink for Rows<F> {
         let HeapSample { sample, alloc_bytes, live_bytes, .. } = *heap;
         if self.table == Table::Samples && (alloc_bytes > 0 || self.has_live) {
             let day = Resolution::DAY.bucket(sample.end_ns);
-            let bytes = [alloc_bytes, live_bytes];
+            let bytes = Extra::Bytes([alloc_bytes, live_bytes]);
             self.put(|to| {
                 to.file(day.from_ns, epoch)?.sample(&sample, bytes, epoch).map_err(failed)
             });
@@ -109,6 +109,26 @@ impl<F: Files> Sink for Rows<F> {
         if self.table == Table::Memory {
             let day = Resolution::DAY.bucket(tick.time_ns);
             self.put(|files| files.file(day.from_ns, epoch)?.tick(tick, epoch).map_err(failed));
+        }
+    }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        match (self.table, event) {
+            (Table::Samples, &Event::Task(task)) => {
+                for (day, task) in Resolution::DAY.cut_task(task) {
+                    for part in TaskTime::of(&task) {
+                        self.put(|files| {
+                            let file = files.file(day.from_ns, epoch)?;
+                            file.sample(&part.sample, Extra::Task(part), epoch).map_err(failed)
+                        });
+                    }
+                }
+            }
+            (Table::Requests, Event::RequestCount(count)) => {
+                let day = Resolution::DAY.bucket(count.time_ns);
+                self.put(|to| to.file(day.from_ns, epoch)?.count(count, epoch).map_err(failed));
+            }
+            _ => {}
         }
     }
 

@@ -1,12 +1,12 @@
-//! The two tables, as `docs/fleet.md` describes them. Columns are only ever added, at the end.
+//! The tables, as `docs/fleet.md` describes them. Columns are only ever added, at the end.
 
 use super::columns::Columns;
 use crate::aggregate::Resolution;
 use crate::export::Table;
-use crate::{Epoch, ThreadState};
+use crate::{Epoch, Measure, TaskTime, ThreadState};
 use parquet::errors::Result;
 use parquet::file::metadata::KeyValue;
-use sprofile_format::{Sample, ThreadId, Tick};
+use sprofile_format::{RequestCount, Sample, ThreadId, Tick};
 use std::io::Write;
 
 const PROCESS: &str = "
@@ -42,7 +42,10 @@ const SAMPLES: &str = "
     optional binary request_id (STRING);
     optional binary span_id (STRING);
     optional binary request_name (STRING);
-    required int64 live_bytes;";
+    required int64 live_bytes;
+    required int64 awaiting_ns;
+    required int64 queued_ns;
+    optional binary await_kind (STRING);";
 
 const MEMORY: &str = "
     optional int64 resident_bytes;
@@ -59,6 +62,30 @@ const MEMORY: &str = "
     required int64 minor_faults;
     required int64 major_faults;";
 
+const REQUESTS: &str = "
+    required binary request_name (STRING);
+    required int64 duration_ns;
+    required int64 count;
+    required int64 errors;";
+
+/// A table's name, and the columns that follow those of the process.
+pub(super) fn describe(table: Table) -> (&'static str, &'static str) {
+    match table {
+        Table::Samples => ("samples", SAMPLES),
+        Table::Memory => ("memory", MEMORY),
+        Table::Requests => ("requests", REQUESTS),
+    }
+}
+
+/// What a row of samples has in place of a thread's time.
+#[derive(Clone, Copy)]
+pub(super) enum Extra {
+    None,
+    /// Allocated, or else live.
+    Bytes([u64; 2]),
+    Task(TaskTime),
+}
+
 /// One Parquet file.
 pub(super) struct File<W: Write + Send> {
     columns: Columns<W>,
@@ -69,7 +96,7 @@ pub(super) struct File<W: Write + Send> {
 
 impl<W: Write + Send> File<W> {
     pub fn new(out: W, table: Table, resolution: Option<Resolution>) -> Result<Self> {
-        let own = if table == Table::Samples { SAMPLES } else { MEMORY };
+        let (_, own) = describe(table);
         let columns = Columns::new(out, &format!("message sprofile {{ {PROCESS} {own} }}"))?;
         Ok(Self { columns, resolution, held: 0 })
     }
@@ -92,13 +119,12 @@ impl<W: Write + Send> File<W> {
         row.texts(tags.map(|(_, tag)| &*tag.1));
     }
 
-    /// A row has only one of time, `alloc_bytes` and `live_bytes`.
-    pub fn sample(
-        &mut self,
-        sample: &Sample,
-        [alloc_bytes, live_bytes]: [u64; 2],
-        epoch: &mut Epoch<'_>,
-    ) -> Result<()> {
+    pub fn sample(&mut self, sample: &Sample, extra: Extra, epoch: &mut Epoch<'_>) -> Result<()> {
+        let ([alloc_bytes, live_bytes], task) = match extra {
+            Extra::None => ([0, 0], None),
+            Extra::Bytes(bytes) => (bytes, None),
+            Extra::Task(task) => ([0, 0], Some(task)),
+        };
         self.start_row(sample.start_ns, epoch);
         let (row, tables, catalog) = (&mut self.columns, &epoch.batch().tables, epoch.catalog());
         row.numbers([sample.end_ns / 1000]);
@@ -112,7 +138,7 @@ impl<W: Write + Send> File<W> {
         } else {
             epoch.stack(sample.stack)
         };
-        row.texts([ThreadState::of(sample, activity.state).name()]);
+        row.texts([task.map_or(ThreadState::of(sample, activity.state), |it| it.state()).name()]);
         row.texts(Some(tables.string(activity.syscall)).filter(|name| !name.is_empty()));
         row.texts(
             (sample.wait_ns > 0)
@@ -135,7 +161,24 @@ impl<W: Write + Send> File<W> {
         row.texts(request.map(|request| request.span.to_string()).as_deref());
         row.texts(request.map(|request| tables.string(request.name)));
         row.numbers([live_bytes]);
-        self.held = self.held.saturating_add(sample.wall_ns()).saturating_add(alloc_bytes);
+        let part = |measure| task.filter(|task| task.measure == measure);
+        for measure in [Measure::Awaiting, Measure::Queued] {
+            row.numbers([part(measure).map_or(0, |task| task.time_ns)]);
+        }
+        row.texts(part(Measure::Awaiting).map(|_| catalog.await_kind(stack).name()));
+        let amounts = [sample.wall_ns(), alloc_bytes, task.map_or(0, |task| task.time_ns)];
+        self.held = amounts.into_iter().fold(self.held, u64::saturating_add);
+        row.end_row()
+    }
+
+    pub fn count(&mut self, count: &RequestCount, epoch: &Epoch<'_>) -> Result<()> {
+        self.start_row(count.time_ns, epoch);
+        let row = &mut self.columns;
+        row.texts([epoch.batch().tables.string(count.name)]);
+        for value in [count.band.middle_ns(), count.count, count.errors] {
+            row.numbers([value]);
+        }
+        self.held = self.held.saturating_add(count.count);
         row.end_row()
     }
 

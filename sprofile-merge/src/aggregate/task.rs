@@ -1,0 +1,61 @@
+//! From pending tasks to the measures `awaiting` and `queued`.
+
+use crate::{Measure, Span, ThreadState};
+use sprofile_format::{Sample, TaskSample};
+
+/// One of the two parts of a task's pending time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TaskTime {
+    /// Where and when, and on how many samples it rests. It has no thread and none of a thread's time.
+    pub sample: Sample,
+    /// Awaiting or queued.
+    pub measure: Measure,
+    pub time_ns: u64,
+}
+
+impl TaskTime {
+    /// The parts that have any time.
+    pub fn of(task: &TaskSample) -> impl Iterator<Item = Self> + use<> {
+        let (sample, whole) = (place(task), task.awaiting_ns.saturating_add(task.queued_ns));
+        let queued = (task.queued_ns as f64 / whole.max(1) as f64 * f64::from(task.count)).round();
+        let part = |measure, time_ns, count| {
+            let mut part = Self { sample, measure, time_ns };
+            part.sample.count = count;
+            part
+        };
+        let parts = [
+            part(Measure::Awaiting, task.awaiting_ns, task.count.saturating_sub(queued as u32)),
+            part(Measure::Queued, task.queued_ns, queued as u32),
+        ];
+        parts.into_iter().filter(|part| part.time_ns > 0)
+    }
+
+    pub fn state(&self) -> ThreadState {
+        if self.measure == Measure::Queued { ThreadState::Queued } else { ThreadState::Awaiting }
+    }
+}
+
+/// A sample with no weight, where the task was.
+pub(crate) fn place(task: &TaskSample) -> Sample {
+    let mut place = Sample::default();
+    (place.start_ns, place.end_ns) = (task.start_ns, task.end_ns);
+    (place.context, place.request) = (task.context, task.request);
+    place
+}
+
+/// The part of a task's time that lies in `range`. The parts from adjoining ranges add up to the whole.
+pub(crate) fn cut(mut task: TaskSample, range: Span) -> Option<TaskSample> {
+    let span = Span::new(task.start_ns, task.end_ns);
+    let (kept, length) = (span.within(range), span.duration_ns());
+    if length == 0 || kept.duration_ns() == 0 {
+        return (length == 0 && range.contains(task.end_ns)).then_some(task);
+    }
+    let part = |whole: u64| {
+        let until = |time| u128::from(whole) * u128::from(time - span.from_ns) / u128::from(length);
+        (until(kept.to_ns) - until(kept.from_ns)) as u64
+    };
+    (task.awaiting_ns, task.queued_ns) = (part(task.awaiting_ns), part(task.queued_ns));
+    (task.start_ns, task.end_ns, task.count) =
+        (kept.from_ns, kept.to_ns, part(task.count.into()) as u32);
+    Some(task)
+}
