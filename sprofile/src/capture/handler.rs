@@ -80,8 +80,11 @@ fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
     if interrupted.masks_the_signal() {
         return slot.stop(UNWELCOME);
     }
-    let Some(mut record) = lanes.begin(TRAILER) else { return lanes.lose() };
     let (began, clock, mut all) = (time::monotonic(), time::own_cpu(), [0; 32]);
+    if clock.wrapping_sub(slot.rest[0].load(Relaxed)) < slot.rest[1].load(Relaxed) {
+        return slot.resume();
+    }
+    let Some(mut record) = lanes.begin(TRAILER) else { return lanes.lose() };
     let registers = interrupted.registers(&mut all);
     if !record.push_place(Start { tid, registers, interrupted: Some(&all), known: &slot.stack }) {
         return;
@@ -91,7 +94,14 @@ fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
     back_off_if_restarting(slot, interrupted, registers);
     // The wall clock is the cheaper one, but counts any preemption.
     let cost = Some(time::monotonic().wrapping_sub(began)).filter(|&cost| cost < USUAL_COST);
-    for word in [tid.into(), clock, cost.unwrap_or_else(|| time::own_cpu().wrapping_sub(clock))] {
+    let cost = cost.unwrap_or_else(|| {
+        // Our time runs the timer too, so a sample that outlasts the period would leave the host none.
+        let cost = time::own_cpu().wrapping_sub(clock);
+        slot.rest[0].store(clock, Relaxed);
+        slot.rest[1].store(cost.wrapping_mul(2), Relaxed);
+        cost
+    });
+    for word in [tid.into(), clock, cost] {
         record.words.push(word);
     }
     record.words.commit();

@@ -26,6 +26,8 @@ pub(super) struct Slot {
     pub stack: KnownStack,
     /// A digest of where the last samples landed, and in the lowest byte how many in a row did.
     pub repeats: AtomicU64,
+    /// The thread's CPU clock at its last slow sample, and how long after that it takes no other.
+    pub rest: [AtomicU64; 2],
     /// The timer's id while it runs. When the handler stops it, the reason.
     timer: AtomicI32,
     /// What the handler sets the timer to, once, if the first is not 0: a phase and a period.
@@ -36,6 +38,7 @@ static SLOTS: [Slot; SLOT_COUNT] = [const {
     Slot {
         stack: KnownStack::new(),
         repeats: AtomicU64::new(0),
+        rest: [const { AtomicU64::new(0) }; 2],
         timer: AtomicI32::new(0),
         then: [const { AtomicU64::new(0) }; 2],
     }
