@@ -3,6 +3,7 @@
 use super::caveats;
 use super::figures::{self, Scope, amount};
 use super::noise::{Estimate, Noise, Pair, Tolerance, difference};
+use super::rebuilt::Rebuilt;
 use super::top::{self, Grouping, Sort};
 use crate::{Logs, Measure, Profile, Run, Totals};
 use serde::Serialize;
@@ -161,11 +162,22 @@ impl Diff {
         let (measure, inclusive) = (options.rows.measure, options.rows.sort == Sort::Inclusive);
         let wholes = profiles.map(|profile| Estimate::new(&profile.total, measure));
         let mut sums = BTreeMap::<String, [Totals; 2]>::new();
+        let rebuilt = Rebuilt::between(profiles);
         for (side, profile) in profiles.into_iter().enumerate() {
             for sum in grouping.add_up(profile, measure) {
                 let totals = if inclusive { sum.inclusive } else { sum.own };
-                if totals.get(measure) > 0 {
-                    sums.entry(sum.title()).or_default()[side] += &totals;
+                if totals.get(measure) == 0 {
+                    continue;
+                }
+                let title = sum.title();
+                let shared = rebuilt.title(&title);
+                // Inclusive sums overlap, so the outermost function stands for its module.
+                let overlaps = inclusive && shared.is_some();
+                let row = &mut sums.entry(shared.unwrap_or(title)).or_default()[side];
+                if !overlaps {
+                    *row += &totals;
+                } else if totals.get(measure) > row.get(measure) {
+                    *row = totals;
                 }
             }
         }

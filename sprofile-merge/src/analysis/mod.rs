@@ -13,6 +13,7 @@ pub(crate) mod locks;
 pub(crate) mod memory;
 pub(crate) mod noise;
 pub(crate) mod pending;
+mod rebuilt;
 pub(crate) mod requests;
 pub(crate) mod summary;
 pub(crate) mod threads;

@@ -2,6 +2,7 @@
 
 use crate::names::{merge, names};
 use crate::record::record;
+use serde_json::Value;
 use sprofile_format::NoteKind;
 use sprofile_tests::{Outcome, Row};
 use std::path::{Path, PathBuf};
@@ -49,6 +50,33 @@ fn assembly_is_named_and_a_stripped_function_is_one_row() {
     assert_eq!(named[..2], ["stripped::long_function", "mix_rounds"]);
     let waits = merge(&outcome, "waits").to_string();
     assert!(waits.contains("\"sleep\"") && waits.contains("\"pipe\""), "{waits}");
+}
+
+#[test]
+fn stripped_runs_are_compared_by_function_only_within_one_build() {
+    let outs = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let run = |program: &Path| {
+        let stripped = program.with_file_name("app");
+        assert!(
+            Command::new("strip").arg(program).arg("-o").arg(&stripped).status().unwrap().success()
+        );
+        recorded(&stripped)
+    };
+    let old = build(outs[0].path(), &[]);
+    let new = build(outs[1].path(), &["-Cforce-frame-pointers=yes", "-Coverflow-checks=yes"]);
+    let (first, again, rebuilt) = (run(&old), run(&old), run(&new));
+    let largest = |after: &Outcome, options: &str| {
+        let diff =
+            merge(after, &format!("diff{options} {}", first.dir.path().join("logs").display()));
+        let size = |row: &&Value| row["total"]["before"].as_f64().unwrap() as u64;
+        let row = diff["rows"].as_array().unwrap().iter().max_by_key(size).unwrap();
+        assert!(row["total"]["after"].as_f64().unwrap() > 0.0, "{diff}");
+        row["name"].as_str().unwrap().to_owned()
+    };
+    assert!(largest(&again, "").starts_with("app+0x"));
+    assert_eq!(largest(&rebuilt, ""), "app [rebuilt, no symbols]");
+    let symbols = format!(" --symbols {} --symbols {}", old.display(), new.display());
+    assert_eq!(largest(&rebuilt, &symbols), "stripped::long_function");
 }
 
 /// As `panic = "abort"` does before Rust 1.92.
