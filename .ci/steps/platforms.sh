@@ -7,7 +7,7 @@ source .ci/arm64.sh
 reuse_zstd
 
 quick=(linkers static aarch64 unsupported)
-slow=(workspace musl abort gvisor aarch64_static followed aarch64_tests old_kernel)
+slow=(workspace musl abort gvisor aarch64_static aarch64_musl followed aarch64_tests old_kernel)
 
 rust=$tools/rust-$minimum_rust
 x86=x86_64-unknown-linux-gnu
@@ -187,20 +187,34 @@ workspace() {
     echo "the libraries, the command and the examples type-check"
 }
 
+# build_musl PROCESSOR COMPILER ROOT    With musl and libunwind from Debian's packages in that root.
 # No standard library is packaged for musl, so it is built here. musl has no unwind tables.
-musl() {
-    apt_install musl-tools libunwind-14-dev
-    local lib=$out/musl
+build_musl() {
+    local lib=$out/musl-$1
     mkdir -p "$lib"
-    cp -u /usr/lib/x86_64-linux-musl/{libc.a,*crt*.o} /usr/lib/llvm-14/lib/libunwind.a "$lib"
+    cp -u "$3/usr/lib/$1"-linux-musl/{libc.a,*crt*.o} "$3/usr/lib/llvm-14/lib/libunwind.a" "$lib"
     # Debian's libunwind was built for glibc, and calls this only as it aborts.
     local fprintf=-Wl,--defsym=__fprintf_chk=abort,--undefined=abort
-    local -x RUSTC_BOOTSTRAP=1 CC_x86_64_unknown_linux_musl=musl-gcc
-    local -x RUSTFLAGS="-L native=$lib -C link-self-contained=no -C linker=musl-gcc \
+    sed -E "s#/usr/(lib|include)/$1-linux-musl#$3&#g" "$3/usr/lib/$1-linux-musl/musl-gcc.specs" >"$lib/specs"
+    printf '#!/bin/sh\nexec %s -specs "%s" "$@"\n' "$2" "$lib/specs" >"$lib/cc"
+    chmod +x "$lib/cc"
+    local -x RUSTC_BOOTSTRAP=1 TARGET_CC=$lib/cc TARGET_AR=ar
+    local -x RUSTFLAGS="-L native=$lib -C link-self-contained=no -C linker=$lib/cc \
         -C relocation-model=static -C link-arg=$fprintf"
-    build x86_64-unknown-linux-musl -Z build-std=std,panic_unwind
+    build "$1-unknown-linux-musl" -Z build-std=std,panic_unwind
     is_not NEEDED
+}
+
+musl() {
+    apt_install musl-dev libunwind-14-dev
+    build_musl x86_64 gcc ""
     run "musl" "$program"
+}
+
+aarch64_musl() {
+    tools=$tools/musl debian_arm64 bookworm musl-dev libunwind-14-dev
+    build_musl aarch64 aarch64-linux-gnu-gcc "$tools/musl/arm64/bookworm"
+    label "aarch64, musl" in_arm64 cortex-a72
 }
 
 case ${1:-} in

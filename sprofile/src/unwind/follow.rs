@@ -8,7 +8,7 @@
 
 use super::cfi::{Cfa, Rules, Saved};
 use super::effect::{Change, Flow, Register, Sum};
-use super::{FP, IS_X86, Memory, SP, native};
+use super::{FP, Memory, SP, native};
 
 /// Unrolled hash functions have a few thousand instructions.
 const MOST_STEPS: usize = 8192;
@@ -161,12 +161,12 @@ pub(super) fn rules_below_root(
     is_code: impl Fn(u64) -> bool,
 ) -> Option<Rules> {
     const MOST_WORDS: u64 = 16;
-    for end in (1..=MOST_WORDS).map(|words| 8 * words).filter(|_| IS_X86) {
-        let word = memory.word(sp.wrapping_add(end - 8))?;
+    for end in (1..=MOST_WORDS).map(|words| 8 * words) {
+        let word = memory.word(sp.wrapping_add(end - 8)).map(|word| memory.code_address(word))?;
         if is_code(word) && native::follows_call(memory, word) {
             let cfa = Cfa::Offset { register: SP, offset: end as i64 };
             let rules = Rules { cfa, fp: Saved::Same, ra: Saved::At(-8) };
-            return native::is_root(memory, word).then_some(rules);
+            return native::is_root(memory, word, sp.wrapping_add(end)).then_some(rules);
         }
     }
     None

@@ -272,18 +272,21 @@ impl<M: Memory> Walker<'_, M> {
             remember(marks | FROM_CODE, &row);
             self.recovered = true;
         }
-        if !IS_X86 && self.may_recover && !self.returning && row.rules.ra == Saved::Same {
-            self.find_link(&row);
+        if let (Saved::Same, Cfa::Offset { register: SP, offset }) = (row.rules.ra, row.rules.cfa) {
+            self.find_link(row.code.at, offset as u64);
         }
         self.by_row(&row).ok_or(Stop::Cut)
     }
 
     /// Sets the link register, in a leaf whose thread did not give it.
-    fn find_link(&mut self, leaf: &Row) {
+    fn find_link(&mut self, leaf: u64, frame_size: u64) {
         let Unwinder { modules, callers, .. } = self.unwinder;
-        if let (None, Cfa::Offset { register: SP, offset }) = (self.registers.lr, leaf.rules.cfa)
-            && let sp = self.registers.sp.wrapping_add_signed(offset)
-            && let Some(call) = callers.find(modules, self.memory, leaf.code.at, sp)
+        if !IS_X86
+            && self.may_recover
+            && !self.returning
+            && self.registers.lr.is_none()
+            && let sp = self.registers.sp.wrapping_add(frame_size)
+            && let Some(call) = callers.find(modules, self.memory, leaf, sp)
         {
             (self.registers.lr, self.shown) = (Some(call.returns_to), Some(call.shown));
             self.recovered = true;
@@ -294,7 +297,7 @@ impl<M: Memory> Walker<'_, M> {
     #[inline(never)]
     fn derive(&mut self) -> Option<Rule> {
         let (Registers { pc, sp, .. }, modules) = (self.registers, &self.unwinder.modules);
-        if self.returning && native::is_root(self.memory, pc) {
+        if self.returning && native::is_root(self.memory, pc, sp) {
             return Some(Rule::ROOT);
         }
         let is_code = |address| modules.find(address).is_some();
@@ -306,7 +309,13 @@ impl<M: Memory> Walker<'_, M> {
 
     fn by_derived(&mut self, rule: Rule) -> Result<(), Stop> {
         self.recovered = true;
-        if rule == Rule::ROOT { Err(Stop::Root) } else { self.by_rule(rule).ok_or(Stop::Cut) }
+        if rule == Rule::ROOT {
+            return Err(Stop::Root);
+        }
+        if let (false, (frame_size, 0, _)) = (rule.uses_fp(), rule.parts()) {
+            self.find_link(self.registers.pc, frame_size);
+        }
+        self.by_rule(rule).ok_or(Stop::Cut)
     }
 
     fn by_row(&mut self, row: &Row) -> Option<()> {

@@ -7,9 +7,11 @@
 
 use super::decode::signed;
 use super::prologue::{self, LONGEST_FUNCTION};
-use super::{FP, SP, instruction};
+use super::{FP, SP, decode, instruction};
 use crate::model::{Memory, Modules};
 use crate::unwind::cfi::{self, Cfa, Row, Saved};
+use crate::unwind::effect::Flow;
+use crate::unwind::follow;
 use foldhash::HashMap;
 use std::sync::Mutex;
 
@@ -23,6 +25,8 @@ pub(in crate::unwind) struct Call {
     pub returns_to: u64,
     /// An address in the call; the caller's first, if any of several calls could be the one.
     pub shown: u64,
+    /// The caller's first instruction.
+    caller: u64,
     /// How far above the stack pointer the caller keeps its own return address.
     slot: u64,
 }
@@ -32,7 +36,8 @@ pub(in crate::unwind) struct Call {
 pub(in crate::unwind) struct Callers(Mutex<HashMap<(u64, u64), Vec<Call>>>);
 
 impl Callers {
-    /// The call that entered the function at `leaf`, with this stack pointer. It allocates.
+    /// The call that entered the leaf with this stack pointer. `leaf` is the function's start or,
+    /// without tables, where the thread is. It allocates.
     pub fn find(
         &self,
         modules: &Modules,
@@ -56,11 +61,10 @@ impl Callers {
             for &call in calls.iter().filter(|call| call.slot == slot) {
                 found = match found {
                     None => Some(call),
-                    Some(other) => {
-                        let [a, b] = [other, call]
-                            .map(|it| row(modules, memory, it.shown).map(|row| row.code.at));
-                        Some(Call { shown: a.filter(|_| a == b && other.slot == slot)?, ..other })
+                    Some(other) if (other.caller, other.slot) == (call.caller, slot) => {
+                        Some(Call { shown: call.caller, ..other })
                     }
+                    Some(_) => return None,
                 };
             }
         }
@@ -98,13 +102,25 @@ fn calls(modules: &Modules, memory: &mut impl Memory, leaf: u64, address: u64) -
     let (mut found, mut done) = (Vec::new(), 0);
     while let Some(&start) = functions.get(done).filter(|_| done < MOST_FUNCTIONS) {
         done += 1;
-        let end = row(modules, memory, start).map_or(start, |row| row.code.end);
-        for at in (start..end.min(start.saturating_add(LONGEST_FUNCTION))).step_by(4) {
-            if target(memory, at, true) == Some(leaf) {
+        let end = row(modules, memory, start).map(|row| row.code.end);
+        let body = match end {
+            Some(end) => {
+                (start..end.min(start.saturating_add(LONGEST_FUNCTION))).step_by(4).collect()
+            }
+            None if modules.find(start).is_some() => reachable(memory, start),
+            None => Vec::new(),
+        };
+        for at in body {
+            if target(memory, at, true).is_some_and(|to| runs_straight(memory, to, leaf)) {
                 let slot = slot_at(modules, memory, at);
-                found.extend(slot.map(|slot| Call { returns_to: at + 4, shown: at + 3, slot }));
+                found.extend(slot.map(|slot| Call {
+                    returns_to: at + 4,
+                    shown: at + 3,
+                    caller: start,
+                    slot,
+                }));
             } else if let Some(to) = target(memory, at, false)
-                && !(start..end).contains(&to)
+                && end.is_some_and(|end| !(start..end).contains(&to))
                 && !functions.contains(&to)
             {
                 functions.push(to);
@@ -114,15 +130,51 @@ fn calls(modules: &Modules, memory: &mut impl Memory, leaf: u64, address: u64) -
     found
 }
 
+/// Whether the code at `at` soon comes to `to`, with no call or return, and no branch taken.
+fn runs_straight(memory: &mut impl Memory, mut at: u64, to: u64) -> bool {
+    const MOST_INSTRUCTIONS: usize = 64;
+    for _ in 0..MOST_INSTRUCTIONS {
+        at = match decode(memory, at).map(|effect| effect.flow) {
+            _ if at == to => return true,
+            Some(Flow::Next | Flow::Branch(_)) => at.wrapping_add(4),
+            Some(Flow::Jump(distance)) => at.wrapping_add_signed(4 + i64::from(distance)),
+            _ => break,
+        };
+    }
+    false
+}
+
+/// The first instructions of a function that has no tables, and of those that it jumps to.
+fn reachable(memory: &mut impl Memory, start: u64) -> Vec<u64> {
+    const MOST_INSTRUCTIONS: usize = 512;
+    let (mut found, mut done) = (vec![start], 0);
+    while let Some(&at) = found.get(done).filter(|_| done < MOST_INSTRUCTIONS) {
+        done += 1;
+        let distances = match decode(memory, at).map(|effect| effect.flow) {
+            Some(Flow::Next | Flow::Call) => [0; 2],
+            Some(Flow::Branch(distance)) => [0, distance],
+            Some(Flow::Jump(distance)) => [distance; 2],
+            Some(Flow::Return) | None => continue,
+        };
+        for to in distances.map(|distance| at.wrapping_add_signed(4 + i64::from(distance))) {
+            if !found.contains(&to) {
+                found.push(to);
+            }
+        }
+    }
+    found
+}
+
 /// How far above the stack pointer the return address is kept, during the call at `at`.
 fn slot_at(modules: &Modules, memory: &mut impl Memory, at: u64) -> Option<u64> {
-    let row = row(modules, memory, at)?;
-    let (Cfa::Offset { register, offset }, Saved::At(saved)) = (row.rules.cfa, row.rules.ra) else {
+    let row = row(modules, memory, at);
+    let rules = row.map(|row| row.rules).or_else(|| follow::rules(memory, at + 4, true))?;
+    let (Cfa::Offset { register, offset }, Saved::At(saved)) = (rules.cfa, rules.ra) else {
         return None;
     };
     let base = match register {
         SP => 0,
-        FP => prologue::in_memory(memory, &row, at, true)?,
+        FP => prologue::in_memory(memory, &row?, at, true)?,
         _ => return None,
     };
     u64::from(base).checked_add_signed(offset.checked_add(saved)?)

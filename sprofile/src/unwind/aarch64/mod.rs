@@ -5,7 +5,8 @@ pub(super) mod leaf;
 pub(super) mod prologue;
 
 use super::cursor::Cursor;
-use super::effect::Effect;
+use super::effect::Register::{Link, Stack};
+use super::effect::{Change, Effect, Flow};
 use crate::model::Memory;
 
 /// DWARF's numbers for the stack pointer, frame pointer and return address.
@@ -31,7 +32,32 @@ pub(super) fn follows_call(memory: &mut impl Memory, address: u64) -> bool {
     instruction(memory, address.wrapping_sub(4)).is_some_and(is_call)
 }
 
-/// No first function without tables is known here.
-pub(super) fn is_root(_: &mut impl Memory, _: u64) -> bool {
-    false
+/// Whether `address`, with this stack pointer, is in the first function of one of musl's threads.
+pub(super) fn is_root(memory: &mut impl Memory, address: u64, sp: u64) -> bool {
+    // In `clone`: `mov x8, #93`, `svc #0`, which ends the thread.
+    let ends = [0, 4].map(|after| instruction(memory, address.wrapping_add(after)));
+    ends == [Some(0xD280_0BA8), Some(0xD400_0001)] || saved_link(memory, address, sp) == Some(0)
+}
+
+/// The link register, as the straight line of code that leads to `address` saved it. `_start` clears
+/// it, and jumps to the function that calls `main`.
+fn saved_link(memory: &mut impl Memory, address: u64, mut sp: u64) -> Option<u64> {
+    const MOST_INSTRUCTIONS: u64 = 32;
+    for back in 1..=MOST_INSTRUCTIONS {
+        let effect = decode(memory, address.wrapping_sub(4 * back))?;
+        matches!(effect.flow, Flow::Next | Flow::Call).then_some(())?;
+        for change in effect.changes.into_iter().rev().flatten() {
+            match change {
+                Change::Store(Link, (Stack, at)) => {
+                    return memory.word(sp.wrapping_add_signed(at.into()));
+                }
+                Change::Set(Stack, (Stack, by)) => sp = sp.wrapping_add_signed(-i64::from(by)),
+                Change::Set(Stack, _) | Change::Load(Stack, _) | Change::Lose(Stack) => {
+                    return None;
+                }
+                _ => {}
+            }
+        }
+    }
+    None
 }

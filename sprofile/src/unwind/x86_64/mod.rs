@@ -27,7 +27,7 @@ pub(super) fn decode(memory: &mut impl Memory, address: u64) -> Option<Effect> {
 
 /// Whether `address` is where the call in musl's `_start` or `clone` returns. Each clears `rbp`
 /// first, which is how the ABI marks a thread's first frame.
-pub(super) fn is_root(memory: &mut impl Memory, address: u64) -> bool {
+pub(super) fn is_root(memory: &mut impl Memory, address: u64, _: u64) -> bool {
     let mut cursor = Cursor::new(address.wrapping_sub(22), 22);
     matches!(
         [(); 22].map(|()| cursor.byte(memory).unwrap_or(0)),
