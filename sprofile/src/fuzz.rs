@@ -13,6 +13,7 @@ pub fn proc_files(bytes: &[u8]) {
     proc::parse_start_time(bytes);
     proc::parse_syscall(bytes);
     proc::parse_statm(bytes);
+    proc::parse_wchan(bytes);
 }
 
 pub fn prologue(bytes: &[u8]) {

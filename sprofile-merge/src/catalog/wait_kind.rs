@@ -112,6 +112,14 @@ const HINTS: [(&str, WaitKind); 12] = [
 ];
 
 pub(super) fn hint(frame: &Frame) -> Option<WaitKind> {
+    match &*frame.function {
+        "[blocked on a timer]" => return Some(WaitKind::Sleep),
+        "[blocked on a socket]" => return Some(WaitKind::Network),
+        "[blocked on a pipe]" => return Some(WaitKind::Pipe),
+        "[blocked on a poll]" => return Some(WaitKind::Poll),
+        "[blocked on a child]" => return Some(WaitKind::Child),
+        _ => {}
+    }
     // Type arguments name what is carried, not what is waited on.
     let name = frame.function.split("::<").next().unwrap_or_default();
     let name = name.trim_start_matches('<');

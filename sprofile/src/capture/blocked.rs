@@ -9,7 +9,7 @@ use crate::model::observation::Sighting;
 use crate::model::text::escaped;
 use crate::model::{Memory, Module, Registers, Tid};
 use crate::os::memory::{Live, Pages};
-use crate::os::proc::{self, Blocked};
+use crate::os::proc::{self, Blocked, BlockedOn};
 use crate::os::syscalls::{self, First};
 use crate::os::{signals, time};
 use sprofile_format::{State, Target};
@@ -27,12 +27,12 @@ pub(super) struct Walker<'a> {
 
 impl Walker<'_> {
     pub fn sighting(&mut self, tid: Tid, copy: &Copy, signal: Option<i32>) -> Sighting {
-        let Copy { reading, ref status, age, steady, .. } = *copy;
+        let Copy { reading, ref status, age, steady, blocked_on, .. } = *copy;
         let call = copy.place.and_then(|place| place.call);
         let wait = (!reading.runnable).then(|| {
             let stack = match copy.place.filter(|_| self.max_frames > 0) {
                 Some(place) => self.blocked_stack(tid, place, copy),
-                None => Stack::Marker("[blocked]"),
+                None => Stack::Marker(marker(blocked_on)),
             };
             let state = match status.state {
                 State::Running => State::Sleeping,
@@ -54,9 +54,11 @@ impl Walker<'_> {
             wait,
             steady,
             masks: signal.and_then(|signal| signals::blocks(status.blocked_signals, signal)),
-            mask_hidden: call.is_some_and(|(number, with)| syscalls::hides_mask(number, &with)),
+            mask_hidden: call.is_some_and(|(number, with)| syscalls::hides_mask(number, &with))
+                || blocked_on == Some(BlockedOn::Signal),
             // It runs the kernel's deferred work, timers included, in the middle of its wait.
-            fears_timers: call.is_some_and(|(number, _)| number == libc::SYS_io_uring_enter),
+            fears_timers: call.is_some_and(|(number, _)| number == libc::SYS_io_uring_enter)
+                || blocked_on == Some(BlockedOn::Ring),
         }
     }
 
@@ -96,6 +98,19 @@ impl Walker<'_> {
         );
         addresses.truncate(walk.frames);
         self.modules.fresh_stack(addresses, walk.reached_root)
+    }
+}
+
+fn marker(blocked_on: Option<BlockedOn>) -> &'static str {
+    match blocked_on {
+        Some(BlockedOn::Timer) => "[blocked on a timer]",
+        Some(BlockedOn::Futex) => "[blocked on a futex]",
+        Some(BlockedOn::Socket) => "[blocked on a socket]",
+        Some(BlockedOn::Pipe) => "[blocked on a pipe]",
+        Some(BlockedOn::Poll | BlockedOn::Ring) => "[blocked on a poll]",
+        Some(BlockedOn::Child) => "[blocked on a child]",
+        Some(BlockedOn::Signal) => "[blocked on a signal]",
+        None => "[blocked]",
     }
 }
 

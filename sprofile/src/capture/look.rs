@@ -8,7 +8,7 @@ use crate::annotate::context::registry;
 use crate::annotate::{follow, logical};
 use crate::model::Tid;
 use crate::model::observation::{Look, Reading};
-use crate::os::proc::{self, Blocked, Leaf, Status, TaskFiles};
+use crate::os::proc::{self, Blocked, BlockedOn, Leaf, Status, TaskFiles};
 use crate::os::{self, descriptors, memory, time};
 use sprofile_format::State;
 use std::io;
@@ -37,6 +37,8 @@ pub(super) struct Copy {
     pub place: Option<Blocked>,
     /// Why `/proc` does not say.
     pub refusal: Option<io::Error>,
+    /// What is known in spite of that.
+    pub blocked_on: Option<BlockedOn>,
     /// It stayed blocked while the rest was copied, and while all of this was read.
     pub still: bool,
     pub steady: bool,
@@ -49,10 +51,22 @@ pub(super) struct Copy {
 
 impl Copy {
     pub fn new(max_frames: usize) -> Self {
-        let (reading, status, age, place, refusal, still, steady) = Default::default();
+        let (reading, status, age, place, refusal, blocked_on, still, steady) = Default::default();
         let (stack, logical) = ((vec![0; COPY_WORDS], 0), Vec::with_capacity(max_frames));
         let context = (Vec::with_capacity(registry::WORDS), false);
-        Self { reading, status, age, place, refusal, still, steady, stack, logical, context }
+        Self {
+            reading,
+            status,
+            age,
+            place,
+            refusal,
+            blocked_on,
+            still,
+            steady,
+            stack,
+            logical,
+            context,
+        }
     }
 }
 
@@ -178,8 +192,16 @@ impl Reader {
                 Ok(place) => (place.is_some(), place, None),
                 Err(cause) => (status.state != State::Running, None, Some(cause)),
             };
-        into.still = false;
+        (into.still, into.blocked_on) = (false, None);
         if is_blocked {
+            if into
+                .refusal
+                .as_ref()
+                .is_some_and(|why| why.kind() == io::ErrorKind::PermissionDenied)
+            {
+                into.blocked_on =
+                    self.read(tid, files, Leaf::Wchan).ok().and_then(proc::parse_wchan);
+            }
             let place = into.place.filter(|_| self.wait_frames > 0);
             into.stack.1 =
                 place.map_or(0, |at| memory::read_words(self.tid(), at.sp, &mut into.stack.0));

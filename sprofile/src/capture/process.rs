@@ -77,7 +77,7 @@ impl OwnProcess {
         let Setup { health, lanes, timers, frames, starter, keeper, own } = setup;
         let may_keep = descriptors::file_thread().is_some();
         let most_files = (os::limit(Limit::Descriptors).saturating_sub(16) / 8).min(64) as usize;
-        let process = Self {
+        let mut process = Self {
             reader: Reader::new(frames[1], keeper),
             modules: ModuleWatch::default(),
             collector: Collector::new(lanes, frames[0]),
@@ -101,7 +101,25 @@ impl OwnProcess {
             now: 0,
         };
         process.say_what_is_missing();
+        process.open_early();
         process
+    }
+
+    /// After `setuid` a thread's `syscall` file cannot be opened, but one that is open can be read.
+    fn open_early(&mut self) {
+        let theirs = proc::tasks().into_iter().flatten().filter(|tid| !self.own.contains(tid));
+        let now = time::monotonic();
+        self.files
+            .extend(theirs.take(self.most_files).map(|tid| (tid, (TaskFiles::new(true), now))));
+        descriptors::run(|| {
+            for (&tid, (files, _)) in &mut self.files {
+                _ = self.reader.read(tid, files, Leaf::Syscall);
+            }
+        });
+    }
+
+    fn can_open_syscall(&mut self) -> bool {
+        self.reader.read(self.reader.tid(), &mut TaskFiles::default(), Leaf::Syscall).is_ok()
     }
 
     fn say_what_is_missing(&self) {
@@ -223,12 +241,18 @@ impl OwnProcess {
 
     /// Keeps the files of these threads open, as far as there is room beside others in use.
     fn keep_files(&mut self, threads: &[(Tid, Look)]) {
-        if self.is_sweep && self.files.len() >= self.most_files {
-            let unused = self.files.extract_if(|_, (_, used)| *used + SECOND < self.now);
+        let now = self.now;
+        let is_unused = |used: u64| used + SECOND < now;
+        if self.is_sweep
+            && self.files.len() >= self.most_files
+            && self.files.values().any(|&(_, used)| is_unused(used))
+            && self.can_open_syscall()
+        {
+            let unused = self.files.extract_if(|_, (_, used)| is_unused(*used));
             self.closing.extend(unused.map(|(_, (files, _))| files));
         }
         for &(tid, look) in threads {
-            if self.files.len() < self.most_files && !matches!(look, Look::First | Look::IfWoken) {
+            if self.files.len() < self.most_files && !matches!(look, Look::IfWoken) {
                 self.files.entry(tid).or_insert((TaskFiles::new(true), 0));
             }
             self.files.entry(tid).and_modify(|(_, used)| *used = self.now);
@@ -266,11 +290,11 @@ impl OwnProcess {
         let why = match cause.kind() {
             _ if !self.reader.has_proc || self.reader.wait_frames == 0 => return,
             // A thread's files change owner as it exits, so the fault counts only if ours has it too.
-            _ if self.reader.read(self.reader.tid(), &mut TaskFiles::default(), Leaf::Syscall).is_ok() => return,
-            io::ErrorKind::PermissionDenied => "the process is not dumpable, as after setuid; call prctl(PR_SET_DUMPABLE, 1) to allow it".into(),
-            _ => format!("/proc/self/task/TID/syscall cannot be read: {cause}"),
+            _ if self.can_open_syscall() => return,
+            io::ErrorKind::PermissionDenied => "some blocked threads have no stacks: the process is not dumpable, as after setuid; start sprofile and the threads before that, or call prctl(PR_SET_DUMPABLE, 1) after it".into(),
+            _ => format!("blocked threads have no stacks: /proc/self/task/TID/syscall cannot be read: {cause}"),
         };
-        self.health.degrade(NoteKind::Degraded, format!("blocked threads have no stacks: {why}"));
+        self.health.degrade(NoteKind::Degraded, why);
     }
 }
 
@@ -308,7 +332,7 @@ impl Process for OwnProcess {
                 Vec::new()
             }
             _ => match proc::tasks() {
-                Ok(tids) => tids,
+                Ok(tids) => tids.collect(),
                 Err(_) if self.lose_proc() => return self.threads(known),
                 Err(_) => return None,
             },

@@ -57,7 +57,7 @@ impl Session {
         Ok(current.insert(Arc::new(session)).clone())
     }
 
-    /// Waits until the writer has the log open, after which the host may give up its right to it.
+    /// Waits until our threads have opened their files, after which the host may give up its rights.
     /// The limit is for a caller that holds a lock that new threads need, such as the loader's.
     pub(super) fn await_log(&self) {
         os::wait_for_zero(&self.opening, SECOND);
@@ -81,7 +81,7 @@ impl Session {
         let (paused, interval, path) = (config.paused, config.interval, Some(files.path.clone()));
         let (health, tids): (Arc<Health>, Arc<_>) = Default::default();
         *health.stats() = Stats { running: true, paused, interval, path, ..Stats::default() };
-        let ((finishing, finished), opening) = (channel(), Arc::new(AtomicU32::new(1)));
+        let ((finishing, finished), opening) = (channel(), Arc::new(AtomicU32::new(2)));
         let session = Self {
             process,
             health: health.clone(),

@@ -36,7 +36,7 @@ pub(super) struct Keeper {
     pub starter: Tid,
     /// Gets the ids of all our threads.
     pub tids: Arc<Mutex<Vec<Tid>>>,
-    /// Set to 0 once the log is open.
+    /// Counts down to 0 as the writer opens the log, and the sampler its files.
     pub opening: Arc<AtomicU32>,
 }
 
@@ -63,11 +63,13 @@ impl Keeper {
                 )
             },
         };
+        let opened = move || {
+            opening.fetch_sub(1, SeqCst);
+            os::futex_wake(&opening);
+        };
+        let log_opened = opened.clone();
         let writer = spawn_worker("write", c"sprofile:disk", report.clone(), move || {
-            writer::run(batches, for_writer, files, symbols, names, || {
-                opening.store(0, SeqCst);
-                os::futex_wake(&opening);
-            });
+            writer::run(batches, for_writer, files, symbols, names, log_opened);
         });
         let (keeper, to_close) = (os::tid(), listener.clone());
         let sampler = spawn_worker("sample", c"sprofile:proc", report, move || {
@@ -77,6 +79,7 @@ impl Keeper {
             sampler::run(
                 sampler::Setup { config, health, writer, signal, starter, keeper, own },
                 inbox,
+                opened,
             );
             to_close.inspect(|listener| listener.close());
         });

@@ -66,10 +66,24 @@ fn no_pending_signals() {
 fn not_dumpable() {
     let outcome = host("not_dumpable").run();
     assert_eq!(stacks_kept(&outcome, "not dumpable"), (true, false));
-    assert!(
-        outcome.log.wait(|row| row.calls("[blocked]") && row.activity.state == State::Sleeping)
-            > 0.1
-    );
+    assert!(outcome.log.wait(is_sleep_without_a_stack) > 0.1);
+}
+
+fn is_sleep_without_a_stack(row: &Row) -> bool {
+    // Not every kernel has the names of its functions.
+    let has_names = std::path::Path::new("/proc/self/wchan").exists();
+    row.calls(if has_names { "[blocked on a timer]" } else { "[blocked]" })
+        && row.activity.state == State::Sleeping
+}
+
+#[test]
+fn threads_from_before_setuid_keep_their_stacks() {
+    let log = host("drops_root_after_start").run().log;
+    let has_stack = |row: &Row| row.is_whole() && row.calls("work_then_wait");
+    for thread in ["host", "early"] {
+        assert!(log.wait(|row| row.thread == thread && has_stack(row)) > 0.1, "{thread}");
+    }
+    assert!(log.wait(|row| row.thread == "late" && is_sleep_without_a_stack(row)) > 0.1);
 }
 
 #[test]

@@ -19,9 +19,10 @@ pub(crate) fn is_ours() -> bool {
     number(&pid[..len.max(0) as usize], 10) == Some(std::process::id().into())
 }
 
-pub(crate) fn tasks() -> io::Result<Vec<Tid>> {
+/// Oldest first.
+pub(crate) fn tasks() -> io::Result<impl Iterator<Item = Tid>> {
     let tids = files::list(TASKS.as_ref())?.filter_map(|name| number(name.as_bytes(), 10));
-    Ok(tids.map(|tid| tid as Tid).collect())
+    Ok(tids.map(|tid| tid as Tid))
 }
 
 /// The calling thread's. If they cannot be listed, for want of one more, all that it could have. It
@@ -83,6 +84,7 @@ pub(crate) enum Leaf {
     Syscall,
     Statm,
     Stat,
+    Wchan,
 }
 
 /// Reads a thread's files. Opening one costs more than reading it, so they can be kept open.
@@ -112,7 +114,8 @@ impl TaskFiles {
             let file = match slot.take() {
                 Some(file) => file,
                 None => {
-                    let name = ["status", "schedstat", "syscall", "statm", "stat"][leaf as usize];
+                    let names = ["status", "schedstat", "syscall", "statm", "stat", "wchan"];
+                    let name = names[leaf as usize];
                     let mut path = [0; 48];
                     write!(&mut path[..], "{TASKS}/{tid}/{name}")?;
                     let path = CStr::from_bytes_until_nul(&path).unwrap_or_default();
@@ -251,6 +254,47 @@ pub(crate) fn parse_syscall(text: &[u8]) -> Option<Blocked> {
         call = Some((number(first, 10)? as i64, arguments));
     }
     Some(Blocked { call, sp: next()?, pc: next()? })
+}
+
+/// What a thread is blocked on, by the kernel function that it sleeps in. This is all that can be
+/// read of a new thread in a process that is not dumpable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum BlockedOn {
+    Timer,
+    Futex,
+    Socket,
+    Pipe,
+    Poll,
+    Ring,
+    Child,
+    Signal,
+}
+
+/// `None` for a function that several kinds of wait share, or that we do not know.
+pub(crate) fn parse_wchan(name: &[u8]) -> Option<BlockedOn> {
+    // The compiler adds suffixes such as `.constprop.0`.
+    Some(match name.split(|&byte| byte == b'.').next()? {
+        b"hrtimer_nanosleep" | b"do_nanosleep" => BlockedOn::Timer,
+        b"futex_wait_queue_me" | b"futex_wait_queue" | b"futex_do_wait" | b"__futex_wait" => {
+            BlockedOn::Futex
+        }
+        b"inet_csk_accept"
+        | b"sk_wait_data"
+        | b"unix_stream_data_wait"
+        | b"unix_stream_read_generic"
+        | b"__skb_wait_for_more_packets" => BlockedOn::Socket,
+        b"pipe_read" | b"pipe_write" | b"anon_pipe_read" | b"anon_pipe_write" => BlockedOn::Pipe,
+        b"ep_poll"
+        | b"do_epoll_wait"
+        | b"do_poll"
+        | b"do_sys_poll"
+        | b"do_select"
+        | b"poll_schedule_timeout" => BlockedOn::Poll,
+        b"io_cqring_wait" | b"io_cqring_wait_schedule" => BlockedOn::Ring,
+        b"do_wait" => BlockedOn::Child,
+        b"do_sigtimedwait" | b"sigsuspend" => BlockedOn::Signal,
+        _ => return None,
+    })
 }
 
 #[cfg(test)]

@@ -57,10 +57,11 @@ struct Sampler {
     usual: Option<attach::Usual>,
 }
 
-pub(super) fn run(setup: Setup, inbox: Inbox) {
+pub(super) fn run(setup: Setup, inbox: Inbox, opened: impl FnOnce()) {
     let (time_left, paused) = (setup.config.time_left(), setup.config.paused);
     let deadline = time_left.map_or(u64::MAX, |left| time::monotonic() + nanos(left));
     let mut sampler = Sampler::new(setup);
+    opened();
     sampler.begin(paused);
     let ending = loop {
         panics::log_from(sampler.accounts.pace.has_credit_from(0.5));

@@ -143,7 +143,7 @@ pub fn plain_work() {
     work_and_report(config(2));
 }
 
-pub fn not_dumpable() {
+fn drop_root() {
     std::fs::set_permissions(".", std::fs::Permissions::from_mode(0o777)).unwrap();
     // SAFETY: these only lower this process's privileges. Root could read the files regardless.
     unsafe {
@@ -152,7 +152,24 @@ pub fn not_dumpable() {
         }
         libc::prctl(libc::PR_SET_DUMPABLE, 0);
     }
+}
+
+pub fn not_dumpable() {
+    drop_root();
     plain_work();
+}
+
+/// As a service does whose runtime starts before `main`, and which drops root once it has its port.
+pub fn drops_root_after_start() {
+    let (go, gone) = std::sync::mpsc::channel();
+    let early = spawn("early", move || gone.recv().map(|()| work_then_wait()).unwrap());
+    let profiler = start(config(2));
+    drop_root();
+    go.send(()).unwrap();
+    work_then_wait();
+    early.join().unwrap();
+    spawn("late", work_then_wait).join().unwrap();
+    profiler.stop().unwrap();
 }
 
 /// Needs root.
