@@ -173,12 +173,20 @@ impl<'a> Epoch<'a> {
     /// Whether the sample's thread, request, context and stack pass.
     pub(super) fn admits(&mut self, filter: &Filter, sample: &Sample) -> bool {
         let tables = &self.batch.tables;
-        let judge = || filter.admits_context(&tables.values(sample.context).collect::<Vec<_>>());
+        let judge = || {
+            let mut values = Vec::from_iter(tables.values(sample.context));
+            values.reverse();
+            filter.admits_context(&values)
+        };
         let any_stack = filter.include.is_empty() && filter.exclude.is_empty();
         self.admits_thread(filter, sample.thread)
             && self.admits_request(filter, sample.request, sample.end_ns)
-            && (filter.contexts.is_empty()
+            && (!filter.judges_contexts()
                 || self.ids.admitted_contexts.get_or(sample.context.index(), judge))
             && (any_stack || self.catalog.admits(self.stack(sample.stack)))
+            && (filter.sites.is_empty() || {
+                let site = self.catalog.frame(self.catalog.blame(self.stack(sample.stack)));
+                filter.admits_site(crate::catalog::owner(&site.function))
+            })
     }
 }

@@ -7,8 +7,8 @@ use super::stacks::Stacks;
 use super::task;
 use crate::filter::window;
 use crate::load::epoch_start;
-use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
-use sprofile_format::{Batch, Event, LockWait, NoteKind, RequestEnd, Sample, TaskSample};
+use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState, WaitKind};
+use sprofile_format::{Batch, Event, LockKind, LockWait, NoteKind, RequestEnd, Sample, TaskSample};
 
 /// One thread's path from a reader to a sink. It takes one epoch at a time.
 pub(crate) struct Feed<'a> {
@@ -79,7 +79,10 @@ impl<'a> Feed<'a> {
                 Event::Heap(change) => {
                     let running =
                         filter.states.is_empty() || filter.states.contains(&ThreadState::Running);
-                    if running && epoch.admits(filter, &heap::place(change)) {
+                    if running
+                        && filter.admits_wait(ThreadState::Running.name())
+                        && epoch.admits(filter, &heap::place(change))
+                    {
                         self.matched |= heap.change(change, (range, self.moments), sink, epoch);
                     }
                 }
@@ -144,6 +147,10 @@ fn admits_lock(wait: &LockWait, filter: &Filter, range: Span, epoch: &mut Epoch<
     like.end_ns = wait.start_ns.saturating_add(wait.wait_ns);
     touches(range, wait.start_ns, like.end_ns)
         && (filter.states.is_empty() || blocked.iter().any(|b| filter.states.contains(b)))
+        && filter.admits_wait(
+            if wait.kind == LockKind::Condvar { WaitKind::Condition } else { WaitKind::Lock }
+                .name(),
+        )
         && epoch.admits(filter, &like)
 }
 
@@ -157,7 +164,13 @@ fn select_task(
     let is_in = |state| filter.states.is_empty() || filter.states.contains(&state);
     task.awaiting_ns *= u64::from(is_in(ThreadState::Awaiting));
     task.queued_ns *= u64::from(is_in(ThreadState::Queued));
-    let passes = filter.states.is_empty() || task.awaiting_ns | task.queued_ns != 0;
+    if !filter.waits.is_empty() {
+        let kind = epoch.catalog.await_kind(epoch.stack(task::place(&task).stack));
+        task.awaiting_ns *= u64::from(filter.admits_wait(kind.name()));
+        task.queued_ns *= u64::from(filter.admits_wait(ThreadState::Queued.name()));
+    }
+    let passes =
+        filter.states.len() + filter.waits.len() == 0 || task.awaiting_ns | task.queued_ns != 0;
     (passes && epoch.admits(filter, &task::place(&task))).then(|| task::cut(task, range))?
 }
 
@@ -165,8 +178,19 @@ fn select(sample: Sample, filter: &Filter, epoch: &mut Epoch<'_>) -> Option<Samp
     if !epoch.admits(filter, &sample) {
         return None;
     }
-    if filter.states.is_empty() {
+    if filter.states.is_empty() && filter.waits.is_empty() {
         return Some(sample);
     }
-    window::in_states(&sample, epoch.batch.tables.activity(sample.activity).state, &filter.states)
+    let state = epoch.batch.tables.activity(sample.activity).state;
+    let is_wait_wanted = filter.waits.is_empty() || {
+        let (stack, activity) = (epoch.stack(sample.stack), epoch.activity(sample.activity));
+        filter.admits_wait(epoch.catalog.wait_kind(stack, activity).name())
+    };
+    window::in_states(&sample, state, |state| {
+        let is_kind_wanted = match state {
+            ThreadState::Running | ThreadState::Ready => filter.admits_wait(state.name()),
+            _ => is_wait_wanted,
+        };
+        is_kind_wanted && (filter.states.is_empty() || filter.states.contains(&state))
+    })
 }

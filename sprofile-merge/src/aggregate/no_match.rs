@@ -1,7 +1,8 @@
 //! Explains a filter that matched nothing.
 
+use crate::catalog::owner;
 use crate::filter::near::suggest;
-use crate::{Error, Filter, Keep, Logs, Process, Profile, Query, human};
+use crate::{Dimension, Error, Filter, Keep, Logs, Process, Profile, Query, human};
 
 /// Reads the logs again without the filter, to say which condition failed and what would pass.
 pub(crate) fn explain(query: &Query, logs: &Logs) -> Result<Vec<String>, Error> {
@@ -9,9 +10,10 @@ pub(crate) fn explain(query: &Query, logs: &Logs) -> Result<Vec<String>, Error> 
     let mut keep = Keep::PROCESS;
     for (wanted, more) in [
         (!filter.threads.is_empty(), Keep::THREAD),
-        (!filter.contexts.is_empty(), Keep::CONTEXT),
+        (filter.judges_contexts(), Keep::CONTEXT),
+        (!filter.waits.is_empty(), Keep::STACK | Keep::ACTIVITY),
         (!filter.requests.is_empty(), Keep::REQUEST),
-        (!filter.include.is_empty(), Keep::STACK),
+        (filter.include.len() + filter.sites.len() > 0, Keep::STACK),
     ] {
         keep = if wanted { keep | more } else { keep };
     }
@@ -66,8 +68,22 @@ fn unmatched(filter: &Filter, all: &Profile, chosen_none: bool) -> Vec<String> {
         blame("thread", &filter.threads.join(" or "), names.collect());
     }
     if !rows().any(|row| filter.admits_context(&catalog.values(row.context))) {
-        let names = rows().flat_map(|row| catalog.context_names(row.context));
-        blame("context", &filter.contexts.join(" or "), names.collect());
+        let names = rows().map(|row| catalog.context_names(row.context));
+        match filter.nests.is_empty() {
+            true => blame("context", &filter.contexts.join(" or "), names.flatten().collect()),
+            false => {
+                blame("nest", &filter.nests.join(" or "), names.map(|it| it.join(" > ")).collect())
+            }
+        }
+    }
+    let mut kinds = Vec::new();
+    all.group(&[Dimension::Wait], |names, _, _| kinds.extend_from_slice(names));
+    if !filter.waits.is_empty() && !kinds.iter().any(|kind| filter.admits_wait(kind)) {
+        blame("kind of wait", &filter.waits.join(" or "), kinds);
+    }
+    let sites = || rows().map(|row| owner(&catalog.frame(catalog.blame(row.stack)).function));
+    if !sites().any(|site| filter.admits_site(site)) {
+        blame("site", &filter.sites.join(" or "), sites().map(Into::into).collect());
     }
     let requests = || rows().map(|row| catalog.request(row.request)).filter(|r| r.span.0 != 0);
     if !filter.requests.is_empty() && filter.slower_than.is_none() && chosen_none {

@@ -1,5 +1,6 @@
 //! The parts that the views share.
 
+pub(crate) use crate::catalog::owner;
 use crate::{Catalog, Measure, Merge, Overview, Run, Span, StackRef, Totals, human};
 use foldhash::HashMap;
 use serde::{Serialize, Serializer};
@@ -205,18 +206,6 @@ pub(crate) fn ending_name(ending: Ending) -> &'static str {
 /// The function that stands for a stack: the innermost of the user's own, or else the innermost.
 pub(crate) fn blame(catalog: &Catalog, stack: StackRef) -> &str {
     owner(&catalog.frame(catalog.blame(stack)).function)
-}
-
-/// The function that a closure, or the body of an `async fn`, is written in.
-pub(crate) fn owner(function: &str) -> &str {
-    let closures = ["::{{closure}}", "::{closure#", "::{async_fn#", "::{async_block#"];
-    let mut name = function;
-    while let Some(at) = name.rfind("::{").filter(|_| name.ends_with('}'))
-        && closures.iter().any(|closure| name[at..].starts_with(closure))
-    {
-        name = &name[..at];
-    }
-    name
 }
 
 /// Sums by key, to find the greatest. Ties go to the least key, so the order of adding is moot.

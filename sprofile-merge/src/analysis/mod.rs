@@ -15,6 +15,7 @@ pub(crate) mod noise;
 pub(crate) mod pending;
 mod rebuilt;
 pub(crate) mod requests;
+pub(crate) mod side;
 pub(crate) mod summary;
 pub(crate) mod threads;
 pub(crate) mod timeline;

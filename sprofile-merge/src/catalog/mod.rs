@@ -19,7 +19,7 @@ pub use entries::{
     Activity, ActivityRef, ContextRef, Frame, Module, Process, ProcessRef, Request, RequestRef,
     StackRef, Thread, ThreadRef,
 };
-pub(crate) use names::{crate_of, qualify};
+pub(crate) use names::{crate_of, owner, qualify};
 pub(crate) use own_code::{Origin, dependency_of, is_toolchain_file};
 pub use shape::{Label, Pattern, Shape};
 pub(crate) use wait_kind::WaitKind;

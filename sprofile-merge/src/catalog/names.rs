@@ -79,6 +79,18 @@ pub(crate) fn crate_of(function: &str) -> Option<&str> {
     }
 }
 
+/// The function that a closure, or the body of an `async fn`, is written in.
+pub(crate) fn owner(function: &str) -> &str {
+    let closures = ["::{{closure}}", "::{closure#", "::{async_fn#", "::{async_block#"];
+    let mut name = function;
+    while let Some(at) = name.rfind("::{").filter(|_| name.ends_with('}'))
+        && closures.iter().any(|closure| name[at..].starts_with(closure))
+    {
+        name = &name[..at];
+    }
+    name
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

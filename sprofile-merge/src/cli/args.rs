@@ -55,7 +55,7 @@ struct FilterArgs {
     #[arg(long, value_name = "ID")]
     process: Vec<String>,
     /// Only processes with this tag
-    #[arg(long, value_name = "KEY=VALUE", value_parser = tag)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = crate::filter::parse_tag)]
     tag: Vec<(String, String)>,
     /// Only this thread, by name or id
     #[arg(long, value_name = "NAME")]
@@ -67,6 +67,15 @@ struct FilterArgs {
     /// Only time in a context with these words, such as a.csv or file=a.csv
     #[arg(long, value_name = "TEXT")]
     context: Vec<String>,
+    /// Only this row of `contexts`, whole and from the outermost: 'file=a.csv > stage=parse'
+    #[arg(long, value_name = "NEST")]
+    nest: Vec<String>,
+    /// Only time that --by wait names so, such as lock, network, timer or running
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    wait: Vec<String>,
+    /// Only stacks that `waits` and `hang` name by this function
+    #[arg(long, value_name = "FUNCTION")]
+    site: Vec<String>,
     /// Only this request, in every process: 6 or more digits of its id, a traceparent, or a name
     #[arg(long, value_name = "ID")]
     request: Vec<String>,
@@ -123,13 +132,6 @@ enum Std {
 pub(super) enum Boilerplate {
     Hide,
     Show,
-}
-
-pub(super) fn tag(text: &str) -> Result<(String, String), Error> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
-        _ => Err(Error::Usage("a tag is KEY=VALUE, such as version=1.4".into())),
-    }
 }
 
 fn duration(text: &str) -> Result<std::time::Duration, Error> {
@@ -218,7 +220,11 @@ impl Selection {
 
     /// For a view that must name the culprit unaided, where `core::ptr::read` would be no answer.
     pub fn brief_query(&self) -> Query {
-        let mut query = self.query(Boilerplate::Hide);
+        self.briefly(self.query(Boilerplate::Hide))
+    }
+
+    /// The same, from a query that has opened the symbols already.
+    pub fn briefly(&self, mut query: Query) -> Query {
         query.shape.fold_std = self.shape.std != Some(Std::Show);
         query
     }
@@ -238,6 +244,9 @@ impl Selection {
                 threads: filter.thread.clone(),
                 states: filter.state.clone(),
                 contexts: filter.context.clone(),
+                nests: filter.nest.clone(),
+                waits: filter.wait.clone(),
+                sites: filter.site.clone(),
                 requests: filter.request.clone(),
                 slower_than: filter.slower_than,
                 include: filter.include.clone(),

@@ -46,6 +46,13 @@ pub struct Filter {
     /// Whole words of a context at any depth, such as `a.csv` or `file=in/a.csv`; or
     /// `[no context]`.
     pub contexts: Vec<String>,
+    /// Nests of contexts, whole and from the outermost, such as `file=a.csv > stage=parse`; or
+    /// `[no context]`. Those within them pass too.
+    pub nests: Vec<String>,
+    /// Kinds of wait and await, `running`, `ready` or `queued`. Only the time in them is kept.
+    pub waits: Vec<String>,
+    /// A stack's wait must be named by one of these functions: the innermost of the user's own.
+    pub sites: Vec<String>,
     /// Requests, by 6 or more digits of an id, by `traceparent`, or by name. All of a trace passes
     /// if any step of it matches.
     pub requests: Vec<String>,
@@ -109,16 +116,43 @@ impl Filter {
         ))
     }
 
+    /// `values` are outermost first.
     pub(crate) fn admits_context(&self, values: &[(&str, &str)]) -> bool {
-        any_or_all(&self.contexts, |typed| {
-            let matches = |&(key, value): &(&str, &str)| {
-                let keyed = typed.strip_prefix(key).and_then(|rest| rest.strip_prefix('='));
-                let name = context_name(key, value);
-                let found = |typed| matching::whole(typed, value) || matching::words(typed, value);
-                keyed.is_some_and(found) || found(typed) || matching::whole(typed, &name)
-            };
-            values.iter().any(matches) || values.is_empty() && typed == "[no context]"
+        self.admits_nest(values)
+            && any_or_all(&self.contexts, |typed| {
+                let matches = |&(key, value): &(&str, &str)| {
+                    let keyed = typed.strip_prefix(key).and_then(|rest| rest.strip_prefix('='));
+                    let name = context_name(key, value);
+                    let found =
+                        |typed| matching::whole(typed, value) || matching::words(typed, value);
+                    keyed.is_some_and(found) || found(typed) || matching::whole(typed, &name)
+                };
+                values.iter().any(matches) || values.is_empty() && typed == "[no context]"
+            })
+    }
+
+    fn admits_nest(&self, values: &[(&str, &str)]) -> bool {
+        any_or_all(&self.nests, |typed| {
+            let mut nest = Vec::new();
+            values.is_empty() && typed == "[no context]"
+                || values.iter().any(|&(key, value)| {
+                    nest.push(context_name(key, value));
+                    nest.join(" > ") == *typed
+                })
         })
+    }
+
+    pub(crate) fn judges_contexts(&self) -> bool {
+        !self.contexts.is_empty() || !self.nests.is_empty()
+    }
+
+    /// `kind` is a name that `--by wait` gives.
+    pub(crate) fn admits_wait(&self, kind: &str) -> bool {
+        any_or_all(&self.waits, |typed| typed == kind)
+    }
+
+    pub(crate) fn admits_site(&self, function: &str) -> bool {
+        any_or_all(&self.sites, |typed| typed == function)
     }
 
     /// The time that the runs which pass cover, as separate periods.
@@ -166,6 +200,9 @@ impl Filter {
             each("thread", &self.threads),
             each("state", self.states.iter().map(|state| state.name())),
             each("context", &self.contexts),
+            each("nest", &self.nests),
+            each("wait", &self.waits),
+            each("site", &self.sites),
             each("request", &self.requests),
             each("slower-than", self.slower_than.map(|least| format!("{least:?}"))),
             each("include", &self.include),
@@ -184,6 +221,14 @@ impl Filter {
     /// Whether it can keep some of an epoch's samples and drop others.
     pub(crate) fn cuts_epochs(&self) -> bool {
         !self.within_epochs().steps().is_empty()
+    }
+}
+
+/// Parses `KEY=VALUE`.
+pub(crate) fn parse_tag(text: &str) -> Result<(String, String), Error> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err(Error::Usage("a tag is KEY=VALUE, such as version=1.4".into())),
     }
 }
 

@@ -18,8 +18,10 @@ impl Filter {
 
     /// Whether it can drop some of a request's samples for what they are.
     pub(crate) fn judges_samples(&self) -> bool {
-        let Self { threads, states, contexts, include, exclude, .. } = self;
-        threads.len() + states.len() + contexts.len() + include.len() + exclude.len() > 0
+        let Self { threads, states, waits, sites, include, exclude, .. } = self;
+        let lists =
+            [threads.len(), states.len(), waits.len(), sites.len(), include.len(), exclude.len()];
+        self.judges_contexts() || lists != [0; 6]
     }
 
     pub(crate) fn names_request(&self, tables: &Tables, id: RequestId) -> bool {

@@ -46,9 +46,12 @@ pub(crate) fn spread(sample: &Sample, range: Span) -> Option<Sample> {
     Some(piece)
 }
 
-/// The part of a sample that was spent in one of `states`. `state` is its activity's.
-pub(crate) fn in_states(sample: &Sample, state: State, states: &[ThreadState]) -> Option<Sample> {
-    let wanted = |state| states.contains(&state);
+/// The part of a sample that was spent in `wanted` states. `state` is its activity's.
+pub(crate) fn in_states(
+    sample: &Sample,
+    state: State,
+    wanted: impl Fn(ThreadState) -> bool,
+) -> Option<Sample> {
     let blocked = wanted(ThreadState::Waiting) || wanted(ThreadState::blocked(state));
     if sample.wall_ns() == 0 {
         let seen = match state {

@@ -248,3 +248,39 @@ fn a_thread_name_that_was_cut_short_is_matched_with_a_note() {
     let short = select("tile-area-estim");
     assert!(short.out.lines().count() == 2 && !short.err.contains("prefix"), "{short:?}");
 }
+
+#[test]
+fn one_row_of_contexts_or_of_waits_can_be_selected() {
+    let mut log = Log::new("job", 1);
+    log.context("file=a;stage=parse").cpu("job::main;job::parse", 1);
+    log.context("file=b;stage=parse").cpu("job::main;job::parse", 2);
+    log.context("file=b;stage=parse;row").cpu("job::main;job::parse", 4);
+    log.context("retry;file=b").wait("job::main;job::run::{{closure}};read", PIPE, 80);
+    log.context("").wait("job::main;job::run;job::fetch;read", PIPE, 160);
+    log.wait("job::main;job::run;nanosleep", crate::support::SLEEP, 320);
+    let folder = Folder::with(&[("a.sprof", &log.exit())]);
+    for (filters, ms) in [
+        (r"--nest file=b\_>\_stage=parse", 60),
+        ("--nest file=b --nest file=a", 70),
+        ("--nest stage=parse", 0),
+        (r"--nest [no\_context]", 480),
+        ("--nest retry --context b", 80),
+        ("--wait pipe", 240),
+        ("--wait running,sleep", 390),
+        ("--wait running,sleep --state waiting", 320),
+        ("--site job::run", 400),
+        ("--site job::run --wait pipe", 80),
+        ("--site job::run --wait pipe --hide fetch", 240),
+    ] {
+        assert_eq!(
+            folder.folded(&format!(". -m wall {filters}")).values().sum::<u64>(),
+            ms,
+            "{filters}"
+        );
+    }
+    for (filter, nearest) in
+        [("--wait pip", "pipe"), ("--site job::ru", "job::run"), ("--nest retri", "retry")]
+    {
+        assert_has(&folder.run(&format!("top . {filter}")).err, &["no sample matches", nearest]);
+    }
+}
