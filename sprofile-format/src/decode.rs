@@ -7,6 +7,7 @@ use crate::records::{
     US, from_deltas, tag, to_ns,
 };
 use crate::samples::take_samples;
+use crate::tasks::{AwaitRow, Change, OpenTasks};
 use crate::wire::{Columns, Malformed, Wire, take_bytes};
 use crate::{
     ActivityId, ContextId, Derivation, Ending, EpochId, Event, Memory, Process, Sample, Snapshot,
@@ -50,6 +51,7 @@ pub(crate) struct Decoder {
     pub variant: u32,
     /// Waits still open, as samples that lack their end.
     idle: BTreeMap<ThreadId, Sample>,
+    tasks: OpenTasks,
     memory: Option<Memory>,
     cgroup: Option<crate::Cgroup>,
     pending: Pending,
@@ -61,6 +63,8 @@ struct Changes {
     process: Option<Process>,
     derivation: Option<Derivation>,
     idle: Vec<IdleRow>,
+    /// The rows that open and close the waits of tasks.
+    awaits: Vec<AwaitRow>,
 }
 
 /// Splits off a record's tag and body.
@@ -101,11 +105,11 @@ impl Decoder {
 
     /// Adds a chunk's records to the batch. A malformed chunk adds at most definitions.
     pub fn chunk(&mut self, header: Header, records: &[u8]) -> Result<(), Malformed> {
-        let kept = self.batch.samples.len();
+        let kept = (self.batch.samples.len(), self.batch.events.len());
         if let Err(error) = self.records(header.time_ms, records).and_then(|c| self.apply(c)) {
-            self.batch.samples.truncate(kept);
+            self.batch.samples.truncate(kept.0);
             self.batch.ticks.clear();
-            self.batch.events.clear();
+            self.batch.events.truncate(kept.1);
             self.batch.ending = None;
             self.forget();
             return Err(error);
@@ -118,10 +122,14 @@ impl Decoder {
         Ok(())
     }
 
-    fn apply(&mut self, Changes { process, derivation, idle }: Changes) -> Result<(), Malformed> {
+    fn apply(&mut self, changes: Changes) -> Result<(), Malformed> {
+        let Changes { process, derivation, idle, awaits } = changes;
         self.add_idle(idle);
-        if self.idle.len() > limits::OPEN_WAITS {
+        let tasks = awaits.iter().filter_map(|row| self.tasks.apply(row, &self.batch.tables));
+        self.batch.events.extend(tasks.map(Event::Task));
+        if self.idle.len() > limits::OPEN_WAITS || self.tasks.0.len() > limits::OPEN_TASKS {
             self.idle.clear();
+            self.tasks.0.clear();
             return Err(Malformed);
         }
         if let Some(process) = process {
@@ -137,6 +145,7 @@ impl Decoder {
     pub fn forget(&mut self) {
         self.report_idle();
         self.idle.clear();
+        self.tasks.0.clear();
         (self.memory, self.cgroup) = (None, None);
         self.pending = Pending::default();
     }
@@ -150,6 +159,7 @@ impl Decoder {
                 open.stuck_ns = open.stuck_ns.saturating_add(sample.wait_ns);
             }
         }
+        self.batch.events.extend(self.tasks.report(self.batch.time_ns).map(Event::Task));
     }
 
     pub fn close(&mut self, ending: Ending) {
@@ -202,6 +212,14 @@ impl Decoder {
                 tag::TASKS => {
                     let tasks = rows(body, budget)?.into_iter().map(|task| tables.known_task(task));
                     self.batch.events.extend(tasks.map(Event::Task));
+                }
+                tag::AWAITS => {
+                    for row in AwaitRow::take_all(body, budget, time_ms)? {
+                        match row.change {
+                            Change::Time => self.batch.events.push(Event::Task(row.task(tables))),
+                            Change::Open | Change::Close => changes.awaits.push(row),
+                        }
+                    }
                 }
                 tag::LOCK_WAITS => {
                     let waits = rows(body, budget)?.into_iter().map(|wait| tables.known_wait(wait));

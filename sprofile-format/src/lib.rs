@@ -52,6 +52,7 @@ mod records;
 mod samples;
 mod stacks;
 mod tables;
+mod tasks;
 mod work;
 mod writer;
 
@@ -71,7 +72,8 @@ pub use index::{Segment, copy_segment, segments};
 pub use memory::{Cgroup, HeapChange};
 pub use reader::{Damage, DamageKind, Item, Reader};
 pub use tables::Tables;
-pub use work::{LockKind, LockWait, Party, Request, RequestEnd, SpanId, TaskSample, TraceId};
+pub use tasks::TaskSample;
+pub use work::{LockKind, LockWait, Party, Request, RequestEnd, SpanId, TraceId};
 pub use writer::Writer;
 
 /// The format version that this crate writes, and the newest that it reads.

@@ -21,5 +21,7 @@ pub const REQUESTS: usize = 1 << 17;
 pub const ENTRIES: usize = 1 << 19;
 /// Threads that are idle at once.
 pub const OPEN_WAITS: usize = 1 << 17;
+/// Waits of tasks that are open at once.
+pub const OPEN_TASKS: usize = 1 << 12;
 /// Frames in a stack, and values in a context.
 pub const DEPTH: usize = u16::MAX as usize;

@@ -138,7 +138,8 @@ impl<R: Read> Reader<R> {
                 if self.open {
                     self.decoder.report_idle();
                 }
-                Ok(if self.decoder.batch.samples.is_empty() { Step::End } else { Step::Batch })
+                let Batch { samples, events, .. } = &self.decoder.batch;
+                Ok(if samples.is_empty() && events.is_empty() { Step::End } else { Step::Batch })
             }
             Piece::End if self.leading.is_some() => Err(Error::NotALog),
             Piece::End | Piece::Marker(_) if self.open => Ok(self.close_before(piece)),
@@ -226,7 +227,7 @@ impl<R: Read> Reader<R> {
                 value,
                 text: String::new(),
             };
-            self.decoder.batch.events = vec![Event::Note(note)];
+            self.decoder.batch.events.push(Event::Note(note));
             self.decoder.sequence = header.sequence;
             self.held = Some(piece);
             return Ok(Step::Damage(Damage { kind, offset, bytes: 0 }));

@@ -36,6 +36,7 @@ pub(crate) mod tag {
     pub(crate) const TASKS: u32 = 22;
     pub(crate) const LOCK_WAITS: u32 = 23;
     pub(crate) const REQUEST_COUNTS: u32 = 24;
+    pub(crate) const AWAITS: u32 = 25;
     pub(crate) const HEAP: u32 = 30;
     pub(crate) const CGROUP: u32 = 31;
 }

@@ -1,4 +1,4 @@
-//! Work that is not tied to one thread: requests, pending tasks, and waits for locks.
+//! Work that is not tied to one thread: requests, and waits for locks.
 
 use crate::wire::{Malformed, Wire};
 use crate::{ContextId, RequestId, StackId, StringId, Tables, ThreadId};
@@ -78,27 +78,6 @@ pub struct RequestEnd {
 }
 columns!(RequestEnd: request, duration_ns, weight_milli);
 
-/// Time that async tasks spent on no thread. It is no part of any thread's total.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TaskSample {
-    /// When the time began.
-    pub start_ns: u64,
-    /// When it ended.
-    pub end_ns: u64,
-    /// The task's contexts.
-    pub context: ContextId,
-    /// Its innermost request.
-    pub request: RequestId,
-    /// Time until it was woken.
-    pub awaiting_ns: u64,
-    /// Time from then until it was polled.
-    pub queued_ns: u64,
-    /// How many ticks found it so.
-    pub count: u32,
-}
-columns!(TaskSample: start_ns, end_ns, context, request, awaiting_ns, queued_ns, count);
-
 codes! {
     /// What a [`LockWait`] was for.
     LockKind {
@@ -113,7 +92,7 @@ codes! {
     }
 }
 
-/// One side of a [`LockWait`]. What is unknown is absent.
+/// One side of a [`LockWait`], or the waker of a task. What is unknown is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Party {
@@ -175,18 +154,17 @@ impl Tables {
         RequestEnd { request: self.known_request(end.request), ..end }
     }
 
-    pub(crate) fn known_task(&self, task: TaskSample) -> TaskSample {
-        let context = ContextId(self.contexts.known(task.context.0));
-        TaskSample { context, request: self.known_request(task.request), ..task }
-    }
-
-    pub(crate) fn known_wait(&self, wait: LockWait) -> LockWait {
-        let known = |party: Party| Party {
+    pub(crate) fn known_party(&self, party: Party) -> Party {
+        Party {
             thread: ThreadId(self.threads.known(party.thread.0)),
             stack: StackId(self.stacks.known(party.stack.0)),
             context: ContextId(self.contexts.known(party.context.0)),
             request: self.known_request(party.request),
-        };
-        LockWait { waiter: known(wait.waiter), holder: known(wait.holder), ..wait }
+        }
+    }
+
+    pub(crate) fn known_wait(&self, wait: LockWait) -> LockWait {
+        let (waiter, holder) = (self.known_party(wait.waiter), self.known_party(wait.holder));
+        LockWait { waiter, holder, ..wait }
     }
 }

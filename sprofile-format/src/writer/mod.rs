@@ -9,6 +9,7 @@ use crate::records::{
     Header, IdleRow, KIB, MS, MemoryRow, Pending, SampleRow, SnapshotHead, ThreadUpdateRow,
     TickRow, Timed, US, tag, to_deltas, to_ms,
 };
+use crate::tasks::{AwaitRow, Change};
 use crate::wire::{Columns, Wire, put_bytes};
 use crate::{
     ActivityId, Derivation, Ending, EpochId, Error, Event, LockWait, Memory, Process, RequestEnd,
@@ -21,7 +22,7 @@ use std::mem::take;
 use zstd::bulk::Compressor;
 use zstd::zstd_safe::CParameter;
 
-/// A chunk is finished early at these sizes. With rows of under 100 bytes, and one more text or
+/// A chunk is finished early at these sizes. With rows of under 150 bytes, and one more text or
 /// snapshot, it then stays within the format's limits.
 const FULL_ROWS: usize = limits::CHUNK_ROWS / 4;
 const FULL_TEXT: usize = limits::CHUNK_BYTES / 8;
@@ -47,6 +48,7 @@ struct Epoch {
     cgroup: Option<crate::Cgroup>,
     pending: Pending,
     idle: HashSet<ThreadId>,
+    open_tasks: HashSet<u32>,
 }
 
 /// What the next chunk holds, apart from definitions.
@@ -64,7 +66,7 @@ struct Chunk {
     updates: Vec<ThreadUpdateRow>,
     ends: Vec<RequestEnd>,
     counts: Vec<crate::RequestCount>,
-    tasks: Vec<TaskSample>,
+    tasks: Vec<AwaitRow>,
     locks: Vec<LockWait>,
     closing: Vec<u8>,
 }
@@ -196,6 +198,7 @@ impl<W: Write> Writer<W> {
             cgroup: None,
             pending: Pending::default(),
             idle: HashSet::default(),
+            open_tasks: HashSet::default(),
         });
         Ok(())
     }
@@ -229,6 +232,30 @@ impl<W: Write> Writer<W> {
     /// Ends a thread's idle wait, at a time no earlier than the last chunk's.
     pub fn wake(&mut self, thread: ThreadId, time_ns: u64) -> Result<(), Error> {
         self.idle(&Sample { thread, start_ns: time_ns, ..Sample::default() })
+    }
+
+    /// Says that one task is awaiting from `task.end_ns` on, and is `task.age_ns` into its wait by
+    /// then. Each chunk extends the wait at no cost, until [`close_task`](Self::close_task) with the
+    /// same `serial`, or the end of the epoch.
+    pub fn open_task(&mut self, serial: u32, task: &TaskSample) -> Result<(), Error> {
+        let open = &mut self.epoch.as_mut().ok_or(Error::NoEpoch)?.open_tasks;
+        if open.len() >= limits::OPEN_TASKS && !open.contains(&serial) {
+            return Err(Error::Limit("open waits of tasks"));
+        }
+        open.insert(serial);
+        self.task(&TaskSample { start_ns: task.end_ns, ..*task }, Change::Open, serial)
+    }
+
+    /// Ends that wait at `end.end_ns`, and gives it the `waker` and `pending` of `end`.
+    pub fn close_task(&mut self, serial: u32, end: &TaskSample) -> Result<(), Error> {
+        self.epoch.as_mut().ok_or(Error::NoEpoch)?.open_tasks.remove(&serial);
+        let &TaskSample { end_ns, waker, pending, .. } = end;
+        let end = TaskSample { start_ns: end_ns, end_ns, waker, pending, ..TaskSample::default() };
+        self.task(&end, Change::Close, serial)
+    }
+
+    fn task(&mut self, task: &TaskSample, change: Change, serial: u32) -> Result<(), Error> {
+        self.reserve(1, 0).map(|()| self.chunk.tasks.push(AwaitRow::new(task, change, serial)))
     }
 
     /// Adds a tick. Ticks must come in time order.
@@ -289,7 +316,7 @@ impl<W: Write> Writer<W> {
                 self.reserve(1, 0)?;
                 self.chunk.counts.push(*count);
             }
-            Event::Task(task) => self.reserve(1, 0).map(|()| self.chunk.tasks.push(*task))?,
+            Event::Task(task) => self.task(task, Change::Time, 0)?,
             Event::Lock(wait) => self.reserve(1, 0).map(|()| self.chunk.locks.push(*wait))?,
             Event::Thread(update) => {
                 self.reserve(1, 0)?;
@@ -383,7 +410,10 @@ impl<W: Write> Writer<W> {
         put_timed(tag::THREAD_UPDATES, &mut chunk.updates, time_ms, &mut payload);
         put_heap(&mut chunk.heap, time_ms, &mut payload);
         put_rows(tag::REQUEST_ENDS, &chunk.ends, &mut payload);
-        put_rows(tag::TASKS, &chunk.tasks, &mut payload);
+        if !chunk.tasks.is_empty() {
+            let fill = |body: &mut _| AwaitRow::put_all(&mut chunk.tasks, time_ms, body);
+            put_record(tag::AWAITS, &mut payload, fill);
+        }
         put_rows(tag::LOCK_WAITS, &chunk.locks, &mut payload);
         let counts = &mut CountRow::from_counts(&chunk.counts);
         put_timed(tag::REQUEST_COUNTS, counts, time_ms, &mut payload);

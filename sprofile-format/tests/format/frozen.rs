@@ -18,17 +18,20 @@ pub const V1_LATER: &[u8] = include_bytes!("../frozen/v1-later.sprof");
 const V1_LATER_TEXT: &str = include_str!("../frozen/v1-later.txt");
 pub const V1_COUNTS: &[u8] = include_bytes!("../frozen/v1-counts.sprof");
 const V1_COUNTS_TEXT: &str = include_str!("../frozen/v1-counts.txt");
-const FROZEN: [(&[u8], &str); 4] = [
+pub const V1_AWAITS: &[u8] = include_bytes!("../frozen/v1-awaits.sprof");
+const V1_AWAITS_TEXT: &str = include_str!("../frozen/v1-awaits.txt");
+const FROZEN: [(&[u8], &str); 5] = [
     (V1, V1_TEXT),
     (V1_WIDE, V1_WIDE_TEXT),
     (V1_LATER, V1_LATER_TEXT),
     (V1_COUNTS, V1_COUNTS_TEXT),
+    (V1_AWAITS, V1_AWAITS_TEXT),
 ];
 
 /// Each record's tag, fields and columns, a letter apiece: `n` a number, `f` a table's `first`,
 /// `k` a code, `t` text or bytes, `l` a list of texts, `m` one of pairs, `p` a party, and `8` and
 /// `x` 8 and 16 bytes.
-const LAYOUTS: [(u64, &str, &str); 26] = [
+const LAYOUTS: [(u64, &str, &str); 27] = [
     (1, "8nnnn", ""),
     (2, "ttnmnnttnt", ""),
     (3, "lln", ""),
@@ -53,6 +56,7 @@ const LAYOUTS: [(u64, &str, &str); 26] = [
     (22, "", "nnnnnnn"),
     (23, "", "nnknnnnpp"),
     (24, "", "nnnnn"),
+    (25, "n", "nnnnnnnnnnnpnknnn"),
     (30, "n", "nnnnnnnnn"),
     (31, "", "nnnn"),
 ];
@@ -81,6 +85,7 @@ fn what_was_frozen_is_still_written_with_the_same_meaning() {
     assert_reads_as(&specimen::wide_log(), V1_WIDE_TEXT);
     assert_reads_as(&specimen::later_log(), V1_LATER_TEXT);
     assert_reads_as(&specimen::counts_log(), V1_COUNTS_TEXT);
+    assert_reads_as(&specimen::awaits_log(), V1_AWAITS_TEXT);
 }
 
 /// The crate keeps its tags private, so this asks the reader, which knows all that the writer has.

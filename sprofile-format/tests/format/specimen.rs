@@ -61,6 +61,39 @@ pub fn counts_log() -> Vec<u8> {
     std::mem::take(log.get_mut())
 }
 
+/// Pending tasks: a row of time, a wait that is closed, and one that a kill leaves open.
+pub fn awaits_log() -> Vec<u8> {
+    let log = &mut Writer::new(Vec::new()).unwrap();
+    log.start_epoch(EpochId::new(RunId(8), 0), &model::process(8), None, START).unwrap();
+    let (own, waker) = (party(log, "task", 1), party(log, "waker", 2));
+    let task = new!(TaskSample {
+        start_ns: START + 100 * MS,
+        end_ns: START + 700 * MS,
+        context: own.context,
+        request: own.request,
+        awaiting_ns: 9 * SECOND,
+        queued_ns: 40 * MS,
+        count: 5,
+        name: log.string("step").unwrap(),
+        route: log.string("GET /").unwrap(),
+        stack: own.stack,
+        beside: model::stack(log, &["timeout", "sleep"]),
+        age_ns: 3 * SECOND,
+        pending: 14,
+        from_span: true,
+        waker: waker,
+    });
+    log.event(&Event::Task(task)).unwrap();
+    let open = new!(TaskSample { end_ns: START + MS, stack: own.stack, age_ns: 6 * MS });
+    log.open_task(7, &open).unwrap();
+    log.open_task(8, &new!(TaskSample { end_ns: START, stack: waker.stack, route: task.route }))
+        .unwrap();
+    log.finish_chunk(START + SECOND).unwrap();
+    log.close_task(7, &new!(TaskSample { end_ns: START + SECOND + 5, waker: waker })).unwrap();
+    log.finish_chunk(START + 2 * SECOND).unwrap();
+    std::mem::take(log.get_mut())
+}
+
 /// A stack whose frames' ids need one byte, two and three. It is slow to read, so it stands apart.
 pub fn wide_log() -> Vec<u8> {
     let log = &mut Writer::new(Vec::new()).unwrap();

@@ -181,6 +181,14 @@ impl View {
                 let figures = [t.start_ns, t.end_ns, t.awaiting_ns, t.queued_ns, t.count.into()];
                 let (context, request) = (context(t.context, tables), request(t.request, tables));
                 self.lines.push(format!("task {figures:?} {} {request}", context.join("<")));
+                if t.stack != StackId::NONE {
+                    let figures = [t.age_ns, t.pending, t.from_span.into()];
+                    let [route, name] = [t.route, t.name].map(|name| tables.string(name));
+                    let [stack, beside] = [t.stack, t.beside].map(|s| frames(s, tables).join("<"));
+                    let waker = party(t.waker, tables);
+                    self.lines
+                        .push(format!("  {figures:?} {route}|{name}|{stack}|{beside}|{waker}"));
+                }
             }
             Event::Lock(w) => {
                 let (kind, ongoing) = (w.kind as u64, w.ongoing.into());

@@ -33,6 +33,7 @@ fn they_round_trip() {
     (end.request, end.duration_ns, end.weight_milli) = (id, 456, 1500);
     (task.start_ns, task.end_ns, task.request, task.context) = (1, 2, id, ContextId::LOST);
     (task.awaiting_ns, task.queued_ns, task.count) = (3, 4, 5);
+    (task.name, task.route) = (request.name, request.name);
     (wait.serial, wait.lock, wait.kind, wait.ongoing) = (1, 0x1000, LockKind::Write, true);
     (wait.start_ns, wait.wait_ns, wait.weight_ns) = (6, 7, 8);
     (wait.waiter.request, wait.holder.stack) = (id, StackId::CUT);

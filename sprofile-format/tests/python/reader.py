@@ -19,13 +19,14 @@ Row = list[Any]
 
 HEADER, PROCESS, DERIVATION, STRINGS, MODULES, FRAMES, STACKS, CONTEXTS, THREADS = range(1, 10)
 ACTIVITIES, SAMPLES, IDLE, MEMORY, TICKS, THREAD_UPDATES, NOTE, SNAPSHOT, PENDING = range(10, 19)
-END, REQUESTS, REQUEST_ENDS, TASKS, LOCK_WAITS, REQUEST_COUNTS = range(19, 25)
+END, REQUESTS, REQUEST_ENDS, TASKS, LOCK_WAITS, REQUEST_COUNTS, AWAITS = range(19, 26)
 HEAP, CGROUP = 30, 31
 
 # A letter per field or column, with its default.
 DEFAULTS: dict[str, Any] = {
     "u": 0,  # unsigned
     "i": 0,  # signed
+    "s": 0,  # signed, and not a time
     "c": 1,  # a sample's count
     "b": b"",
     "t": "",
@@ -75,7 +76,7 @@ class Body:
             return self.fields("uuuu")
         number = self.number()
         match kind:
-            case "i":
+            case "i" | "s":
                 return -(number + 1) // 2 if number % 2 else number // 2
             case "b":
                 return self.raw(number)
@@ -131,6 +132,7 @@ class Epoch:
         self.derivation: Row | None = [[], [], int(partial)] if key[2] else None
         self.sequence, self.time_ns, self.open = 0, 0, True
         self.waits: dict[int, tuple[int, int, str]] = {}
+        self.tasks: dict[int, Row] = {}
         self.forget()
         self.tables: dict[int, list[Any]] = {
             STRINGS: ["", "[lost]", "[unsampled]", "[cut]"],
@@ -140,7 +142,7 @@ class Epoch:
             CONTEXTS: [[], ["=[lost]"]],
             THREADS: ["/0/0", "[lost]/0/0"],
             ACTIVITIES: ["0//0/0"] * 2,
-            REQUESTS: [("", ""), ("[lost]", "")],
+            REQUESTS: [("", "", ""), ("[lost]", "", "[lost]")],
         }
 
     def forget(self) -> None:
@@ -177,7 +179,7 @@ class Epoch:
             return f"{row[0]}/{text(1)}/{row[2]}/{row[3]}"
         if tag == REQUESTS:
             name = f"{text(3)}#{row[1].hex()}"
-            return name, f"request {name} {row[0].hex()} {row[2].hex()} {row[4]} {row[5]}"
+            return name, f"request {name} {row[0].hex()} {row[2].hex()} {row[4]} {row[5]}", text(3)
         return row[0] if tag == STRINGS else row
 
     def work(self, context: int, request: int) -> str:
@@ -206,15 +208,37 @@ class Epoch:
         for thread in sorted(self.waits):
             self.wake(thread, self.time_ns)
 
+    def task(self, row: Row) -> Iterator[str]:
+        """Takes a row of AWAITS whose times are in nanoseconds."""
+        end, length, *times, context, stack, route, name, age, pending, waker, request = row[:13]
+        yield f"task {[max(end - length, 0), end, *times]} {self.work(context, request)}"
+        if stack:
+            own = self.get(REQUESTS, request)[2]
+            names = [self.get(STRINGS, n) if n else own for n in (route, name or route)]
+            stacks = ["<".join(self.get(STACKS, n)) for n in (stack, row[15])]
+            yield f"  {[age, pending, row[16]]} " + "|".join([*names, *stacks, self.party(*waker)])
+
+    def close_task(self, serial: int, end: int, closing: Row | None = None) -> Iterator[str]:
+        row = self.tasks.pop(serial, [end])
+        if (length := end - row[0]) > 0:
+            last = closing[10:12] if closing else [1, row[11]]
+            row[:5], row[9:12] = [end, length, length, 0, 0], [row[9] + length, *last]
+            yield from self.task(row)
+
+    def close_tasks(self) -> list[str]:
+        return [line for n in sorted(self.tasks) for line in self.close_task(n, self.time_ns)]
+
     def chunk(self, sequence: int, time_ms: int, records: list[tuple[int, Body]]) -> None:
         events: list[str] = []
         if sequence > self.sequence:
+            events += self.close_tasks()
             events.append(f"note {time_ms * MS} 10 {sequence - self.sequence} ")
             self.wake_all()
             self.forget()
         self.sequence, self.time_ns = sequence + 1, time_ms * MS
         changes: dict[int, list[Row]] = {}
         ticks: list[str] = []
+        task_changes: list[Row] = []
         ending = None
         for tag, body in sorted(records, key=lambda record: record[0] == IDLE):
             if tag == PROCESS:
@@ -237,12 +261,26 @@ class Epoch:
             elif tag == TICKS:
                 ticks += [self.tick(row, changes) for row in body.rows("iuuuuu", time_ms)]
                 changes.clear()
+            elif tag == AWAITS:
+                unit = body.number()
+                for row in body.rows("suuuuuuuuuupuuuuu"):
+                    for at in (0, 1, 2, 3, 9):
+                        row[at] *= unit
+                    row[0] += time_ms * MS
+                    if row[13] in (1, 2):
+                        task_changes.append(row)
+                    else:
+                        events += self.task(row)
             elif tag == PENDING:
                 self.pending = [ms * MS for ms in body.fields("uuu")]
             elif tag == END:
                 [ending] = body.fields("u")
             else:
                 events += self.events(tag, body, time_ms)
+        for row in task_changes:
+            events += self.close_task(row[14], row[0], row if row[13] == 2 else None)
+            if row[13] == 1:
+                self.tasks[row[14]] = row
         if ending is None:
             sys.stdout.writelines(line + "\n" for line in ticks + events)
         else:
@@ -299,11 +337,11 @@ class Epoch:
             start = max(self.time_ns - interval, 0)
             unsampled = self.place([0, 0, 0, 2, 0, 0])
             print("sample", start, self.time_ns, self.pending, 0, 0, unsampled)
-        sys.stdout.writelines(line + "\n" for line in after_samples)
+        sys.stdout.writelines(line + "\n" for line in after_samples + self.close_tasks())
         for path, build_id, *numbers in self.tables[MODULES]:
             if numbers[2]:
                 print("module", escape(path), build_id.hex(), numbers)
-        sys.stdout.writelines(line + "\n" for _, line in self.tables[REQUESTS] if line)
+        sys.stdout.writelines(line + "\n" for _, line, _ in self.tables[REQUESTS] if line)
         texts = [service, host, ",".join(f"{k}={v}" for k, v in tags), mode, arch, recorder]
         print("process", "|".join(texts), [pid, started, interval, cores])
         if self.derivation:

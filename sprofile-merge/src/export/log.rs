@@ -268,6 +268,12 @@ impl<W: Write + Send> Sink for Rewriter<W> {
                 Event::Task(task) => {
                     task.context = this.context(task.context, epoch)?;
                     task.request = this.request(task.request, epoch)?;
+                    for name in [&mut task.name, &mut task.route] {
+                        *name = this.writer.string(epoch.batch().tables.string(*name))?;
+                    }
+                    (task.stack, task.beside) =
+                        (this.stack(task.stack, epoch)?, this.stack(task.beside, epoch)?);
+                    this.party(&mut task.waker, epoch)?;
                 }
                 Event::Lock(wait) => {
                     this.party(&mut wait.waiter, epoch)?;
