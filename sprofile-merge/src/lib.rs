@@ -65,6 +65,6 @@ pub use sprofile_format::{FrameKind, RunId, SpanId, State, Target, TraceId};
 
 use aggregate::work::{LockWait, Party, Pending, Requests, Step, Trace};
 use aggregate::{Epoch, HeapSample, Merge, Overview, Run, Scan, Sink, TaskTime};
-use catalog::{FrameRef, WaitKind};
+use catalog::{AwaitKind, FrameRef, WaitKind};
 use common::{human, span::Span};
 use symbols::Symbols;

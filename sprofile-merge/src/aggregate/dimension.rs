@@ -95,6 +95,9 @@ impl Dimension {
             }
             Self::Request | Self::RequestName => match catalog.request(row.request) {
                 _ if row.request == Default::default() => "[no request]".into(),
+                request if *self == Self::Request && request.span.0 == 0 => {
+                    format!("{} [many]", request.name)
+                }
                 request if *self == Self::Request => format!("{} {}", request.name, request.trace),
                 request => request.name.to_string(),
             },

@@ -1,11 +1,15 @@
 //! Turns one epoch's ids into the catalog's, on demand and once each.
 
 use super::stacks::Stacks;
+use super::task::Awaited;
 use crate::{
-    Activity, ActivityRef, Catalog, ContextRef, Filter, Process, ProcessRef, Request, RequestRef,
-    StackRef, Thread, ThreadRef,
+    Activity, ActivityRef, AwaitKind, Catalog, ContextRef, Filter, Process, ProcessRef, Request,
+    RequestRef, StackRef, Thread, ThreadRef,
 };
-use sprofile_format::{ActivityId, Batch, ContextId, RequestId, Sample, StackId, ThreadId};
+use foldhash::HashMap;
+use sprofile_format::{
+    ActivityId, Batch, ContextId, RequestId, Sample, StackId, StringId, TaskSample, ThreadId,
+};
 
 /// An answer for each of an epoch's dense ids.
 pub(crate) struct Memo<T>(Vec<Option<T>>);
@@ -49,6 +53,7 @@ pub(super) struct Ids {
     threads: Memo<ThreadRef>,
     activities: Memo<ActivityRef>,
     requests: Memo<RequestRef>,
+    awaits: HashMap<([StackId; 2], ContextId, bool), Awaited>,
     admitted_contexts: Memo<bool>,
     admitted_threads: Memo<bool>,
 }
@@ -100,6 +105,29 @@ impl<'a> Epoch<'a> {
         self.catalog.allocating(self.stack(id))
     }
 
+    /// Where a pending task waited.
+    pub fn awaited(&mut self, task: &TaskSample) -> Awaited {
+        let key = ([task.stack, task.beside], task.context, task.from_span);
+        if let Some(&known) = self.ids.awaits.get(&key) {
+            return known;
+        }
+        let (catalog, [ended, beside]) = (self.catalog, key.0.map(|id| self.stack(id)));
+        let polled = catalog.wanted_await(ended, beside);
+        let span = catalog.inlined_span(polled, self.batch.tables.values(task.context));
+        let chain = catalog.await_chain(polled, span, !task.from_span);
+        let kind = catalog.await_kind(chain);
+        let is_for_events = kind.is_for_events()
+            || kind == AwaitKind::Timer && catalog.kind_awaited(beside).is_for_events();
+        *self.ids.awaits.entry(key).or_insert(Awaited { chain, kind, is_for_events })
+    }
+
+    /// The chain of functions and spans that a thread was in, named as a pending task's would be.
+    pub fn polled(&mut self, stack: StackId, context: ContextId) -> StackRef {
+        let (catalog, stack) = (self.catalog, self.stack(stack));
+        let values = self.batch.tables.values(context).filter(|_| catalog.may_be_task(stack));
+        catalog.await_chain(stack, catalog.inlined_span(stack, values), false)
+    }
+
     #[inline]
     pub fn context(&mut self, id: ContextId) -> ContextRef {
         self.ids.contexts.get_or(id.index(), || {
@@ -147,6 +175,20 @@ impl<'a> Epoch<'a> {
         })
     }
 
+    /// Stands for all the requests of one name. It has no ids.
+    pub fn requests_named(&self, name: StringId) -> RequestRef {
+        let name = self.batch.tables.string(name).into();
+        self.catalog.add_request(Request { name, ..Request::default() })
+    }
+
+    /// A task's innermost request. Most of a busy service's pending time is known only by name.
+    pub fn task_request(&mut self, task: &TaskSample) -> RequestRef {
+        match task.request {
+            RequestId::NONE => self.requests_named(task.name),
+            request => self.request(request),
+        }
+    }
+
     /// Logs that are being followed cannot be read ahead, so there a request is judged alone, by
     /// its age at `time_ns`.
     pub(super) fn admits_request(&self, filter: &Filter, id: RequestId, time_ns: u64) -> bool {
@@ -170,23 +212,47 @@ impl<'a> Epoch<'a> {
             })
     }
 
-    /// Whether the sample's thread, request, context and stack pass.
-    pub(super) fn admits(&mut self, filter: &Filter, sample: &Sample) -> bool {
-        let tables = &self.batch.tables;
+    fn admits_context(&mut self, filter: &Filter, id: ContextId) -> bool {
         let judge = || {
-            let mut values = Vec::from_iter(tables.values(sample.context));
+            let mut values = Vec::from_iter(self.batch.tables.values(id));
             values.reverse();
             filter.admits_context(&values)
         };
-        let any_stack = filter.include.is_empty() && filter.exclude.is_empty();
+        !filter.judges_contexts() || self.ids.admitted_contexts.get_or(id.index(), judge)
+    }
+
+    /// `stacks` are ways of seeing one place, the one that is shown first.
+    fn admits_stack(&self, filter: &Filter, stacks: &[StackRef]) -> bool {
+        let site = self.catalog.frame(self.catalog.blame(stacks[0]));
+        self.catalog.admits(stacks) && filter.admits_site(crate::catalog::owner(&site.function))
+    }
+
+    /// Whether the sample's thread, request, context and stack pass.
+    pub(super) fn admits(&mut self, filter: &Filter, sample: &Sample) -> bool {
         self.admits_thread(filter, sample.thread)
             && self.admits_request(filter, sample.request, sample.end_ns)
-            && (!filter.judges_contexts()
-                || self.ids.admitted_contexts.get_or(sample.context.index(), judge))
-            && (any_stack || self.catalog.admits(self.stack(sample.stack)))
-            && (filter.sites.is_empty() || {
-                let site = self.catalog.frame(self.catalog.blame(self.stack(sample.stack)));
-                filter.admits_site(crate::catalog::owner(&site.function))
+            && self.admits_context(filter, sample.context)
+            && (!filter.judges_stacks() || {
+                let stack = self.stack(sample.stack);
+                self.admits_stack(filter, &[stack])
+            })
+    }
+
+    /// The same for a pending task.
+    pub(super) fn admits_task(&mut self, filter: &Filter, task: &TaskSample) -> bool {
+        let is_named = |name| filter.takes_all_named(self.batch.tables.string(name));
+        let has_request = match task.request {
+            RequestId::NONE if filter.chooses_requests() => {
+                is_named(task.name) || is_named(task.route)
+            }
+            request => self.admits_request(filter, request, task.end_ns),
+        };
+        has_request
+            && self.admits_thread(filter, ThreadId::NONE)
+            && self.admits_context(filter, task.context)
+            && (!filter.judges_stacks() || {
+                let stacks = [self.awaited(task).chain, self.stack(task.stack)];
+                self.admits_stack(filter, &stacks)
             })
     }
 }

@@ -165,13 +165,13 @@ fn select_task(
     task.awaiting_ns *= u64::from(is_in(ThreadState::Awaiting));
     task.queued_ns *= u64::from(is_in(ThreadState::Queued));
     if !filter.waits.is_empty() {
-        let kind = epoch.catalog.await_kind(epoch.stack(task::place(&task).stack));
+        let kind = epoch.awaited(&task).kind;
         task.awaiting_ns *= u64::from(filter.admits_wait(kind.name()));
         task.queued_ns *= u64::from(filter.admits_wait(ThreadState::Queued.name()));
     }
     let passes =
         filter.states.len() + filter.waits.len() == 0 || task.awaiting_ns | task.queued_ns != 0;
-    (passes && epoch.admits(filter, &task::place(&task))).then(|| task::cut(task, range))?
+    (passes && epoch.admits_task(filter, &task)).then(|| task::cut(task, range))?
 }
 
 fn select(sample: Sample, filter: &Filter, epoch: &mut Epoch<'_>) -> Option<Sample> {

@@ -32,4 +32,4 @@ pub(crate) use profile::Sums;
 pub(crate) use query::Scan;
 pub(crate) use rollup::{Resolution, Rollup};
 pub(crate) use sink::{Merge, Sink};
-pub(crate) use task::TaskTime;
+pub(crate) use task::{Awaited, TaskTime};

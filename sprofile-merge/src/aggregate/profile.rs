@@ -216,11 +216,16 @@ impl Sink for Sums {
 
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
         let Event::Task(task) = event else { return };
-        for part in TaskTime::of(task) {
-            let stack = self.keep.pick(Keep::STACK, || epoch.stack(part.sample.stack));
-            let place = self.place_of(&part.sample, stack, epoch);
-            self.rows[place as usize].totals.record_task(&part);
-        }
+        let keep = self.keep;
+        let key = (
+            keep.pick(Keep::STACK, || epoch.awaited(task).chain),
+            keep.pick(Keep::CONTEXT, || epoch.context(task.context)),
+            keep.pick(Keep::PROCESS, || epoch.process()),
+            keep.pick(Keep::THREAD, || epoch.thread(Default::default())),
+            ActivityRef::default(),
+            keep.pick(Keep::REQUEST, || epoch.task_request(task)),
+        );
+        TaskTime::of(task).for_each(|part| self.totals(key).record_task(&part));
     }
 }
 

@@ -88,6 +88,10 @@ type Key = (u64, ThreadId, StackId, ContextId, ActivityId, RequestId, Kind);
 
 type Place = (u64, ThreadId, StackId, ContextId, RequestId);
 
+/// The bucket, and all of a task but its times.
+type TaskKey =
+    (u64, [StackId; 3], [ContextId; 2], [RequestId; 2], [StringId; 2], ThreadId, [bool; 2]);
+
 /// Passes its sums on to another sink as each epoch ends. Without a resolution, it adds nothing up.
 pub(crate) struct Rollup<S> {
     pub inner: S,
@@ -100,6 +104,7 @@ pub(crate) struct Rollup<S> {
     changes: BTreeMap<Place, HeapChange>,
     allocations: BTreeMap<Place, HeapSample>,
     counts: BTreeMap<(u64, StringId, Band), RequestCount>,
+    tasks: BTreeMap<TaskKey, TaskSample>,
 }
 
 fn is_unbroken_wait(sample: &Sample) -> bool {
@@ -111,7 +116,7 @@ fn is_unbroken_wait(sample: &Sample) -> bool {
 
 impl<S: Sink> Rollup<S> {
     pub fn new(inner: S, resolution: Option<Resolution>, cuts_waits: bool) -> Self {
-        let (samples, ticks, updates, changes, allocations, counts) = Default::default();
+        let (samples, ticks, updates, changes, allocations, counts, tasks) = Default::default();
         Self {
             inner,
             resolution,
@@ -122,6 +127,7 @@ impl<S: Sink> Rollup<S> {
             changes,
             allocations,
             counts,
+            tasks,
         }
     }
 
@@ -152,6 +158,14 @@ impl<S: Sink> Rollup<S> {
         self.samples.entry(key(kind)).and_modify(|sum| add_sample(sum, &part)).or_insert(part);
     }
 
+    fn add_task(&mut self, bucket: Span, task: TaskSample, interval_ns: u64) {
+        let TaskSample { stack, beside, context, request, name, route, waker, .. } = task;
+        let (stacks, kinds) = ([stack, beside, waker.stack], [task.from_span, task.count == 0]);
+        let (contexts, requests) = ([context, waker.context], [request, waker.request]);
+        let key = (bucket.from_ns, stacks, contexts, requests, [name, route], waker.thread, kinds);
+        self.tasks.entry(key).and_modify(|sum| task::add(sum, &task, interval_ns)).or_insert(task);
+    }
+
     fn flush(&mut self, epoch: &mut Epoch<'_>) {
         take(&mut self.samples).values().for_each(|sample| self.inner.sample(sample, epoch));
         take(&mut self.ticks).values().for_each(|tick| self.inner.tick(tick, epoch));
@@ -162,14 +176,17 @@ impl<S: Sink> Rollup<S> {
         for count in take(&mut self.counts).into_values() {
             self.inner.event(&Event::RequestCount(count), epoch);
         }
+        for task in take(&mut self.tasks).into_values() {
+            self.inner.event(&Event::Task(task), epoch);
+        }
         for update in take(&mut self.updates).into_values() {
             self.inner.event(&Event::Thread(update), epoch);
         }
     }
 
     fn flush_if_full(&mut self, epoch: &mut Epoch<'_>) {
-        let heap = self.changes.len() + self.allocations.len();
-        if self.samples.len() + self.ticks.len() + self.updates.len() + self.counts.len() + heap
+        let rest = self.changes.len() + self.allocations.len() + self.tasks.len();
+        if self.samples.len() + self.ticks.len() + self.updates.len() + self.counts.len() + rest
             >= HELD
         {
             self.flush(epoch);
@@ -222,7 +239,7 @@ impl<S: Sink> Sink for Rollup<S> {
     fn begin(&mut self, epoch: &mut Epoch<'_>) {
         // An epoch that could not be read to its end may have left sums with its own ids.
         (self.samples, self.ticks, self.updates) = Default::default();
-        (self.changes, self.allocations, self.counts) = Default::default();
+        (self.changes, self.allocations, self.counts, self.tasks) = Default::default();
         self.inner.begin(epoch);
     }
 
@@ -298,6 +315,15 @@ impl<S: Sink> Sink for Rollup<S> {
                     .entry(key)
                     .and_modify(|sum| add_update(sum, &update))
                     .or_insert(update);
+            }
+            // In a log, a long wait is smaller whole.
+            Event::Task(task)
+                if self.cuts_waits || task.end_ns.saturating_sub(task.start_ns) <= resolution.0 =>
+            {
+                for (bucket, part) in resolution.cut_task(task) {
+                    self.add_task(bucket, part, epoch.batch().process.interval_ns);
+                    self.flush_if_full(epoch);
+                }
             }
             Event::Note(_)
             | Event::Snapshot(_)

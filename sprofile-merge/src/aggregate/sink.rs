@@ -47,6 +47,12 @@ pub(crate) trait Merge {
     fn merge(&mut self, other: Self);
 }
 
+impl Sink for () {}
+
+impl Merge for () {
+    fn merge(&mut self, (): Self) {}
+}
+
 impl Merge for u64 {
     fn merge(&mut self, other: Self) {
         *self = self.saturating_add(other);

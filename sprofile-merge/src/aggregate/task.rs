@@ -1,12 +1,30 @@
 //! From pending tasks to the measures `awaiting` and `queued`.
 
-use crate::{Measure, Span, ThreadState};
+use crate::{AwaitKind, Measure, Span, StackRef, ThreadState};
 use sprofile_format::{Sample, TaskSample};
+
+/// Where a task waited. [`Epoch::awaited`](crate::Epoch::awaited) gives it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Awaited {
+    /// The chain of awaits, which is the task's stack in every view.
+    pub chain: StackRef,
+    pub kind: AwaitKind,
+    /// Whether it waits for something to happen, with or without a deadline.
+    pub is_for_events: bool,
+}
+
+impl Awaited {
+    /// Whether a healthy task can wait in this way for any length of time.
+    pub fn is_restful(self) -> bool {
+        self.is_for_events || self.kind == AwaitKind::Timer
+    }
+}
 
 /// One of the two parts of a task's pending time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TaskTime {
-    /// Where and when, and on how many samples it rests. It has no thread and none of a thread's time.
+    /// Where and when, and on how many samples it rests. It has no thread, no stack and none of a
+    /// thread's time.
     pub sample: Sample,
     /// Awaiting or queued.
     pub measure: Measure,
@@ -36,7 +54,7 @@ impl TaskTime {
 }
 
 /// A sample with no weight, where the task was.
-pub(crate) fn place(task: &TaskSample) -> Sample {
+fn place(task: &TaskSample) -> Sample {
     let mut place = Sample::default();
     (place.start_ns, place.end_ns) = (task.start_ns, task.end_ns);
     (place.context, place.request) = (task.context, task.request);
@@ -55,7 +73,33 @@ pub(crate) fn cut(mut task: TaskSample, range: Span) -> Option<TaskSample> {
         (until(kept.to_ns) - until(kept.from_ns)) as u64
     };
     (task.awaiting_ns, task.queued_ns) = (part(task.awaiting_ns), part(task.queued_ns));
+    if kept.to_ns < span.to_ns {
+        // As many were pending at the cut as were on average.
+        task.pending =
+            task.awaiting_ns.saturating_add(task.queued_ns).saturating_add(kept.duration_ns() / 2)
+                / kept.duration_ns();
+        task.age_ns = task.age_ns.saturating_sub(span.to_ns - kept.to_ns);
+    }
     (task.start_ns, task.end_ns, task.count) =
         (kept.from_ns, kept.to_ns, part(task.count.into()) as u32);
     Some(task)
+}
+
+/// Adds the time of a like task. Those still pending are the ones that were at the later end.
+pub(super) fn add(sum: &mut TaskSample, task: &TaskSample, interval_ns: u64) {
+    if is_later(task, sum, interval_ns) {
+        (sum.pending, sum.age_ns) = (task.pending, task.age_ns);
+    } else if !is_later(sum, task, interval_ns) && task.pending > 0 {
+        sum.age_ns = task.age_ns.max(if sum.pending > 0 { sum.age_ns } else { 0 });
+        sum.pending = sum.pending.saturating_add(task.pending);
+    }
+    (sum.start_ns, sum.end_ns) = (sum.start_ns.min(task.start_ns), sum.end_ns.max(task.end_ns));
+    sum.awaiting_ns = sum.awaiting_ns.saturating_add(task.awaiting_ns);
+    sum.queued_ns = sum.queued_ns.saturating_add(task.queued_ns);
+    sum.count = sum.count.saturating_add(task.count);
+}
+
+/// Whether one ends at a later tick than the other, and so may be of the same tasks.
+pub(crate) fn is_later(one: &TaskSample, other: &TaskSample, interval_ns: u64) -> bool {
+    one.end_ns.saturating_sub(other.end_ns) > interval_ns / 2
 }

@@ -2,7 +2,7 @@
 
 use super::caveats;
 use super::figures::{self, Scope, Tally, Time, Times, blame, ratio};
-use super::pending::PendingTasks;
+use super::tasks::pending::PendingTasks;
 use crate::aggregate::Sums;
 use crate::aggregate::work::gather::Tasks;
 use crate::filter::near;

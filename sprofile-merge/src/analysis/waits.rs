@@ -4,7 +4,7 @@ use super::caveats;
 use super::figures::{self, Scope, Tally, Times, blame};
 use super::idle::{self, Judged, Purpose};
 use super::locks::LockWaits;
-use super::pending::PendingTasks;
+use super::tasks::pending::PendingTasks;
 use crate::aggregate::Sums;
 use crate::aggregate::work::gather::{Locks, Tasks};
 use crate::{

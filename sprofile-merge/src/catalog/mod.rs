@@ -2,6 +2,7 @@
 //! results merge by plain addition.
 
 mod await_kind;
+mod awaits;
 mod demangle;
 mod entries;
 mod names;
@@ -13,6 +14,7 @@ mod table;
 mod wait_kind;
 
 pub(crate) use await_kind::AwaitKind;
+pub(crate) use awaits::span_of;
 pub(crate) use demangle::{defining_crate, demangle, demangle_in_full};
 pub(crate) use entries::FrameRef;
 pub use entries::{
@@ -21,6 +23,7 @@ pub use entries::{
 };
 pub(crate) use names::{crate_of, owner, qualify};
 pub(crate) use own_code::{Origin, dependency_of, is_toolchain_file};
+pub(crate) use roles::{POLLS, SMOL_TASK};
 pub use shape::{Label, Pattern, Shape};
 pub(crate) use wait_kind::WaitKind;
 

@@ -17,6 +17,23 @@ const BOILERPLATE: &str = "std::rt:: std::sys::backtrace:: std::sys_common::back
     __libc_start __clone __GI___clone __rust_try";
 pub(super) const BOILERPLATE_EXACTLY: &str = "_start start_thread thread_start clone clone3";
 
+/// What polls a spawned task. These are called through a table, so one of them survives inlining.
+pub(crate) const POLLS: [&str; 3] = [
+    "tokio::runtime::task::raw::poll",
+    "tokio::runtime::task::harness::Harness::poll",
+    "async_task::raw::RawTask::run",
+];
+/// smol wraps each task in this, which tells of an executor that was inlined.
+pub(crate) const SMOL_TASK: &str = "async_executor::AsyncCallOnDrop as core::future";
+
+/// Whether what a function calls is a task, or the future that a thread waits for.
+pub(super) fn starts_task(function: &str) -> bool {
+    let name = function.trim_start_matches('<');
+    let polls = [SMOL_TASK, "tokio::runtime::task::core::Core::poll"];
+    POLLS.iter().chain(&polls).any(|prefix| name.starts_with(prefix))
+        || super::owner(name).ends_with("::block_on")
+}
+
 pub(super) fn starts(text: &str, prefixes: &str) -> bool {
     prefixes.split(' ').any(|prefix| text.starts_with(prefix))
 }

@@ -4,8 +4,8 @@
 use super::own_code::{self, Owner};
 use super::table::digest;
 use super::{
-    ActivityRef, AwaitKind, Catalog, Frame, FrameRef, StackRef, WaitKind, await_kind, demangle,
-    roles, wait_kind,
+    ActivityRef, AwaitKind, Catalog, Frame, FrameRef, StackRef, WaitKind, demangle, roles,
+    wait_kind,
 };
 use crate::Pattern;
 use sprofile_format::FrameKind;
@@ -30,7 +30,6 @@ pub(super) struct FrameFacts {
     may_hide_callee: bool,
     allocates: bool,
     hint: Option<WaitKind>,
-    awaits: Option<AwaitKind>,
     label: Option<u16>,
 }
 
@@ -52,7 +51,6 @@ pub(super) struct Node {
     site: Option<FrameRef>,
     /// From the outermost frame below `site` that has one.
     hint: Option<WaitKind>,
-    awaits: Option<AwaitKind>,
     label: Option<u16>,
     /// The innermost node that is more than a way to the allocator.
     allocating: StackRef,
@@ -96,11 +94,11 @@ impl Catalog {
             collapses: self.shape.collapse.iter().any(matches),
             boilerplate: roles::is_boilerplate(frame, library),
             library,
-            standard: owner == Owner::Standard,
+            // What is awaited folds into its caller, as a system call does.
+            standard: owner == Owner::Standard || AwaitKind::of_marker(frame).is_some(),
             may_hide_callee: frame.file.is_empty() && roles::only_calls(&frame.function),
             allocates: roles::is_allocator(frame, self.shape.hide_boilerplate),
             hint: library.then(|| wait_kind::hint(frame)).flatten(),
-            awaits: library.then(|| await_kind::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
         }
     }
@@ -149,7 +147,6 @@ impl Catalog {
             entry: above.entry.or(own),
             site: own.or(above.site),
             hint: if own.is_some() { None } else { above.hint.or(facts.hint) },
-            awaits: if own.is_some() { None } else { above.awaits.or(facts.awaits) },
             label: facts.label.or(above.label),
             allocating: if facts.allocates && parent != EMPTY { above.allocating } else { id },
             included: above.included || facts.included,
@@ -163,10 +160,10 @@ impl Catalog {
         self.stacks.get(stack.0)
     }
 
-    /// Whether the stack passes the query's `include` and `exclude`.
-    pub(crate) fn admits(&self, stack: StackRef) -> bool {
-        let node = self.node(stack);
-        !node.excluded && (node.included || self.include.is_empty())
+    /// Whether the frames of these stacks, taken together, pass the query's `include` and `exclude`.
+    pub(crate) fn admits(&self, stacks: &[StackRef]) -> bool {
+        let any = |has: fn(&Node) -> bool| stacks.iter().any(|&stack| has(self.node(stack)));
+        !any(|node| node.excluded) && (self.include.is_empty() || any(|node| node.included))
     }
 
     /// Whether the stack seems to end in a closure or a future that was inlined into its caller.
@@ -246,8 +243,8 @@ impl Catalog {
         WaitKind::of(self.activity(activity), self.node(stack).hint)
     }
 
-    /// What a task that was pending in this stack was awaiting.
-    pub(crate) fn await_kind(&self, stack: StackRef) -> AwaitKind {
-        self.node(stack).awaits.unwrap_or(AwaitKind::Other)
+    /// What a chain of awaits ends in.
+    pub(crate) fn await_kind(&self, chain: StackRef) -> AwaitKind {
+        AwaitKind::of_marker(self.frame(self.node(chain).frame)).unwrap_or(AwaitKind::Other)
     }
 }

@@ -45,7 +45,7 @@ pub(super) enum Command {
   sprofile-merge requests logs/ --slower-than 200ms
   sprofile-merge requests logs/ --request 4bf92f3577b3")]
     Requests(View<requests::Options>),
-    /// Every thread at the end of a log or at one time, and which are stuck
+    /// Every thread and pending task at the end of a log or at one time, and which are stuck
     #[command(after_help = "Examples:
   sprofile-merge hang logs/ --process 4120
   sprofile-merge hang logs/ --at 02:15")]

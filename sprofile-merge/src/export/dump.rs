@@ -275,16 +275,23 @@ impl<W: Write + Send> Sink for JsonLines<W> {
                 self.put("request_count", epoch, record);
             }
             Event::Task(task) => {
-                let tables = &epoch.batch().tables;
+                let (tables, awaited) = (&epoch.batch().tables, epoch.awaited(task));
+                let name = |id| Some(tables.string(id)).filter(|name| !name.is_empty());
                 let first = json!({
                     "time": Time(task.start_ns),
                     "end_time": Time(task.end_ns),
                     "awaiting_ns": task.awaiting_ns,
                     "queued_ns": task.queued_ns,
                     "samples": task.count,
-                    "contexts": values(tables, task.context),
+                    "await_kind": awaited.kind,
+                    "route": name(task.route),
+                    "pending": task.pending,
+                    "age_ns": task.age_ns,
                 });
-                self.put("task", epoch, Both { first, second: request(tables, task.request) });
+                let mut second =
+                    place((ThreadId::NONE, task.context, task.request), awaited.chain, epoch);
+                second.request.request_name = name(task.name);
+                self.put("task", epoch, Both { first, second });
             }
             Event::Lock(wait) => {
                 let record = json!({

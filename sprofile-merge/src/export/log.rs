@@ -51,6 +51,12 @@ impl Sink for Discard {
     fn heap(&mut self, heap: &crate::HeapSample, epoch: &mut Epoch<'_>) {
         self.sample(&heap.sample, epoch);
     }
+
+    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        if let (Event::Task(task), true) = (event, self.stacks) {
+            epoch.stack(task.stack);
+        }
+    }
 }
 
 impl Merge for Discard {

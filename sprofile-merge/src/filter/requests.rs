@@ -24,6 +24,16 @@ impl Filter {
         self.judges_contexts() || lists != [0; 6]
     }
 
+    pub(crate) fn judges_stacks(&self) -> bool {
+        self.include.len() + self.exclude.len() + self.sites.len() > 0
+    }
+
+    /// Whether it asks for every request of this name, whatever its id and length.
+    pub(crate) fn takes_all_named(&self, name: &str) -> bool {
+        let is_named = self.requests.iter().any(|typed| matching::whole(typed, name));
+        is_named && !name.is_empty() && self.slower_than.is_none()
+    }
+
     pub(crate) fn names_request(&self, tables: &Tables, id: RequestId) -> bool {
         let request = tables.request(id);
         self.requests.is_empty()

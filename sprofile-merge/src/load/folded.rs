@@ -131,6 +131,7 @@ fn add(
     if measure.is_pending() {
         let mut task = TaskSample::default();
         (task.start_ns, task.end_ns, task.count) = (TIME_NS, TIME_NS, samples);
+        task.stack = stack;
         *if measure == Measure::Queued { &mut task.queued_ns } else { &mut task.awaiting_ns } =
             amount;
         return log.event(&Event::Task(task));

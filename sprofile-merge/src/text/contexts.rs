@@ -3,7 +3,7 @@
 use super::{Page, Report, Table, Tone};
 use crate::analysis::contexts::{ContextRow, Contexts};
 use crate::analysis::figures::{self, percent};
-use crate::analysis::pending::{PendingRow, PendingTasks};
+use crate::analysis::tasks::pending::{PendingRow, PendingTasks};
 use crate::{Pending, human};
 
 impl ContextRow {

@@ -1,10 +1,11 @@
 //! The sampled requests, and their call trees.
 
 use super::{Page, Report, Table, Tone};
-use crate::analysis::figures::Times;
+use crate::analysis::figures::{self, Times};
 use crate::analysis::locks::LockRow;
 use crate::analysis::requests::RequestList;
 use crate::analysis::requests::tree::{FunctionRow, TraceTree};
+use crate::analysis::tasks::routes::Route;
 use crate::{Pending, human};
 
 /// Under each step.
@@ -21,6 +22,10 @@ impl Report for RequestList {
     fn render(&self, page: &mut Page) {
         self.scope.render(page);
         if !self.trees.is_empty() {
+            // One request's tree says the same.
+            if self.sampled > 1 {
+                self.render_routes(page);
+            }
             self.trees.iter().for_each(|tree| tree.render(page));
             page.more(self.sampled - self.trees.len(), "request");
             page.gap();
@@ -32,6 +37,7 @@ impl Report for RequestList {
                 self.render_slowest(page);
             }
             self.render_names(page);
+            self.render_routes(page);
         }
         page.caveats(&self.caveats);
     }
@@ -92,6 +98,13 @@ impl RequestList {
         page.prose(Tone::Faint, &format!("{method} {rest}"));
     }
 
+    fn render_routes(&self, page: &mut Page) {
+        if !self.routes.is_empty() {
+            page.heading("Where the time goes, with the steps that are in the same process");
+            routes_table(&self.routes).render(page);
+        }
+    }
+
     fn render_periods(&self, page: &mut Page) {
         page.heading("Over time");
         let mut table = Table::new("FROM|COUNT|ERRORS|P50|P90|P99|<NAME|<SERVICE".split('|'));
@@ -103,6 +116,27 @@ impl RequestList {
         }
         table.render(page);
     }
+}
+
+/// Each route's exact figures, and a row for each of its parts.
+pub(super) fn routes_table(routes: &[Route]) -> Table {
+    let mut table = Table::new("<ROUTE|<SERVICE|COUNT|P50|P99|SHARE|<WHERE".split('|'));
+    let has_several = routes.iter().any(|route| route.service != routes[0].service);
+    for route in routes {
+        let mut cells = [
+            Some(route.name.clone()),
+            has_several.then(|| route.service.clone()),
+            route.count.map(human::number),
+            route.p50_ns.map(human::duration),
+            route.p99_ns.map(human::duration),
+        ];
+        for part in &route.parts {
+            let first = std::mem::take(&mut cells).map(Option::unwrap_or_default);
+            let rest = [format!("{:.0}%", 100.0 * part.share), part.describe()];
+            table.row(Tone::Plain, first.into_iter().chain(rest));
+        }
+    }
+    table
 }
 
 impl TraceTree {
@@ -133,6 +167,23 @@ impl TraceTree {
             }
             if let Some(more @ 1..) = step.functions.len().checked_sub(FUNCTIONS) {
                 table.row(Tone::Faint, blanks(7).chain([format!("{indent}  · and {more} more")]));
+            }
+            for row in step.awaits.iter().take(FUNCTIONS) {
+                let Pending { awaiting_ns, queued_ns } = row.pending;
+                let mut name = format!("{indent}  · {}", row.site.after(row.await_kind.phrase()));
+                // The site has the innermost span's name.
+                let contexts =
+                    &row.contexts[..row.contexts.len() - usize::from(row.is_named_by_context())];
+                name.extend(
+                    (!contexts.is_empty()).then(|| format!(", under {}", figures::path(contexts))),
+                );
+                table.row(Tone::Faint, blanks(5).chain([time(awaiting_ns), time(queued_ns), name]));
+            }
+            if let Some(more @ 1..) = step.awaits.len().checked_sub(FUNCTIONS) {
+                table.row(
+                    Tone::Faint,
+                    blanks(7).chain([format!("{indent}  · and {more} more awaits")]),
+                );
             }
             for lock in step.locks.iter().take(FUNCTIONS) {
                 let (wait, kind) = (human::duration(lock.longest_ns), lock.kind);

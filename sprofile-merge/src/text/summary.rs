@@ -1,7 +1,7 @@
 //! One screen on where the time went.
 
 use super::{Page, Report, Table, Tone};
-use super::{top, waits};
+use super::{requests, top, waits};
 use crate::analysis::figures::{Times, ratio};
 use crate::analysis::finding::Finding;
 use crate::analysis::summary::{Period, ROWS, Summary};
@@ -34,6 +34,10 @@ impl Report for Summary {
             && (self.processes.len() > 1 || self.processes[0].ending == "running")
         {
             self.render_processes(page);
+        }
+        if !self.routes.is_empty() {
+            page.heading("Requests, and where most of their time goes");
+            requests::routes_table(&self.routes).render(page);
         }
         if !self.functions.is_empty() {
             let whole = self.scope.whole(self.measure, self.total, self.measure_samples);

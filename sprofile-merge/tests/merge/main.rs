@@ -1,5 +1,6 @@
 //! Tests of the command and the library, on logs with known contents.
 
+mod awaits;
 mod consumers;
 mod diff;
 mod engines;

@@ -11,6 +11,7 @@ impl Log {
             (place.end_ns - (awaiting_ms + queued_ms) * MS, place.end_ns);
         (task.awaiting_ns, task.queued_ns) = (awaiting_ms * MS, queued_ms * MS);
         (task.context, task.count) = (place.context, (awaiting_ms + queued_ms) as u32 / 10);
+        (task.stack, task.age_ns) = (place.stack, awaiting_ms * MS);
         task
     }
 
@@ -41,6 +42,7 @@ fn pending_time_is_a_measure_and_no_part_of_wall_time() {
         ("-m awaiting", 5000),
         ("-m queued", 1000),
         ("-m awaiting --context stock", 2000),
+        ("-m awaiting --include stock", 2000),
         ("-m awaiting --to 2s", 1500),
         ("-m awaiting --from 2s", 3500),
         ("-m awaiting --state queued", 0),
@@ -67,13 +69,13 @@ fn pending_time_is_a_measure_and_no_part_of_wall_time() {
 fn it_survives_exports_and_compares() {
     let folder = Folder::with(&[("a", &service(1, 1000)), ("b", &service(2, 3000))]);
     let by_context = |log| folder.folded(&format!("{log} -m awaiting --by context"));
-    let expected = lines([("order;price;[no stack]", 3000), ("order;stock;[no stack]", 2000)]);
+    let expected = lines([("order;price;shop::price", 3000), ("order;stock;shop::stock", 2000)]);
     for options in ["", "--context order", "--resolution 1s"] {
         folder.out(&format!("b {options} -o merged.sprof"));
         assert_eq!(by_context("merged.sprof"), expected, "{options}");
     }
     folder.out("b -m queued -o queued.folded");
-    assert_eq!(total(&folder, "queued.folded -m queued"), 1000);
+    assert_eq!(folder.folded("queued.folded -m queued"), lines([("shop::price", 1000)]));
     assert_has(&folder.out("b -m awaiting --format svg"), &["5.00 s"]);
     let verdict = &folder.json("diff a b -m awaiting --by context")["verdict"];
     assert_has(verdict.as_str().unwrap(), &["order > price +200%"]);

@@ -24,6 +24,11 @@ impl Lengths {
         });
         found.map(|(band, _)| band.middle_ns())
     }
+
+    pub fn mean_ns(&self) -> Option<u64> {
+        let each = self.bands.iter().map(|(band, &count)| band.middle_ns() as f64 * count as f64);
+        (self.count > 0).then(|| (each.sum::<f64>() / self.count as f64) as u64)
+    }
 }
 
 impl Merge for Lengths {
@@ -52,6 +57,15 @@ pub(crate) struct Counts {
 impl Counts {
     pub fn new(every: Option<Resolution>) -> Self {
         Self { every, ..Self::default() }
+    }
+
+    /// By service and name, over all periods.
+    pub fn by_name(&self) -> HashMap<(&str, &str), Lengths> {
+        let mut all = HashMap::<_, Lengths>::default();
+        for ((service, name, _), lengths) in &self.sums {
+            all.entry((&**service, &**name)).or_default().merge(lengths.clone());
+        }
+        all
     }
 }
 

@@ -1,8 +1,9 @@
 //! The sinks that collect requests, pending time and lock waits.
 
-use super::{Activation, LockWait, Party, Pending, Step, Trace, tree};
+use super::{Activation, Await, LockWait, Party, Pending, Step, Trace, tree};
 use crate::{
-    Catalog, ContextRef, Epoch, Measure, Merge, RequestRef, Sink, StackRef, ThreadRef, Totals,
+    Catalog, ContextRef, Epoch, Measure, Merge, ProcessRef, RequestRef, Sink, StackRef, ThreadRef,
+    Totals,
 };
 use foldhash::HashMap;
 use sprofile_format::{self as format, Ending, Event, RequestId, RunId, Sample, SpanId, TraceId};
@@ -92,6 +93,9 @@ struct Found {
 pub(super) struct Gather {
     found: HashMap<RequestRef, Found>,
     sums: HashMap<(RequestRef, ThreadRef, StackRef), Totals>,
+    awaits: HashMap<(RequestRef, StackRef, ContextRef), Pending>,
+    /// All pending time, also of requests that were not followed, by process and name.
+    pub by_name: HashMap<(ProcessRef, RequestRef), Pending>,
     locks: Locks,
 }
 
@@ -125,6 +129,13 @@ impl Gather {
             step.totals += &totals;
             step.activations.push(Activation { thread, stack, totals });
         }
+        for ((request, chain, context), pending) in self.awaits {
+            self.found.entry(request).or_default().step.awaits.push(Await {
+                chain,
+                context,
+                pending,
+            });
+        }
         for wait in self.locks.finish() {
             self.found.entry(wait.waiter.request).and_modify(|found| found.step.locks.push(wait));
         }
@@ -133,6 +144,7 @@ impl Gather {
             if !step.ended {
                 step.duration_ns = last_seen_ns.saturating_sub(step.start_ns);
             }
+            step.fit_pending();
             step.activations.sort_by_cached_key(|&Activation { thread, stack, totals }| {
                 (Reverse(totals.get(Measure::Wall)), catalog.order_within_request(thread, stack))
             });
@@ -156,10 +168,14 @@ impl Sink for Gather {
     }
 
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
-        if let Event::Task(task) = event
-            && let Some(step) = self.see(task.request, task.end_ns, epoch)
-        {
-            step.pending.merge(pending(task));
+        if let Event::Task(task) = event {
+            let name = (epoch.process(), epoch.requests_named(task.name));
+            self.by_name.entry(name).or_default().merge(pending(task));
+            if self.see(task.request, task.end_ns, epoch).is_some() {
+                let (request, chain) = (epoch.request(task.request), epoch.awaited(task).chain);
+                let key = (request, chain, epoch.context(task.context));
+                self.awaits.entry(key).or_default().merge(pending(task));
+            }
         } else if let Event::RequestEnd(end) = event
             && let Some(Found { step, .. }) = self.find(end.request, epoch)
         {
@@ -191,12 +207,13 @@ impl Merge for Gather {
             found.last_seen_ns = found.last_seen_ns.max(more.last_seen_ns);
             let (step, more) = (&mut found.step, more.step);
             step.start_ns = step.start_ns.min(more.start_ns);
-            step.pending.merge(more.pending);
             if more.ended {
                 (step.duration_ns, step.weight, step.ended) = (more.duration_ns, more.weight, true);
             }
         }
         self.sums.merge(other.sums);
+        self.awaits.merge(other.awaits);
+        self.by_name.merge(other.by_name);
         self.locks.merge(other.locks);
     }
 }

@@ -8,9 +8,10 @@ mod tree;
 use super::Resolution;
 use crate::{
     Catalog, ContextRef, Error, Logs, Measure, Merge, Overview, ProcessRef, Query, RequestRef,
-    Scan, StackRef, ThreadRef, Totals,
+    Scan, Sink, StackRef, ThreadRef, Totals,
 };
 use counts::Counts;
+use foldhash::HashMap;
 use gather::Gather;
 use sprofile_format::{LockKind, SpanId, TraceId};
 use std::cmp::Reverse;
@@ -86,6 +87,14 @@ pub(crate) struct Activation {
     pub totals: Totals,
 }
 
+/// Where a [`Step`]'s tasks were pending.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Await {
+    pub chain: StackRef,
+    pub context: ContextRef,
+    pub pending: Pending,
+}
+
 /// One request in a [`Trace`]. Its times leave out its children's.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Step {
@@ -110,12 +119,29 @@ pub(crate) struct Step {
     pub weight: f64,
     /// The time of the threads that entered it.
     pub totals: Totals,
-    /// The time of its tasks.
+    /// The time of its tasks, which is at most its length.
     pub pending: Pending,
+    /// `pending` by await, in no particular order.
+    pub awaits: Vec<Await>,
     /// `totals` by thread and stack, greatest first.
     pub activations: Vec<Activation>,
     /// Its waits for locks, in order.
     pub locks: Vec<LockWait>,
+}
+
+impl Step {
+    /// A sample stands for a whole interval, however short its request, and tasks can be pending at
+    /// once. So where the awaits come to more than the step took, they keep only their shares.
+    fn fit_pending(&mut self) {
+        let all_ns = self.awaits.iter().map(|it| u128::from(it.pending.total_ns())).sum::<u128>();
+        let length_ns = u128::from(self.duration_ns);
+        for Await { pending, .. } in &mut self.awaits {
+            for ns in [&mut pending.awaiting_ns, &mut pending.queued_ns] {
+                *ns = (u128::from(*ns) * length_ns.min(all_ns) / all_ns.max(1)) as u64;
+            }
+            self.pending.merge(*pending);
+        }
+    }
 }
 
 /// One call tree, across threads and processes.
@@ -140,6 +166,8 @@ pub(crate) struct Requests {
     /// Slowest first.
     pub traces: Vec<Trace>,
     pub counts: Counts,
+    /// By process, and a request that stands for a name.
+    pub pending: HashMap<(ProcessRef, RequestRef), Pending>,
     pub catalog: Catalog,
     pub overview: Overview,
 }
@@ -151,10 +179,20 @@ impl Query {
         logs: &Logs,
         every: Option<Resolution>,
     ) -> Result<Requests, Error> {
-        let Scan { sink: (sink, counts), catalog, overview, .. } =
-            self.scan(logs, || (Gather::default(), Counts::new(every)))?;
+        self.requests_and::<()>(logs, every).map(|(requests, ())| requests)
+    }
+
+    /// The same, and another sink from the same reading.
+    pub(crate) fn requests_and<S: Sink + Merge + Default>(
+        &self,
+        logs: &Logs,
+        every: Option<Resolution>,
+    ) -> Result<(Requests, S), Error> {
+        let Scan { sink: ((mut sink, counts), other), catalog, overview, .. } =
+            self.scan(logs, || ((Gather::default(), Counts::new(every)), S::default()))?;
+        let pending = std::mem::take(&mut sink.by_name);
         let mut traces = sink.finish(&catalog, self.filter.judges_samples());
         traces.sort_by_cached_key(|trace| (Reverse(trace.head().duration_ns), trace.id));
-        Ok(Requests { traces, counts, catalog, overview })
+        Ok((Requests { traces, counts, pending, catalog, overview }, other))
     }
 }

@@ -29,6 +29,8 @@ pub(crate) enum Trouble {
     AllWaiting,
     /// Threads have long waited for a lock, whose holder may only be slow.
     LongWait,
+    /// An async task is never woken, by [its own rule](crate::analysis::tasks::stuck).
+    StuckTask,
 }
 
 #[derive(Debug)]
@@ -59,6 +61,7 @@ impl Diagnosis {
                 format!("Possible deadlock: {words}. Check whether a thread takes it twice.")
             }
             Trouble::AllWaiting => format!("Possible hang: {words}."),
+            Trouble::StuckTask => words.clone(),
             Trouble::LongWait => format!("{words}. Look for the holder among the other threads."),
         }
     }

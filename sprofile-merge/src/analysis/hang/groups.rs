@@ -2,7 +2,7 @@
 
 use super::latest::Sighting;
 use crate::analysis::figures::{self, Time, blame};
-use crate::{Catalog, ThreadState, WaitKind};
+use crate::{Catalog, Frame, StackRef, ThreadState, WaitKind};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use sprofile_format::State;
@@ -29,8 +29,18 @@ pub(crate) struct Call {
     pub line: Option<u32>,
 }
 
+/// Innermost first.
+pub(super) fn calls(catalog: &Catalog, stack: StackRef) -> Vec<Call> {
+    let call = |frame: &Frame| Call {
+        function: frame.function.to_string(),
+        file: (!frame.file.is_empty()).then(|| frame.file.to_string()),
+        line: Some(frame.line).filter(|&line| line != 0),
+    };
+    catalog.frames(stack).map(call).collect()
+}
+
 /// `stack` is names alone, as in all other output, and `frames` adds their lines.
-fn stack_and_frames<S: Serializer>(calls: &[Call], out: S) -> Result<S::Ok, S::Error> {
+pub(super) fn stack_and_frames<S: Serializer>(calls: &[Call], out: S) -> Result<S::Ok, S::Error> {
     let frames = Vec::from_iter(calls.iter().rev());
     let mut fields = out.serialize_map(Some(2))?;
     fields.serialize_entry("stack", &Vec::from_iter(frames.iter().map(|call| &call.function)))?;
@@ -73,13 +83,8 @@ pub(super) fn group(catalog: &Catalog, sightings: &[Sighting]) -> Vec<Group> {
             None => ThreadState::Running,
         };
         let kind = seen.stuck_ns.map(|_| catalog.wait_kind(seen.stack, seen.activity));
-        let stack = catalog.frames(seen.stack).map(|frame| Call {
-            function: frame.function.to_string(),
-            file: (!frame.file.is_empty()).then(|| frame.file.to_string()),
-            line: Some(frame.line).filter(|&line| line != 0),
-        });
         let function = blame(catalog, seen.stack);
-        let key = (kind, state.name(), &activity.syscall, function, stack.collect::<Vec<_>>());
+        let key = (kind, state.name(), &activity.syscall, function, calls(catalog, seen.stack));
         groups.entry(key).or_default().push(ThreadRow {
             name: thread.name.to_string(),
             tid: thread.tid,

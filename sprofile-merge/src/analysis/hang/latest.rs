@@ -23,7 +23,7 @@ pub(crate) struct Sighting {
 }
 
 /// A run's threads, as of the last epoch that has any: every epoch restates the open waits.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct LastStates {
     epoch: u32,
     /// In order of their start.

@@ -1,12 +1,14 @@
-//! Every thread at one instant, and what may be holding them up.
+//! Every thread and pending task at one instant, and what may be holding them up.
 
 pub(super) mod diagnosis;
 pub(crate) mod groups;
 pub(crate) mod holders;
 pub(super) mod latest;
+pub(crate) mod tasks;
 
 use super::caveats;
 use super::figures::{self, Scope, Time};
+use super::tasks::{last, stuck};
 use crate::LockWait;
 use crate::aggregate::work::gather::Locks;
 use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, human};
@@ -18,6 +20,7 @@ use serde::Serialize;
 use sprofile_format::{Ending, SnapshotReason};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use tasks::TaskGroup;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -51,6 +54,7 @@ pub(crate) struct ProcessState {
     pub holders: Holders,
     pub locks: Vec<Lock>,
     pub groups: Vec<Group>,
+    pub task_groups: Vec<TaskGroup>,
     #[serde(skip)]
     pub interval_ns: u64,
 }
@@ -84,7 +88,19 @@ impl ProcessState {
             diagnosis: diagnosis.as_ref().map(Diagnosis::text),
             locks: locks(&groups),
             groups,
+            task_groups: Vec::new(),
             interval_ns: run.header.interval_ns,
+        }
+    }
+
+    fn add_tasks(&mut self, (run, is_whole): (&Run, bool), tasks: &last::Tasks, catalog: &Catalog) {
+        let stuck = if is_whole { stuck::find(run, tasks, catalog) } else { Vec::new() };
+        self.task_groups = tasks::group(catalog, &stuck::at_end(run, tasks, catalog), &stuck);
+        if !stuck.is_empty() {
+            let texts = stuck.iter().take(3).map(|stuck| stuck.text(run, "", catalog));
+            self.diagnosis =
+                Some(Vec::from_iter(self.diagnosis.take().into_iter().chain(texts)).join(" "));
+            self.trouble.get_or_insert(Trouble::StuckTask);
         }
     }
 }
@@ -114,8 +130,10 @@ impl Hang {
             // The range leaves its end out, and the instant itself is wanted.
             query.filter.to = Some(Moment::from_unix_ns(at_ns.saturating_add(1_000_000)));
         }
-        let Scan { sink: (sink, locks), catalog, overview, .. } =
-            query.scan(logs, || (Latest::new(options.snapshot), Locks::default()))?;
+        let Scan { sink: (sink, (locks, tasks)), catalog, overview, .. } = query
+            .scan(logs, || {
+                (Latest::new(options.snapshot), (Locks::default(), last::Gather::default()))
+            })?;
         let mut waits = BTreeMap::<_, Vec<_>>::new();
         locks.histories().for_each(|(run, reports)| waits.entry(run).or_default().push(reports));
         let mut runs: Vec<_> = overview.runs.iter().collect();
@@ -127,12 +145,14 @@ impl Hang {
         });
         let last = |run: &Run| {
             let waits = waits.get(&run.process.run).map_or(&[][..], Vec::as_slice);
-            Some(ProcessState::new(
-                (run, query.filter.keeps_all_threads()),
-                sink.by_run.get(&run.process.run)?,
-                waits,
-                &catalog,
-            ))
+            // A snapshot has only threads.
+            let tasks = tasks.by_run.get(&run.process.run).filter(|_| !options.snapshot);
+            let (whole, none) = ((run, query.filter.keeps_all_threads()), LastStates::default());
+            let threads = sink.by_run.get(&run.process.run).or(tasks.map(|_| &none))?;
+            let mut state = ProcessState::new(whole, threads, waits, &catalog);
+            tasks.inspect(|tasks| state.add_tasks(whole, tasks, &catalog));
+            Some(state)
+                .filter(|state| state.groups.len() + state.task_groups.len() > 0 || tasks.is_none())
         };
         let mut processes: Vec<_> = runs.into_iter().filter_map(last).collect();
         processes.sort_by_key(|last| (!last.possible_deadlock, last.diagnosis.is_none()));

@@ -65,10 +65,12 @@ fn place(function: &str, context: &[String]) -> String {
 pub(crate) fn leak(suspect: &Suspect, overview: &Overview) -> Option<Finding> {
     let Suspect { run, process, function, context, growth_bytes, bytes_per_second, .. } = suspect;
     let (growth, rate) = (human::bytes(*growth_bytes), human::rate(*bytes_per_second));
-    let place = place(function, context);
+    let mut place = place(function, context);
+    place.extend(suspect.request_name.as_ref().map(|name| format!(", in {name}")));
     let text = format!("{process} may leak in {place}: that grew steadily, by {growth} ({rate}).");
     let evidence = json!({
         "process": process, "function": function, "contexts": context,
+        "request_name": suspect.request_name,
         "growth_bytes": growth_bytes, "bytes_per_second": bytes_per_second,
     });
     let view = ["memory", "--process", &figures::selector(overview.run(*run)?)];

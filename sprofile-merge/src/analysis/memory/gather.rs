@@ -1,7 +1,9 @@
 //! What the memory view needs from one reading of the logs.
 
 use crate::analysis::timeline::Grid;
-use crate::{ContextRef, Epoch, FrameRef, HeapSample, Merge, ProcessRef, Sink, Span, Totals};
+use crate::{
+    ContextRef, Epoch, FrameRef, HeapSample, Merge, ProcessRef, RequestRef, Sink, Span, Totals,
+};
 use foldhash::HashMap;
 use sprofile_format::{Ending, Event, RunId, Sample, Tick};
 
@@ -94,14 +96,16 @@ pub(super) struct History<'a> {
     pub cells: HashMap<(usize, RunId), Cell>,
     /// The change at each site since the point before.
     pub steps: HashMap<(Site, usize), Level>,
+    /// The bytes that requests of each name came to hold, by process and function.
+    pub routes: HashMap<(ProcessRef, FrameRef, RequestRef), u64>,
     /// What the open epoch holds.
     held: HashMap<Site, Level>,
 }
 
 impl<'a> History<'a> {
     pub fn new(grid: Grid, spans: &'a HashMap<RunId, Span>) -> Self {
-        let (cells, steps, held) = Default::default();
-        Self { grid, spans, cells, steps, held }
+        let (cells, steps, routes, held) = Default::default();
+        Self { grid, spans, cells, steps, routes, held }
     }
 
     fn span(&self, epoch: &Epoch<'_>) -> Span {
@@ -145,6 +149,10 @@ impl Sink for History<'_> {
             let level = Level { bytes: change.live, blocks: change.live_samples };
             add_level(&mut self.steps, (site, point), level);
             add_level(&mut self.held, site, level);
+            if let Ok(bytes) = change.live.try_into() {
+                let name = epoch.requests_named(epoch.batch().tables.request(change.request).name);
+                self.routes.entry((site.process, site.function, name)).or_default().merge(bytes);
+            }
         }
     }
 
@@ -164,6 +172,7 @@ impl Sink for History<'_> {
 impl Merge for History<'_> {
     fn merge(&mut self, other: Self) {
         self.cells.merge(other.cells);
+        self.routes.merge(other.routes);
         other.steps.into_iter().for_each(|(key, more)| add_level(&mut self.steps, key, more));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::gather::{History, Level, POINTS};
 use super::ranks::common_context;
-use crate::analysis::figures::{owner, ratio};
+use crate::analysis::figures::{Tally, owner, ratio};
 use crate::{Catalog, ContextRef, Overview, RunId};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -18,6 +18,8 @@ pub(crate) struct Suspect {
     /// The values that most of the growth has in common, outermost first.
     #[serde(rename = "contexts")]
     pub context: Vec<String>,
+    /// The name of the requests that most of it was allocated in.
+    pub request_name: Option<String>,
     pub growth_bytes: u64,
     pub bytes_per_second: f64,
     /// At evenly spaced times from the process's start in the range to its end.
@@ -64,7 +66,17 @@ pub(super) fn find(history: &History<'_>, catalog: &Catalog, overview: &Overview
     }
     let suspect = |((run, function), (curve, contexts)): ((_, &str), (Curve, Vec<_>))| {
         let (growth_bytes, run) = (steady_growth(&curve)?, overview.run(run)?);
+        let mut names = Tally::default();
+        for (&(process, frame, name), &bytes) in &history.routes {
+            let is_here = catalog.process(process).run == run.process.run
+                && owner(&catalog.frame(frame).function) == function;
+            names.add(&*catalog.request(name).name, if is_here { bytes } else { 0 });
+        }
         Some(Suspect {
+            request_name: names
+                .greatest()
+                .map(|(name, _)| name.to_string())
+                .filter(|name| !name.is_empty()),
             run: run.process.run,
             process: run.name.clone(),
             function: function.into(),

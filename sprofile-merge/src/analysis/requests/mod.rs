@@ -5,6 +5,7 @@ pub(crate) mod tree;
 
 use super::caveats;
 use super::figures::{self, Scope, Time, Times};
+use super::tasks::routes::{self, Route};
 use crate::aggregate::Resolution;
 use crate::{Error, Logs, Query, Totals};
 use names::{NameRow, PeriodRow};
@@ -48,6 +49,7 @@ pub(crate) struct RequestList {
     pub omitted_names: usize,
     /// Of those names, with `--every`.
     pub periods: Vec<PeriodRow>,
+    pub routes: Vec<Route>,
     /// Of the slowest, when `--request` chose them.
     pub trees: Vec<TraceTree>,
     pub caveats: Vec<String>,
@@ -55,7 +57,9 @@ pub(crate) struct RequestList {
 
 impl RequestList {
     pub fn new(logs: &Logs, query: &Query, options: &Options) -> Result<Self, Error> {
-        let requests = query.requests(logs, options.every)?;
+        let (requests, routes) = query.requests_and::<routes::Gather>(logs, options.every)?;
+        let mut routes = routes.finish(&requests.counts);
+        routes::shorten(&mut routes, options.top, 4);
         let (catalog, overview) = (&requests.catalog, &requests.overview);
         let (scope, mut shown) = (Scope::new(overview), Vec::from_iter(&requests.traces));
         figures::keep_top(&mut shown, options.top);
@@ -92,6 +96,6 @@ impl RequestList {
         if names.iter().any(|row| row.count.is_none()) && options.every.is_some() {
             caveats.push("--every leaves out the names that have no exact count".into());
         }
-        Ok(Self { scope, sampled, slowest, names, omitted_names, periods, trees, caveats })
+        Ok(Self { scope, sampled, slowest, names, omitted_names, periods, routes, trees, caveats })
     }
 }

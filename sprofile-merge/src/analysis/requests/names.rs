@@ -45,11 +45,8 @@ impl NameRow {
             });
             found.map(|step| step.duration_ns)
         };
-        let (mut totals, mut pending) = (Totals::default(), Pending::default());
-        for step in &steps {
-            totals += &step.totals;
-            pending.merge(step.pending);
-        }
+        let mut totals = Totals::default();
+        steps.iter().for_each(|step| totals += &step.totals);
         Self {
             service: service.into(),
             name: name.into(),
@@ -62,12 +59,15 @@ impl NameRow {
             p99_ns: percentile(0.99),
             longest_ns: steps.last().map_or(0, |step| step.duration_ns),
             times: Times::new(&totals, ready_known),
-            pending,
+            pending: Pending::default(),
         }
     }
 
     fn set_exact(&mut self, lengths: &Lengths) {
         (self.count, self.errors) = (Some(lengths.count), Some(lengths.errors));
+        if self.name == "[lost]" {
+            return;
+        }
         // The slowest of a minute is kept, but that of a shorter range may not be.
         let counted = lengths.percentile(100).unwrap_or(0);
         if Band::of(counted) > Band::of(self.longest_ns) {
@@ -81,21 +81,27 @@ impl NameRow {
 /// Those with the most sampled time first. `is_whole` is whether the filter lets counts pass.
 pub(super) fn rows(requests: &Requests, is_whole: bool, ready_known: bool) -> Vec<NameRow> {
     let Requests { traces, counts, catalog, .. } = requests;
-    let mut groups = BTreeMap::<_, (Vec<&Step>, Lengths)>::new();
+    let mut groups = BTreeMap::<_, (Vec<&Step>, Lengths, Pending)>::new();
     for step in traces.iter().flat_map(|trace| &trace.steps).filter(|step| step.recorded) {
         let key = (&*catalog.process(step.process).service, &*step.name);
         groups.entry(key).or_default().0.push(step);
     }
-    for ((service, name, _), lengths) in &counts.sums {
-        groups.entry((service, name)).or_default().1.merge(lengths.clone());
+    for (key, lengths) in counts.by_name() {
+        groups.entry(key).or_default().1 = lengths;
     }
-    let row = |(key, (steps, lengths)): (_, (Vec<&Step>, Lengths))| {
+    for (&(process, name), &pending) in
+        requests.pending.iter().filter(|it| it.0.1 != Default::default())
+    {
+        let key = (&*catalog.process(process).service, &*catalog.request(name).name);
+        groups.entry(key).or_default().2.merge(pending);
+    }
+    let row = |(key, (steps, lengths, pending)): (_, (Vec<&Step>, Lengths, _))| {
         // An older recorder counts nothing, and a part of the count must not pass for the whole.
         let is_counted = |step: &&Step| counts.counted.contains(&(step.process, step.name.clone()));
         let is_exact = is_whole
             && (lengths.count > 0 || steps.iter().any(is_counted))
             && steps.iter().all(|step| !step.ended || is_counted(step));
-        let mut row = NameRow::new(key, steps, ready_known);
+        let mut row = NameRow { pending, ..NameRow::new(key, steps, ready_known) };
         if is_exact {
             row.set_exact(&lengths);
         }

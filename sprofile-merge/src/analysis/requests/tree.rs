@@ -1,8 +1,10 @@
 //! One request's call tree, with every name looked up.
 
+use crate::aggregate::work::Await;
 use crate::analysis::figures::{Scope, Time, Times, blame};
 use crate::analysis::locks::{self, LockRow};
-use crate::{Measure, Pending, Requests, Step, Totals, Trace};
+use crate::analysis::tasks::Site;
+use crate::{AwaitKind, Catalog, Measure, Merge, Pending, Requests, Step, Totals, Trace};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -13,6 +15,45 @@ pub(crate) struct FunctionRow {
     pub thread: String,
     #[serde(flatten)]
     pub times: Times,
+}
+
+/// Where a step's tasks were pending.
+#[derive(Debug, Serialize)]
+pub(crate) struct AwaitRow {
+    pub await_kind: AwaitKind,
+    #[serde(flatten)]
+    pub site: Site,
+    /// With the spans that were open.
+    pub contexts: Vec<String>,
+    #[serde(flatten)]
+    pub pending: Pending,
+}
+
+impl AwaitRow {
+    /// Greatest first.
+    fn rank(step: &Step, catalog: &Catalog) -> Vec<Self> {
+        let mut sums = BTreeMap::<_, Pending>::new();
+        for &Await { chain, context, pending } in &step.awaits {
+            let key = (
+                catalog.await_kind(chain),
+                Site::of(catalog, chain),
+                catalog.context_names(context),
+            );
+            sums.entry(key).or_default().merge(pending);
+        }
+        let row =
+            |((await_kind, site, contexts), pending)| Self { await_kind, site, contexts, pending };
+        let mut rows = Vec::from_iter(sums.into_iter().map(row));
+        rows.sort_by_key(|row| Reverse(row.pending.total_ns()));
+        rows
+    }
+
+    /// Whether its innermost context says no more than its site does.
+    pub fn is_named_by_context(&self) -> bool {
+        let name = self.site.span.as_deref().or(self.site.function.as_deref());
+        name.and_then(|name| name.rsplit("::").next())
+            .is_some_and(|name| self.contexts.last().is_some_and(|last| last == name))
+    }
 }
 
 /// Its times leave out its children's.
@@ -39,6 +80,7 @@ pub(crate) struct StepRow {
     #[serde(flatten)]
     pub pending: Pending,
     pub functions: Vec<FunctionRow>,
+    pub awaits: Vec<AwaitRow>,
     pub locks: Vec<LockRow>,
 }
 
@@ -85,6 +127,7 @@ impl TraceTree {
                 times: Times::new(&step.totals, ready_known),
                 pending: step.pending,
                 functions: functions.collect(),
+                awaits: AwaitRow::rank(step, catalog),
                 locks: locks::rank(&step.locks, catalog),
             }
         };

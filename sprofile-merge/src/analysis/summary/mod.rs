@@ -7,10 +7,12 @@ use super::contexts::{self, ContextRow};
 use super::figures::{self, Scope, Time, Times, ratio};
 use super::finding::Finding;
 use super::hang::latest::Latest;
+use super::tasks::routes::{self, Route};
 use super::top::{self, TopRow};
 use super::waits::{self, WaitRow};
-use super::{idle, memory, workers};
+use super::{idle, memory, tasks, workers};
 use crate::aggregate::Sums;
+use crate::aggregate::work::counts::Counts;
 use crate::aggregate::work::gather::Locks;
 use crate::{Dimension, Error, Keep, Logs, Measure, Profile, Query, Scan, Span, Totals};
 use crate::{RunId, WaitKind};
@@ -72,6 +74,7 @@ pub(crate) struct Summary {
     pub measure: Measure,
     pub unit: &'static str,
     pub total: u64,
+    pub routes: Vec<Route>,
     pub functions: Vec<TopRow>,
     pub contexts: Vec<ContextRow>,
     pub waits: Vec<WaitRow>,
@@ -139,8 +142,15 @@ impl Summary {
             let sums = [Keep::STACK, Keep::PROCESS].map(|keep| Sums::new(keep | Keep::CONTEXT));
             let threads =
                 (Latest::new(false), (idle::Gather::default(), workers::Gather::default()));
-            (<(Sums, Sums)>::from(sums), (threads, (Locks::default(), Resident::default())))
+            let tasks =
+                (tasks::last::Gather::default(), (routes::Gather::default(), Counts::default()));
+            (
+                (<(Sums, Sums)>::from(sums), (threads, (Locks::default(), Resident::default()))),
+                tasks,
+            )
         })?;
+        let (sink, (tasks, (routes, counts))) = sink;
+        let mut routes = routes.finish(&counts);
         let ((by_stack, by_process), ((latest, (waits, workers)), (lock_waits, resident))) = sink;
         let mut judged = waits.finish(&catalog, &overview);
         let (profile, by_process) = (&by_stack.finish(catalog, overview), by_process.into_rows());
@@ -166,6 +176,8 @@ impl Summary {
             latest: &latest,
             locks: &locks,
             executors: &workers.runs,
+            routes: &routes,
+            tasks: &tasks.by_run,
             resident: &resident,
             leaks: &memory::leaks(logs, query, &profile.overview)?,
             is_whole: query.filter.keeps_all_threads(),
@@ -175,6 +187,7 @@ impl Summary {
             wait.purpose = wait.purpose.max(idle::Purpose::Unknown);
         }
 
+        routes::shorten(&mut routes, ROWS + 3, 1);
         let mut waits = waits::rank(profile, &judged, false);
         let mut take = |wanted: fn(&mut WaitRow) -> bool| {
             sum(waits.extract_if(.., wanted).map(|row| row.wait_ns))
@@ -206,6 +219,7 @@ impl Summary {
             measure,
             unit: figures::unit(measure),
             total: profile.total.get(measure),
+            routes,
             functions: top::highlights(profile, measure, ROWS),
             contexts,
             waits,

@@ -5,12 +5,11 @@
 
 mod role;
 
-pub(crate) use role::names_task;
-
+use super::tasks::Site;
 use crate::{ActivityRef, Epoch, Merge, RunId, Sink, StackRef, Totals};
 use foldhash::{HashMap, HashSet};
 use role::Role;
-use sprofile_format::{Ending, Event, RequestId, Sample, StackId, StringId, ThreadId};
+use sprofile_format::{ContextId, Ending, Event, RequestId, Sample, StackId, StringId, ThreadId};
 
 /// A stretch has this much CPU time,
 const STRETCH_NS: u64 = 250_000_000;
@@ -39,23 +38,26 @@ impl Merge for Kept {
 /// One process's executors.
 #[derive(Default)]
 pub(crate) struct Executors {
-    /// By stack, the wait or else `None` for computing, and the request's name.
-    pub kept: HashMap<(StackRef, Option<ActivityRef>, String), Kept>,
+    /// By stack, the wait or else `None` for computing, the request's name and the place in its task.
+    pub kept: HashMap<(StackRef, Option<ActivityRef>, String, Site), Kept>,
     /// All the time of the threads that ran them.
     pub worker_ns: u64,
     /// That of the wrapped futures, if any was seen pending.
     pub queued_ns: Option<u64>,
+    /// Whether its workers were known only as threads that wait for events, for want of names.
+    pub is_unnamed: bool,
 }
 
 impl Merge for Executors {
     fn merge(&mut self, other: Self) {
         self.kept.merge(other.kept);
         self.worker_ns.merge(other.worker_ns);
+        self.is_unnamed |= other.is_unnamed;
         other.queued_ns.inspect(|&more| self.queued_ns.get_or_insert(0).merge(more));
     }
 }
 
-type Place = (StackRef, Option<ActivityRef>, StringId);
+type Place = (StackId, ContextId, Option<ActivityRef>, StringId);
 
 /// One thread in the open epoch.
 #[derive(Default)]
@@ -66,6 +68,8 @@ struct Thread {
     can_hand_over: bool,
     was_between: bool,
     waited_outside: bool,
+    /// Whether it waited for events outside any request, in code that has no names.
+    is_unnamed_loop: bool,
     kept: HashMap<Place, Kept>,
     /// The stretch so far: whose it is, and its places.
     task: (Option<u64>, RequestId),
@@ -74,6 +78,16 @@ struct Thread {
 }
 
 impl Thread {
+    fn keep_wait(&mut self, sample: &Sample, epoch: &mut Epoch<'_>) {
+        let (mut totals, name) =
+            (Totals::default(), epoch.batch().tables.request(sample.request).name);
+        totals.record(sample);
+        let (samples, longest_ns) = (sample.count.into(), totals.longest_wait_ns);
+        let place = (sample.stack, sample.context, Some(epoch.activity(sample.activity)), name);
+        let kept = Kept { time_ns: sample.wait_ns, samples, longest_ns };
+        self.kept.entry(place).or_default().merge(kept);
+    }
+
     fn end_stretch(&mut self) {
         if self.stretch.is_empty() {
             return;
@@ -94,6 +108,7 @@ impl Thread {
     /// yet to, there is a thread more than tokio starts by default.
     fn may_have_handed_over(&self, is_crowded: bool) -> bool {
         self.can_hand_over && (self.waited_outside || is_crowded && !self.was_between)
+            || !self.is_worker && is_crowded
     }
 }
 
@@ -120,30 +135,33 @@ impl Sink for Gather {
         thread.wall_ns.merge(sample.wall_ns());
         // The rest of a long wait comes late, and is no news.
         let is_sighting = sample.count > 0 && role != Role::Unknown;
+        if role == Role::Unnamed && sample.wait_ns > 0 {
+            let tables = &epoch.batch().tables;
+            match sample.request {
+                RequestId::NONE => {
+                    let call = tables.string(tables.activity(sample.activity).syscall);
+                    thread.is_unnamed_loop |= call.starts_with("epoll");
+                }
+                _ => thread.keep_wait(sample, epoch),
+            }
+        }
         let Role::Polling { task, can_hand_over } = role else {
             thread.was_between |= role == Role::Between;
             thread.is_worker |= role == Role::Between;
             // Where its executor was inlined, a parked worker seems to be outside it.
             thread.parked_ns.merge(if role == Role::Unknown { 0 } else { sample.wait_ns });
-            thread.waited_outside |= role == Role::Outside && sample.wait_ns > 0;
+            thread.waited_outside |=
+                matches!(role, Role::Outside | Role::Unnamed) && sample.wait_ns > 0;
             if is_sighting {
                 thread.end_stretch();
             }
             return;
         };
         (thread.is_worker, thread.can_hand_over) = (true, thread.can_hand_over || can_hand_over);
-        let (batch, stack) = (epoch.batch(), epoch.stack(sample.stack));
+        let batch = epoch.batch();
         let name = batch.tables.request(sample.request).name;
         if sample.wait_ns > 0 {
-            let mut totals = Totals::default();
-            totals.record(sample);
-            let (samples, longest_ns) = (sample.count.into(), totals.longest_wait_ns);
-            let place = (stack, Some(epoch.activity(sample.activity)), name);
-            thread.kept.entry(place).or_default().merge(Kept {
-                time_ns: sample.wait_ns,
-                samples,
-                longest_ns,
-            });
+            thread.keep_wait(sample, epoch);
         }
         if is_sighting && (sample.wait_ns > 0 || thread.task != (task, sample.request)) {
             thread.end_stretch();
@@ -155,7 +173,11 @@ impl Sink for Gather {
             let time_ns = sample.cpu_ns.saturating_add(sample.ready_ns);
             thread.stretch_cpu_ns.merge(sample.cpu_ns);
             let kept = Kept { time_ns, samples: 1, longest_ns: 0 };
-            thread.stretch.entry((stack, None, name)).or_default().merge(kept);
+            thread
+                .stretch
+                .entry((sample.stack, sample.context, None, name))
+                .or_default()
+                .merge(kept);
         }
     }
 
@@ -168,7 +190,7 @@ impl Sink for Gather {
 
     fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
         let batch = epoch.batch();
-        self.threads.retain(|_, thread| thread.is_worker);
+        self.threads.retain(|_, thread| thread.is_worker || thread.is_unnamed_loop);
         let serials = self.threads.keys().map(|&id| batch.tables.thread(id).serial);
         let is_crowded = HashSet::from_iter(serials).len() > batch.process.cores as usize;
         for (_, mut thread) in self.threads.drain() {
@@ -177,13 +199,18 @@ impl Sink for Gather {
             if thread.may_have_handed_over(is_crowded) {
                 continue;
             }
+            run.is_unnamed |= !thread.is_worker;
             thread.end_stretch();
             // On a worker that seldom parks, short polls follow each other just as closely.
             let is_busy = thread.parked_ns < thread.wall_ns / 2;
-            for ((stack, wait, name), kept) in thread.kept {
+            for ((stack, context, wait, name), kept) in thread.kept {
                 let name = batch.tables.string(name);
                 if wait.is_some() || !is_busy || !name.is_empty() {
-                    run.kept.entry((stack, wait, name.into())).or_default().merge(kept);
+                    let site = Site::of(epoch.catalog(), epoch.polled(stack, context));
+                    run.kept
+                        .entry((epoch.stack(stack), wait, name.into(), site))
+                        .or_default()
+                        .merge(kept);
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! What one stack says of its thread's part in an async executor.
 
 use crate::analysis::figures::owner;
+use crate::catalog::{POLLS, SMOL_TASK};
 use crate::{Catalog, StackRef};
 use sprofile_format::FrameKind;
 
@@ -13,14 +14,6 @@ const EXECUTORS: [&str; 6] = [
     "futures_lite::future::block_on",
     "futures_lite::future::Or",
 ];
-/// These are called through a table, so one of them survives inlining.
-const POLLS: [&str; 3] = [
-    "tokio::runtime::task::raw::poll",
-    "tokio::runtime::task::harness::Harness::poll",
-    "async_task::raw::RawTask::run",
-];
-/// smol wraps each task in this, which tells of an executor that was inlined.
-const SMOL_TASK: &str = "async_executor::AsyncCallOnDrop as core::future";
 const TOKIO_WORKER: &str = "tokio::runtime::scheduler::multi_thread::";
 /// Below these, another thread has taken over the worker's tasks.
 const HAND_OVERS: [&str; 2] = ["::block_in_place", "::exit_runtime"];
@@ -30,6 +23,8 @@ pub(super) enum Role {
     /// The stack is not whole.
     Unknown,
     Outside,
+    /// It is in code without names, so it could be anywhere.
+    Unnamed,
     /// In an executor, and in none of its tasks, as when parked.
     Between,
     HandedOver,
@@ -45,7 +40,11 @@ impl Role {
     pub fn of(catalog: &Catalog, stack: StackRef) -> Self {
         let frames = Vec::from_iter(catalog.recorded_frames(stack));
         let is_cut = frames.last().is_none_or(|(root, _)| root.kind == FrameKind::Marker);
-        let mut role = if is_cut { Self::Unknown } else { Self::Outside };
+        let mut role = match catalog.site(stack) {
+            _ if is_cut => Self::Unknown,
+            Some(site) if site.symbol.is_empty() => Self::Unnamed,
+            _ => Self::Outside,
+        };
         // An executor can be inlined into the user's function that runs it.
         let (mut is_driven, mut can_hand_over) = (false, false);
         for &(frame, is_own) in frames.iter().rev() {
@@ -76,9 +75,4 @@ impl Role {
 
 fn digest(name: &str) -> u64 {
     std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), name)
-}
-
-/// Whether the stack has a function of the user's inside the task that it polls.
-pub(crate) fn names_task(catalog: &Catalog, stack: StackRef) -> bool {
-    matches!(Role::of(catalog, stack), Role::Polling { task: Some(_), .. })
 }

@@ -155,7 +155,7 @@ impl Sink for Gather {
         let (Event::Task(task), wanted) = (event, self.parts[0]) else { return };
         if let Some(part) = TaskTime::of(task).find(|part| part.measure == wanted) {
             let TaskTime { sample, time_ns: weight, .. } = part;
-            let (thread, stack) = (epoch.thread(sample.thread), epoch.stack(sample.stack));
+            let (thread, stack) = (epoch.thread(sample.thread), epoch.awaited(task).chain);
             let (context, category) =
                 (epoch.context(sample.context), category(wanted, State::Unknown));
             let span = Span::new(sample.start_ns, sample.end_ns);

@@ -119,7 +119,8 @@ impl<F: Files> Sink for Rows<F> {
                     for part in TaskTime::of(&task) {
                         self.put(|files| {
                             let file = files.file(day.from_ns, epoch)?;
-                            file.sample(&part.sample, Extra::Task(part), epoch).map_err(failed)
+                            file.sample(&part.sample, Extra::Task(part, &task), epoch)
+                                .map_err(failed)
                         });
                     }
                 }

@@ -6,7 +6,7 @@ use crate::export::Table;
 use crate::{Epoch, Measure, TaskTime, ThreadState};
 use parquet::errors::Result;
 use parquet::file::metadata::KeyValue;
-use sprofile_format::{RequestCount, Sample, ThreadId, Tick};
+use sprofile_format::{RequestCount, Sample, TaskSample, ThreadId, Tick};
 use std::io::Write;
 
 const PROCESS: &str = "
@@ -79,11 +79,11 @@ pub(super) fn describe(table: Table) -> (&'static str, &'static str) {
 
 /// What a row of samples has in place of a thread's time.
 #[derive(Clone, Copy)]
-pub(super) enum Extra {
+pub(super) enum Extra<'a> {
     None,
     /// Allocated, or else live.
     Bytes([u64; 2]),
-    Task(TaskTime),
+    Task(TaskTime, &'a TaskSample),
 }
 
 /// One Parquet file.
@@ -119,11 +119,16 @@ impl<W: Write + Send> File<W> {
         row.texts(tags.map(|(_, tag)| &*tag.1));
     }
 
-    pub fn sample(&mut self, sample: &Sample, extra: Extra, epoch: &mut Epoch<'_>) -> Result<()> {
+    pub fn sample(
+        &mut self,
+        sample: &Sample,
+        extra: Extra<'_>,
+        epoch: &mut Epoch<'_>,
+    ) -> Result<()> {
         let ([alloc_bytes, live_bytes], task) = match extra {
             Extra::None => ([0, 0], None),
             Extra::Bytes(bytes) => (bytes, None),
-            Extra::Task(task) => ([0, 0], Some(task)),
+            Extra::Task(task, _) => ([0, 0], Some(task)),
         };
         self.start_row(sample.start_ns, epoch);
         let (row, tables, catalog) = (&mut self.columns, &epoch.batch().tables, epoch.catalog());
@@ -133,10 +138,11 @@ impl<W: Write + Send> File<W> {
         row.numbers(thread.map(|thread| thread.tid.into()));
 
         let activity = tables.activity(sample.activity);
-        let stack = if alloc_bytes > 0 || live_bytes > 0 {
-            epoch.heap_stack(sample.stack)
-        } else {
-            epoch.stack(sample.stack)
+        let request = tables.request(sample.request);
+        let (stack, name) = match extra {
+            Extra::None => (epoch.stack(sample.stack), request.name),
+            Extra::Bytes(_) => (epoch.heap_stack(sample.stack), request.name),
+            Extra::Task(_, whole) => (epoch.awaited(whole).chain, whole.name),
         };
         row.texts([task.map_or(ThreadState::of(sample, activity.state), |it| it.state()).name()]);
         row.texts(Some(tables.string(activity.syscall)).filter(|name| !name.is_empty()));
@@ -156,10 +162,10 @@ impl<W: Write + Send> File<W> {
             row.numbers([value]);
         }
         row.numbers([alloc_bytes]);
-        let request = Some(tables.request(sample.request)).filter(|request| request.span.0 != 0);
+        let request = Some(request).filter(|request| request.span.0 != 0);
         row.texts(request.map(|request| request.trace.to_string()).as_deref());
         row.texts(request.map(|request| request.span.to_string()).as_deref());
-        row.texts(request.map(|request| tables.string(request.name)));
+        row.texts(Some(tables.string(name)).filter(|name| request.is_some() || !name.is_empty()));
         row.numbers([live_bytes]);
         let part = |measure| task.filter(|task| task.measure == measure);
         for measure in [Measure::Awaiting, Measure::Queued] {

@@ -131,8 +131,11 @@ impl Tables {
         add("thread", &catalog.thread(row.thread).name);
         add("syscall", &catalog.activity(row.activity).syscall);
         if row.request != Default::default() {
-            add("request", &catalog.request(row.request).name);
-            add("trace_id", &catalog.request(row.request).trace.to_string());
+            let request = catalog.request(row.request);
+            add("request", &request.name);
+            if request.span.0 != 0 {
+                add("trace_id", &request.trace.to_string());
+            }
         }
         for (key, value) in catalog.values(row.context) {
             add(&if key.is_empty() { "context".into() } else { format!("context:{key}") }, value);

@@ -4,6 +4,7 @@ mod contexts;
 mod cpu;
 mod endings;
 pub(super) mod memory;
+mod tasks;
 mod waits;
 mod workers;
 
@@ -12,6 +13,8 @@ use crate::analysis::finding::Finding;
 use crate::analysis::hang::latest::Latest;
 use crate::analysis::idle::Judged;
 use crate::analysis::memory::Suspect;
+use crate::analysis::tasks::last::Tasks;
+use crate::analysis::tasks::routes::Route;
 use crate::analysis::workers::Executors;
 use crate::{LockWait, Profile, RunId, StackRef, Totals};
 use foldhash::{HashMap, HashSet};
@@ -35,6 +38,8 @@ pub(super) struct Facts<'a> {
     /// The reports of each wait for one of `sprofile::sync`'s locks.
     pub locks: &'a HashMap<RunId, Vec<Vec<LockWait>>>,
     pub executors: &'a HashMap<RunId, Executors>,
+    pub routes: &'a [Route],
+    pub tasks: &'a HashMap<RunId, Tasks>,
     pub resident: &'a memory::Resident,
     pub leaks: &'a [Suspect],
     /// Whether the filter keeps all that each process's threads did.
@@ -55,11 +60,13 @@ impl Facts<'_> {
         let stuck = endings::diagnoses(self);
         let (abrupt, quiet_ends) = endings::abrupt(self, &stuck);
         let mut ranked = endings::stuck(&stuck);
+        ranked.extend(tasks::stuck(self));
         ranked.extend(abrupt);
         ranked.extend(endings::panics(self));
         let (blocked, waits) = (workers::blocked(self), waits::long(self, &stuck));
         ranked.extend(waits.into_iter().filter(|wait| !workers::repeats(wait, &blocked)));
         ranked.extend(blocked);
+        ranked.extend(tasks::slow(self, &ranked));
         ranked.extend(contexts::costly(self));
         ranked.extend(memory::growth(self));
         ranked.extend(cpu::spin(self));

@@ -1,9 +1,10 @@
 //! Tasks that kept an executor's worker from its other tasks.
 
 use super::{Facts, LEAST_NS};
-use crate::analysis::figures::{Tally, blame, ratio};
+use crate::analysis::figures::{Tally, ratio};
 use crate::analysis::finding::Finding;
-use crate::analysis::workers::{Kept, names_task};
+use crate::analysis::tasks::Site;
+use crate::analysis::workers::Kept;
 use crate::{Merge, RunId, StackRef, WaitKind, human};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -13,8 +14,8 @@ const OF_WORKERS: f64 = 0.05;
 /// or if it is one wait of this length.
 const STALL_NS: u64 = 1_000_000_000;
 
-/// The function, if it has a frame, and the kind of wait, or `None` for computing.
-type Cause<'a> = (Option<&'a str>, Option<WaitKind>);
+/// The place in the task, and the kind of wait, or `None` for computing.
+type Cause<'a> = (&'a Site, Option<WaitKind>);
 
 /// One process's part in a cause: each stack and request name, with its time.
 type Parts<'a> = Vec<(StackRef, &'a str, &'a Kept)>;
@@ -27,7 +28,7 @@ fn total<'a>(parts: impl IntoIterator<Item = &'a (StackRef, &'a str, &'a Kept)>)
 
 fn describe(
     facts: &Facts<'_>,
-    (function, kind): Cause<'_>,
+    (site, kind): Cause<'_>,
     runs: &BTreeMap<RunId, Parts<'_>>,
 ) -> Option<Finding> {
     let catalog = &facts.profile.catalog;
@@ -44,16 +45,20 @@ fn describe(
     let share = ratio(time_ns, super::sum(executors().map(|it| it.worker_ns))).min(1.0);
     let queued_ns = executors().filter_map(|it| it.queued_ns).reduce(u64::saturating_add);
     // Samples do not show where a poll ends. Only futures that queued show that it did not yield.
-    if kind.is_none() && queued_ns.is_none_or(|queued_ns| queued_ns < time_ns / 20) {
+    // Without names, only they show that the thread is an executor's.
+    let needs_queue = kind.is_none() || executors().all(|it| it.is_unnamed);
+    if needs_queue && queued_ns.is_none_or(|queued_ns| queued_ns < time_ns / 20) {
         return None;
     }
     let request = names.greatest().filter(|&(name, ns)| !name.is_empty() && ns > time_ns / 2);
     let request = request.map(|(name, _)| *name);
 
-    let mut text = function.unwrap_or("A task whose code was inlined").to_owned();
+    let mut text =
+        if site.is_known() { site.to_string() } else { "A task whose code was inlined".into() };
     text.extend(request.map(|name| format!(", in {name},")));
     let time = format!("{} ({:.0}% of the workers' time)", human::duration(time_ns), share * 100.0);
     text += &match kind {
+        Some(WaitKind::Other) => format!(" blocked an executor's worker for {time}"),
         Some(kind) => {
             format!(" blocked an executor's worker for {time} in {} waits", kind.name())
         }
@@ -72,13 +77,19 @@ fn describe(
         None => ". No other task can run there meanwhile: yield, or move it to a blocking thread.",
     };
     let stack = Vec::from_iter(stacks.greatest()?.0.iter().rev());
+    let service = &facts.profile.overview.run(*runs.keys().next()?)?.process.service;
     let evidence = json!({
-        "function": function, "request_name": request, "wait_kind": kind, "blocked_ns": time_ns,
+        "function": site.function, "span": site.span, "service": service,
+        "request_name": request, "wait_kind": kind, "blocked_ns": time_ns,
         "share": share, "longest_ns": longest_ns, "queued_ns": queued_ns, "stack": stack,
         "processes": runs.len(),
     });
     let mut view = if kind.is_some() { vec!["waits", "--stacks"] } else { vec!["tree"] };
-    view.extend(function.into_iter().flat_map(|function| ["--include", function]));
+    match (&site.span, &site.function) {
+        (Some(span), _) => view.extend(["--context", span]),
+        (None, Some(function)) => view.extend(["--include", function]),
+        (None, None) => {}
+    }
     Some(Finding::new("blocked_worker", text, evidence, &view).costing(time_ns))
 }
 
@@ -87,11 +98,10 @@ pub(super) fn blocked(facts: &Facts<'_>) -> Vec<Finding> {
     let mut causes = BTreeMap::<Cause<'_>, BTreeMap<RunId, Parts<'_>>>::new();
     // The samples that a filter drops are the ones that would show a worker to be innocent.
     for (&run, executors) in facts.executors.iter().filter(|_| facts.is_whole) {
-        for (&(stack, wait, ref name), kept) in &executors.kept {
+        for (&(stack, wait, ref name, ref site), kept) in &executors.kept {
             let kind = wait.map(|activity| catalog.wait_kind(stack, activity));
             if !matches!(kind, Some(WaitKind::Profiler | WaitKind::Stopped)) {
-                let function = names_task(catalog, stack).then(|| blame(catalog, stack));
-                let parts = causes.entry((function, kind)).or_default().entry(run).or_default();
+                let parts = causes.entry((site, kind)).or_default().entry(run).or_default();
                 parts.push((stack, name, kept));
             }
         }
@@ -111,7 +121,10 @@ pub(super) fn blocked(facts: &Facts<'_>) -> Vec<Finding> {
 /// Whether a finding of a long wait says no more than one of `blocked` does.
 pub(super) fn repeats(wait: &Finding, blocked: &[Finding]) -> bool {
     let is_same = |other: &Finding| {
-        ["function", "wait_kind"].iter().all(|key| wait.evidence[key] == other.evidence[key])
+        let (wait, other) = (&wait.evidence, &other.evidence);
+        let in_span = wait["contexts"].as_array().and_then(|it| it.last()) == Some(&other["span"]);
+        wait["wait_kind"] == other["wait_kind"]
+            && (wait["function"] == other["function"] || in_span)
     };
     wait.evidence["releaser"].is_null() && blocked.iter().any(is_same)
 }

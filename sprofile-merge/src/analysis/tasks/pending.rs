@@ -1,7 +1,7 @@
 //! The time that async tasks spent on no thread, by context.
 
-use super::figures;
 use crate::aggregate::work::gather::Tasks;
+use crate::analysis::figures;
 use crate::{Catalog, Merge, Pending};
 use serde::Serialize;
 use std::cmp::Reverse;
