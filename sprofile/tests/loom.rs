@@ -1,4 +1,4 @@
-//! Checks the ring and the context buffer in every interleaving, and with every stale read that
+//! Checks the ring, the context buffer and the waker relay in every interleaving, and with every stale read that
 //! their orderings allow. The modules are the library's own, built here on loom's atomics.
 #![cfg(recorder)]
 
@@ -14,14 +14,18 @@ mod model {
     pub mod entry;
     pub mod text;
 }
+#[path = "../src/annotate/follow/relay.rs"]
+mod relay;
 #[allow(dead_code)]
 #[path = "../src/annotate/stacks/ring.rs"]
 mod ring;
+#[path = "loom/wakers.rs"]
+mod wakers;
 
 use buffer::{Buffer, Ticket};
 use loom::cell::Cell;
 use loom::sync::atomic;
-use loom::thread;
+use loom::thread::{self, yield_now};
 use model::entry::{Kind, contexts};
 use ring::Ring;
 use std::rc::Rc;

@@ -8,5 +8,5 @@ mod recording;
 mod run;
 pub mod work;
 
-pub use recording::{Recording, Row};
+pub use recording::{Recording, Row, TaskRow};
 pub use run::{Host, Outcome, Running, assert_near, assert_share, sibling};

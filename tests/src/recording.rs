@@ -1,8 +1,8 @@
 //! Logs as plain rows, read without `sprofile-merge` so that each can check the other.
 
 use sprofile_format::{
-    Activity, Damage, Ending, Event, Item, Note, NoteKind, Process, Reader, Sample, SnapshotReason,
-    Tables, Tick,
+    Activity, Damage, Ending, Event, Item, Note, NoteKind, Party, Process, Reader, Sample,
+    SnapshotReason, Tables, TaskSample, Tick,
 };
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -68,6 +68,29 @@ impl Row {
     }
 }
 
+/// Pending time with its ids looked up.
+#[derive(Clone, Debug)]
+pub struct TaskRow {
+    /// Its times.
+    pub task: TaskSample,
+    /// Its await, contexts and request's name.
+    pub at: Row,
+    /// Who woke it.
+    pub waker: Row,
+}
+
+impl TaskRow {
+    fn new(task: &TaskSample, pid: u32, tables: &Tables) -> Self {
+        let (mut at, mut waker) = (Sample::default(), Sample::default());
+        (at.stack, at.context) = (task.stack, task.context);
+        let Party { thread, stack, context, request, .. } = task.waker;
+        (waker.thread, waker.stack, waker.context, waker.request) =
+            (thread, stack, context, request);
+        let at = Row { request: tables.string(task.name).into(), ..Row::new(&at, pid, tables) };
+        Self { task: *task, at, waker: Row::new(&waker, pid, tables) }
+    }
+}
+
 /// Everything in a folder of logs.
 #[derive(Debug, Default)]
 pub struct Recording {
@@ -83,6 +106,8 @@ pub struct Recording {
     pub snapshots: Vec<(SnapshotReason, String, Vec<Row>)>,
     /// Changes in the heap, each with its place in `epochs` and where it was allocated.
     pub heap: Vec<(usize, Row, sprofile_format::HeapChange)>,
+    /// Pending time.
+    pub tasks: Vec<TaskRow>,
     /// Events of other kinds.
     pub events: Vec<Event>,
     /// Each epoch's process, ending and last time.
@@ -143,6 +168,9 @@ impl Recording {
                             *change,
                         ));
                     }
+                    Event::Task(task) => {
+                        self.tasks.push(TaskRow::new(task, batch.process.pid, &batch.tables))
+                    }
                     other => self.events.push(other.clone()),
                 }
             }
@@ -172,6 +200,12 @@ impl Recording {
     /// Seconds of all three.
     pub fn wall(&self, keep: impl Fn(&Row) -> bool) -> f64 {
         self.seconds(keep, Sample::wall_ns)
+    }
+
+    /// Seconds that tasks were awaiting or queued.
+    pub fn pending(&self, keep: impl Fn(&TaskRow) -> bool) -> f64 {
+        let rows = self.tasks.iter().filter(|row| keep(row));
+        rows.map(|row| row.task.awaiting_ns + row.task.queued_ns).sum::<u64>() as f64 / 1e9
     }
 
     /// The samples that the signal handler took.

@@ -76,6 +76,10 @@ impl Outbox {
 
     pub fn work(&mut self, work: Work) {
         self.bytes += work.bytes();
+        if let Work::Counts { counted, .. } = &work {
+            let sums = &mut self.batch.totals.requests;
+            counted.bands.values().for_each(|band| *sums = (sums.0 + band.0, sums.1 + band.1));
+        }
         self.push(Entry::Work(Box::new(work)));
     }
 

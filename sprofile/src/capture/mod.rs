@@ -19,6 +19,8 @@ pub(crate) mod process;
 #[cfg(recorder)]
 mod stops;
 #[cfg(recorder)]
+pub(crate) mod tasks;
+#[cfg(recorder)]
 pub(crate) mod timers;
 #[cfg(recorder)]
 pub(crate) mod work;

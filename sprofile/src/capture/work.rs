@@ -1,13 +1,13 @@
-//! This process's requests, pending tasks and lock waits, as the accounts see them.
+//! This process's requests and lock waits, as the accounts see them.
 
 use super::modules::ModuleWatch;
 use super::process::context;
-use crate::annotate::follow::{self, counts, notices, tasks};
+use crate::annotate::follow::{self, counts, notices};
 use crate::annotate::stacks::Place;
 use crate::annotate::sync::watch::READERS;
 use crate::model::Tid;
 use crate::model::batch::{Doing, Site};
-use crate::model::work::{Counted, Notice, PendingTask, Waiting, WorkSource};
+use crate::model::work::{Counted, Notice, Waiting, WorkSource};
 use crate::os::{self, memory, time};
 use sprofile_format::LockKind;
 use std::sync::Arc;
@@ -17,15 +17,6 @@ pub(crate) struct OwnWork<'a>(pub &'a ModuleWatch);
 impl WorkSource for OwnWork<'_> {
     fn now(&self) -> u64 {
         time::monotonic()
-    }
-
-    fn pending_tasks(&self) -> (Vec<PendingTask>, Option<usize>) {
-        follow::advance();
-        (tasks::pending().collect(), tasks::has_overflowed().then_some(tasks::MOST))
-    }
-
-    fn task_contexts(&self, task: &PendingTask) -> Option<Box<[u64]>> {
-        tasks::contexts(task)
     }
 
     fn mark_requests(&self, contexts: &[u64]) {

@@ -51,6 +51,8 @@ pub(crate) struct Totals {
     pub host_cpu: u64,
     pub own_cpu: u64,
     pub allocated: u64,
+    /// How many were counted, and how many of those failed.
+    pub requests: (u64, u64),
 }
 
 impl AddAssign for Totals {
@@ -60,6 +62,7 @@ impl AddAssign for Totals {
         self.host_cpu += other.host_cpu;
         self.own_cpu += other.own_cpu;
         self.allocated = self.allocated.saturating_add(other.allocated);
+        self.requests = (self.requests.0 + other.requests.0, self.requests.1 + other.requests.1);
     }
 }
 

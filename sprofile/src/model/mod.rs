@@ -24,6 +24,8 @@ mod modules;
 #[cfg(recorder)]
 pub(crate) mod observation;
 #[cfg(recorder)]
+pub(crate) mod tasks;
+#[cfg(recorder)]
 pub(crate) mod text;
 #[cfg(recorder)]
 pub(crate) mod time;

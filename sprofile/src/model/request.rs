@@ -42,8 +42,15 @@ impl RequestHandle {
 
 #[cfg(recorder)]
 impl RequestHandle {
-    /// Where the span is among its words.
+    /// Where these are among its words.
+    pub(crate) const TRACE_LOW: usize = 1;
     pub(crate) const SPAN: usize = 2;
+    pub(crate) const START: usize = 4;
+
+    /// Enough of its trace id to tell it from those in flight.
+    pub(crate) fn trace_low(&self) -> u64 {
+        self.word(Self::TRACE_LOW)
+    }
 
     pub(crate) fn from_words(source: impl IntoIterator<Item = u64>) -> Self {
         let mut words = [[0; 8]; _];
@@ -64,7 +71,7 @@ impl RequestHandle {
 
     /// On the monotonic clock.
     pub(crate) fn start(&self) -> u64 {
-        self.word(4)
+        self.word(Self::START)
     }
 
     pub(crate) fn is_remote(&self) -> bool {

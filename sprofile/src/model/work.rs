@@ -1,9 +1,10 @@
-//! Requests, pending tasks and lock waits.
+//! Requests and lock waits.
 
 use super::Tid;
 use super::batch::{Identity, Site};
 use super::entry::{self, Kind};
 use super::request::RequestHandle;
+use super::tasks::{Change, TaskRow};
 use sprofile_format::{Band, LockKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,15 +39,6 @@ pub(crate) fn requests(words: &[u64]) -> impl Iterator<Item = RequestHandle> {
     entries.map(|(_, entry)| RequestHandle::from_words(entry[1..].iter().copied()))
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Pending {
-    pub from: u64,
-    pub to: u64,
-    pub awaiting: u64,
-    pub queued: u64,
-    pub count: u32,
-}
-
 #[derive(Clone)]
 pub(crate) struct Party {
     pub thread: Arc<Identity>,
@@ -70,14 +62,14 @@ pub(crate) struct Counted {
     pub name: &'static [u8],
     /// How many took so long, and how many of those failed.
     pub bands: BTreeMap<Band, (u64, u64)>,
-    /// The slowest that was not sampled, and when it ended.
+    /// The slowest, and when it ended.
     pub slowest: Option<(RequestHandle, u64)>,
 }
 
 pub(crate) enum Work {
     Counts { time: u64, counted: Counted },
     End { request: RequestHandle, duration: u64, weight_milli: u64 },
-    Task { contexts: Arc<[u64]>, pending: Pending },
+    Task(Change, TaskRow),
     Lock(LockWait),
 }
 
@@ -86,36 +78,26 @@ impl Work {
         size_of::<Self>()
             + match self {
                 // Their number is bounded, and must not bring the next batch forward.
-                Self::Counts { .. } | Self::End { .. } => 0,
-                Self::Task { contexts, .. } => 8 * contexts.len(),
+                Self::Counts { .. } | Self::End { .. } | Self::Task(..) => 0,
                 Self::Lock(wait) => wait.holder.as_ref().map_or(0, |holder| holder.site.bytes()),
             }
     }
 }
 
-/// Names one lease: the slot's count of them, and its number from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct TaskId(pub u64);
-
-impl TaskId {
-    pub const NONE: Self = Self(0);
-    /// A scope that has no slot.
-    pub const UNTRACKED: Self = Self(u64::MAX);
-}
-
-/// A future that was pending when the sampler looked.
-pub(crate) struct PendingTask {
-    pub id: TaskId,
-    /// The wrapped future that polls it.
-    pub parent: TaskId,
-    pub woken: bool,
-    /// Changes with its contexts.
-    pub version: u64,
+/// The end of a request that was marked.
+#[derive(Clone, Copy)]
+pub(crate) struct Ended {
+    pub request: RequestHandle,
+    pub time: u64,
+    /// Whether a tick, rather than only the handler, saw it.
+    pub at_tick: bool,
+    /// Whether a thread, rather than only a pending task, was seen in it.
+    pub on_thread: bool,
 }
 
 /// A report from one of the host's threads.
 pub(crate) enum Notice {
-    RequestEnded { request: RequestHandle, time: u64, at_tick: bool },
+    RequestEnded(Ended),
     WaitEnded { id: u64, time: u64 },
     Released(Releaser),
 }
@@ -133,15 +115,11 @@ pub(crate) struct Releaser {
     pub place: Vec<u64>,
 }
 
-/// A process's requests, tasks and locks.
+/// A process's requests and locks.
 ///
 /// Only what has been *marked* reports its end, and only a lock that was asked reports its release.
 pub(crate) trait WorkSource {
     fn now(&self) -> u64;
-    /// Asked once a tick. If there have been too many to follow, also gives the most that can be.
-    fn pending_tasks(&self) -> (Vec<PendingTask>, Option<usize>);
-    /// `None` if it has moved on since.
-    fn task_contexts(&self, task: &PendingTask) -> Option<Box<[u64]>>;
     fn mark_requests(&self, contexts: &[u64]);
     /// A thread's contexts, which this marks; `None` if they keep changing.
     fn context(&self, tid: Tid) -> Option<Box<[u64]>>;

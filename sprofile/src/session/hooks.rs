@@ -62,6 +62,7 @@ extern "C" fn after_fork() {
     SAMPLE_LANES.set(None);
     notices::forget_after_fork();
     counts::forget_after_fork();
+    crate::annotate::follow::awaits::set_window(0);
     crate::capture::allocator::records::forget_after_fork();
     loader::after_fork_in_child();
 }

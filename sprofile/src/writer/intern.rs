@@ -105,7 +105,7 @@ impl Interner {
         })
     }
 
-    fn stack(&mut self, stack: &Stack, time: u64) -> Result<StackId, Error> {
+    pub fn stack(&mut self, stack: &Stack, time: u64) -> Result<StackId, Error> {
         match stack {
             Stack::Marker(name) => {
                 let mut frame = Frame::default();

@@ -15,6 +15,7 @@ mod perf_map;
 mod queue;
 mod retention;
 mod symbols;
+mod tasks;
 mod work;
 
 use crate::model::batch::{Batch, Doing, Entry, Seen, Site, Times, Totals};
@@ -53,6 +54,7 @@ struct Writer {
     /// By thread serial, to be stated again in each epoch.
     idle: BTreeMap<u32, Seen>,
     held: heap::Held,
+    tasks: tasks::OpenTasks,
     lost: Option<(Totals, String)>,
     overlap: Overlap,
     /// The times of the samples that the chunk being encoded has yet to get.
@@ -94,6 +96,7 @@ pub(crate) fn run(
         stated: 0,
         idle,
         held: heap::Held::default(),
+        tasks: tasks::OpenTasks::default(),
         lost: None,
         overlap,
         to_encode,
@@ -141,6 +144,7 @@ impl Writer {
         let result = result.and_then(|()| self.append(opens));
         self.track_idle(batch);
         self.held.track(batch);
+        self.tasks.track(batch);
         self.interner.names.after_batch(&batch.modules);
         match &result {
             Ok(()) => {
@@ -255,6 +259,7 @@ impl Writer {
         self.interner.log.start_epoch(id, &self.files.process, None, time)?;
         (self.epoch, self.stated) = (Some(batch.from), 0);
         self.held.restate(batch, &mut self.interner)?;
+        self.tasks.restate(batch, &mut self.interner)?;
         if batch.dropped.is_none() {
             for seen in self.idle.clone().values() {
                 self.idle(seen, batch.from)?;
@@ -306,7 +311,7 @@ impl Writer {
     fn report(&mut self, batch: &Batch) -> Result<(), format::Error> {
         let time = batch.from;
         let mut notes = Vec::new();
-        if let Some((Totals { times, samples, host_cpu, own_cpu, allocated }, why)) =
+        if let Some((Totals { times, samples, host_cpu, own_cpu, allocated, requests }, why)) =
             self.lost.clone()
         {
             let site = Site::marker("[lost]", Doing::default());
@@ -323,6 +328,7 @@ impl Writer {
             if allocated > 0 {
                 Row::lost(allocated).write(time, &mut self.interner)?;
             }
+            self.interner.lost_counts(time, requests)?;
             notes.push((NoteKind::Loss, samples, why));
         }
         if batch.ring_losses > 0 {

@@ -1,11 +1,11 @@
-//! Writes requests, pending tasks and lock waits.
+//! Writes requests and lock waits.
 
 use super::intern::Interner;
 use crate::model::request::RequestHandle;
 use crate::model::text::escaped;
 use crate::model::work::{Counted, Party, Waiting, Work, requests};
 use crate::os::time;
-use sprofile_format::{self as format, Error, Event, RequestId, SpanId, TraceId};
+use sprofile_format::{self as format, Band, Error, Event, RequestId, SpanId, TraceId};
 
 /// As an epoch's origin, but not rounded, so that two processes' requests line up.
 pub(super) fn exact_origin() -> u64 {
@@ -48,6 +48,12 @@ impl Interner {
         })
     }
 
+    /// Says how many requests were counted in batches that were lost, and how many of those failed.
+    pub(super) fn lost_counts(&mut self, time: u64, sums: (u64, u64)) -> Result<(), Error> {
+        let bands = (sums.0 > 0).then_some((Band::default(), sums)).into_iter().collect();
+        self.counts(time, &Counted { name: b"[lost]", bands, slowest: None })
+    }
+
     pub(super) fn work(&mut self, work: &Work) -> Result<(), Error> {
         let event = match work {
             Work::Counts { time, counted } => return self.counts(*time, counted),
@@ -57,15 +63,7 @@ impl Interner {
                 (end.duration_ns, end.weight_milli) = (*duration, *weight_milli);
                 Event::RequestEnd(end)
             }
-            Work::Task { contexts, pending } => {
-                let mut task = format::TaskSample::default();
-                (task.start_ns, task.end_ns) = (self.wall(pending.from), self.wall(pending.to));
-                task.context = self.context(Some(contexts))?;
-                task.request = self.request(Some(contexts))?;
-                (task.awaiting_ns, task.queued_ns) = (pending.awaiting, pending.queued);
-                task.count = pending.count;
-                Event::Task(task)
-            }
+            Work::Task(change, row) => return self.task(*change, row),
             Work::Lock(source) => {
                 let (Waiting { lock, start, kind, .. }, mut wait) =
                     (source.waiting, format::LockWait::default());

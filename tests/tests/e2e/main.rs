@@ -3,6 +3,7 @@
 
 mod accuracy;
 mod attach;
+mod awaits;
 mod bias;
 mod contexts;
 mod control;

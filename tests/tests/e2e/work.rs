@@ -58,8 +58,10 @@ fn a_thousand_tasks_keep_their_own_contexts() {
             }
         }
         assert!(samples >= 100 && tasks.len() >= 80, "{runtime}: only {samples} samples");
-        let (in_tasks, truth) =
-            (outcome.log.cpu(|row| !row.contexts.is_empty()), outcome.number("cpu"));
+        let (in_tasks, truth) = (
+            outcome.log.cpu(|row| !row.contexts.is_empty() && !row.calls("::follow::")),
+            outcome.number("cpu"),
+        );
         let unplaced = outcome.log.cpu(|row| row.calls("[unsampled]"));
         assert_near(runtime, in_tasks, truth, 0.1 * truth + unplaced);
     }

@@ -8,7 +8,7 @@
 use super::{local, notices};
 use crate::annotate::own_allocations::unsampled;
 use crate::model::request::{FIXED, NAME_BYTES, RequestHandle};
-use crate::model::work::{Counted, Notice};
+use crate::model::work::{Counted, Ended, Notice};
 use crate::os::Leaked;
 use sprofile_format::{Band, RequestCount};
 use std::sync::Mutex;
@@ -100,7 +100,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn add(&self, request: &RequestHandle, time: u64, failed: bool, is_sampled: bool) {
+    fn add(&self, request: &RequestHandle, time: u64, failed: bool) {
         let shard = get_or_make(&self.shards(request)[local::tid() as usize % SHARDS], || Shard {
             pages: empty(),
             longest: AtomicU64::new(0),
@@ -110,7 +110,7 @@ impl Table {
         let band = Band::of(duration).index();
         let page = get_or_make(&shard.pages[band / PAGE], Page::default);
         page.0[band % PAGE].fetch_add(u64::from(failed) << 32 | 1, Relaxed);
-        if duration > shard.longest.load(Relaxed) && !is_sampled {
+        if duration > shard.longest.load(Relaxed) {
             shard.keep(request, time, duration);
         }
     }
@@ -131,7 +131,9 @@ impl Shard {
     #[cold]
     fn keep(&self, request: &RequestHandle, time: u64, duration: u64) {
         let Ok(mut slowest) = self.slowest.try_lock() else {
-            return notices::post(Notice::RequestEnded { request: *request, time, at_tick: false });
+            // As if a thread had been sampled in it, so that it is written.
+            let ended = Ended { request: *request, time, at_tick: false, on_thread: true };
+            return notices::post(Notice::RequestEnded(ended));
         };
         if duration > self.longest.load(Relaxed) {
             self.longest.store(duration, Relaxed);
@@ -165,10 +167,9 @@ pub(crate) fn set_on(is_on: bool) {
     IS_ON.store(is_on, Relaxed);
 }
 
-/// A request that `is_sampled` reaches the log anyway, so it need not be kept.
 #[inline]
-pub(super) fn add(request: &RequestHandle, time: u64, failed: bool, is_sampled: bool) {
-    get_or_make(&TABLE, Table::new).add(request, time, failed, is_sampled);
+pub(super) fn add(request: &RequestHandle, time: u64, failed: bool) {
+    get_or_make(&TABLE, Table::new).add(request, time, failed);
 }
 
 /// All since the last call.
@@ -198,7 +199,7 @@ mod tests {
         let work = move || {
             for n in 0..20_000 {
                 let request = Request::new(n % 7);
-                table.add(&request, request.start() + n, n % 10 == 0, true);
+                table.add(&request, request.start() + n, n % 10 == 0);
             }
         };
         let threads = [(); 4].map(|()| std::thread::spawn(work));
@@ -215,7 +216,7 @@ mod tests {
         let table = &*Box::leak(Box::new(Table::new()));
         for duration in [5, 9000, 70] {
             for request in (0..MOST_NAMES + 100).map(Request::new) {
-                table.add(&request, request.start() + duration, false, false);
+                table.add(&request, request.start() + duration, false);
             }
         }
         let taken = table.take();

@@ -46,6 +46,18 @@ pub(crate) fn tid() -> Tid {
     }
 }
 
+#[cfg(feature = "tracing")]
+pub(crate) fn is_main() -> bool {
+    thread_local! {
+        /// With the thread id that it was found for.
+        static IS_MAIN: Cell<(Tid, bool)> = const { Cell::new((0, false)) };
+    }
+    if IS_MAIN.get().0 != tid() {
+        IS_MAIN.set((tid(), tid() == std::process::id()));
+    }
+    IS_MAIN.get().1
+}
+
 /// Numbers for ids: unique, but not secret.
 #[inline]
 pub(crate) fn random() -> [u64; 3] {

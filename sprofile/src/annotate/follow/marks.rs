@@ -22,7 +22,7 @@ pub(crate) fn advance() {
 }
 
 #[repr(C, align(64))]
-pub(super) struct Marks<const SETS: usize> {
+pub(crate) struct Marks<const SETS: usize> {
     /// 0 in a free cell.
     keys: [[AtomicU64; WAYS]; SETS],
     /// When each was marked, and its count.
@@ -77,6 +77,14 @@ impl<const SETS: usize> Marks<SETS> {
         keys[way].compare_exchange(key, 0, Relaxed, Relaxed).ok()?;
         used.fetch_sub(1, Relaxed);
         Some(count)
+    }
+
+    #[cfg(feature = "tracing")]
+    pub fn count(&self, key: u64) -> Option<u8> {
+        let (keys, values, _) = self.set(key);
+        keys.iter()
+            .position(|cell| cell.load(Relaxed) == key)
+            .map(|way| values[way].load(Relaxed) as u8)
     }
 
     /// Takes one from `key`'s count, if there is one.

@@ -5,16 +5,22 @@
 //! armed lock, takes the mark and posts a [`Notice`] for the sampler. So notices are bounded by
 //! marks, marks by their tables, and the host never waits for the sampler.
 
+pub(crate) mod awaits;
 pub(crate) mod counts;
 pub(crate) mod local;
-mod marks;
+pub(crate) mod marks;
 pub(crate) mod notices;
+#[allow(unsafe_code)]
+mod relay;
+pub(crate) mod slots;
 pub(crate) mod tasks;
+#[allow(unsafe_code)]
+pub(crate) mod waker;
 
 use crate::RequestHandle;
 use crate::annotate::context::registry::ThreadBuffer;
 use crate::model::entry::Kind;
-use crate::model::work::{Notice, Waiting, requests};
+use crate::model::work::{Ended, Notice, Waiting, requests};
 use crate::os::time;
 use marks::Marks;
 use sprofile_format::LockKind;
@@ -22,8 +28,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use marks::advance;
 
-/// Requests and lock waits, by id. The count says whether a tick, rather than the handler, saw it.
+/// Requests and lock waits, by id. The count holds these flags.
 static SAMPLED: Marks<4096> = Marks::new();
+/// A tick, rather than only the handler, saw it.
+const AT_TICK: u8 = 1;
+/// A thread, rather than only a pending task, was seen in it.
+const ON_THREAD: u8 = 2;
 /// Requests that have failed and not yet ended, by id.
 static FAILED: Marks<4096> = Marks::new();
 /// Locks, by address. The count is of the releases that are wanted.
@@ -46,8 +56,13 @@ impl Waiting {
 /// Marks the requests that a tick has found in a true copy of a buffer.
 pub(crate) fn mark_requests(words: &[u64]) {
     for request in requests(words) {
-        SAMPLED.mark(request.span(), |_| 1);
+        SAMPLED.mark(request.span(), |_| AT_TICK | ON_THREAD);
     }
+}
+
+/// Marks the requests of a pending task.
+pub(crate) fn mark_pending(requests: &[RequestHandle]) {
+    requests.iter().for_each(|request| _ = SAMPLED.mark(request.span(), |flags| flags | AT_TICK));
 }
 
 /// Marks those and the lock wait. This follows the copy at once, since either may be about to end.
@@ -62,7 +77,7 @@ pub(crate) fn mark(words: &[u64]) {
 pub(crate) fn mark_own(buffer: &ThreadBuffer) {
     for (_, entry) in buffer.visible().filter(|entry| entry.0 == Kind::Request) {
         if let Some(span) = entry.get(1 + RequestHandle::SPAN) {
-            SAMPLED.mark(span.load(Relaxed), |at_tick| at_tick);
+            SAMPLED.mark(span.load(Relaxed), |flags| flags | ON_THREAD);
         }
     }
 }
@@ -76,18 +91,19 @@ pub(crate) fn fail_request(request: &RequestHandle) {
 #[inline]
 pub(crate) fn end_request(request: &RequestHandle) {
     #[cold]
-    fn report(request: &RequestHandle, time: u64, at_tick: bool) {
-        notices::post(Notice::RequestEnded { request: *request, time, at_tick });
+    fn report(request: &RequestHandle, time: u64, flags: u8) {
+        let (at_tick, on_thread) = (flags & AT_TICK != 0, flags & ON_THREAD != 0);
+        notices::post(Notice::RequestEnded(Ended { request: *request, time, at_tick, on_thread }));
     }
     let sampled = SAMPLED.take(request.span());
     if !counts::is_on() {
-        return sampled.into_iter().for_each(|mark| report(request, time::monotonic(), mark > 0));
+        return sampled.into_iter().for_each(|mark| report(request, time::monotonic(), mark));
     }
     let failed = FAILED.take(request.span()).is_some() || std::thread::panicking();
     let time = time::monotonic();
-    counts::add(request, time, failed, sampled.is_some());
+    counts::add(request, time, failed);
     if let Some(mark) = sampled {
-        report(request, time, mark > 0);
+        report(request, time, mark);
     }
 }
 

@@ -7,6 +7,7 @@ use super::lanes::{Lane, Lanes, SAMPLE_LANES};
 use super::ring::Draft;
 use crate::annotate::context::registry;
 use crate::annotate::logical;
+use crate::annotate::own_allocations::unsampled;
 use crate::model::{Registers, Tid};
 use crate::os::memory::{self, Live, PAGE};
 use crate::os::{self, arch, time};
@@ -163,7 +164,7 @@ pub(crate) fn own_place(tid: Tid) -> Vec<u64> {
     os::keeping_errno(|| {
         if let Some(mut record) = SAMPLE_LANES.get().and_then(|lanes| lanes.begin(0)) {
             record.push_own_place(tid, registers);
-            words.extend(record.words.words());
+            unsampled(|| words.extend(record.words.words()));
         }
     });
     words

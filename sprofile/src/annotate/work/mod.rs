@@ -2,9 +2,6 @@
 
 #[allow(unsafe_code)]
 mod future;
-#[cfg(recorder)]
-#[allow(unsafe_code)]
-mod relay;
 mod request;
 #[cfg_attr(not(recorder), path = "inert.rs")]
 mod scope;

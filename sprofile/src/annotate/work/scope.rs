@@ -1,14 +1,14 @@
 //! Puts saved contexts on a thread's buffer, and takes them off again.
 
 use super::future::Next;
-use super::relay::Relay;
 use crate::annotate::context::buffer::Ticket;
 use crate::annotate::context::entry;
 use crate::annotate::context::registry::{self, ThreadBuffer};
 use crate::annotate::follow;
 pub(super) use crate::annotate::follow::local::random;
+use crate::annotate::follow::tasks::{Child, Lease, TaskId};
+use crate::annotate::follow::waker::{Loan, without_capture};
 use crate::model::entry::Kind;
-use crate::model::work::TaskId;
 pub(super) use crate::os::time::monotonic as now;
 use crate::{ContextGuard, Request, RequestHandle};
 use std::cell::Cell;
@@ -18,6 +18,20 @@ use std::task::{Context, Poll};
 thread_local! {
     /// The innermost scope that this thread is in.
     static CURRENT: Cell<TaskId> = const { Cell::new(TaskId::NONE) };
+    /// The task that this thread is polling, if it is followed by its span.
+    static SPAN_TASK: Cell<TaskId> = const { Cell::new(TaskId::NONE) };
+}
+
+#[cfg(feature = "tracing")]
+#[inline]
+pub(super) fn is_in_scope() -> bool {
+    CURRENT.get() != TaskId::NONE
+}
+
+#[cfg(feature = "tracing")]
+#[inline]
+pub(super) fn set_span_task(task: TaskId) {
+    SPAN_TASK.set(task);
 }
 
 /// The entries in force, as words that no guard can take for its own.
@@ -99,7 +113,10 @@ pub(super) struct Task {
     own_from: Option<usize>,
     /// The entries of guards that the future holds across an `await`.
     held: Vec<u64>,
-    relay: Option<Relay>,
+    /// Asked for at the first poll.
+    lease: Option<Option<Lease>>,
+    /// While it is pending.
+    child: Option<Child>,
     /// Its id and the scope around it when its contexts were last published, if those still hold.
     published: Option<(TaskId, TaskId)>,
     request: Option<Box<Request>>,
@@ -111,7 +128,8 @@ impl Task {
             words,
             own_from: None,
             held: Vec::new(),
-            relay: None,
+            lease: None,
+            child: None,
             published: None,
             request: None,
         }
@@ -142,32 +160,37 @@ impl Task {
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
         next: impl FnOnce(&T) -> Next,
     ) -> Poll<T> {
-        let loan = self.relay.get_or_insert_with(Relay::new).lend(cx.waker());
-        let lease = loan.relay.lease();
-        lease.set_polling();
+        let executor = without_capture(cx.waker());
+        let mut loan = Loan::new(self.lease.get_or_insert_with(Lease::new), &executor);
         let (kind, words) = match self.own_from {
             Some(from) if CURRENT.get() != TaskId::NONE => (Kind::Scope, &self.words[from..]),
             _ => (Kind::Barrier, &self.words[..]),
         };
-        let scope = Scope::open(lease.id(), kind, words, &mut self.held);
+        let scope = Scope::open(loan.id(), kind, words, &mut self.held);
         let poll = poll(&mut Context::from_waker(loan.waker()));
         let next = if let Poll::Ready(result) = &poll { next(result) } else { Next::Pending };
         if let (Next::Pending, Some(buffer)) = (next, scope.buffer) {
             let holds_guards = !buffer.is_top(scope.ticket);
-            let place = Some((lease.id(), scope.outer));
+            let place = Some((loan.id(), scope.outer));
             if holds_guards || self.published != place {
-                lease.publish(buffer, scope.outer);
+                loan.id().publish(buffer);
+                let parent =
+                    if scope.outer == TaskId::NONE { SPAN_TASK.get() } else { scope.outer };
+                self.child = Some(Child::of(parent));
                 self.published = place.filter(|_| !holds_guards);
             }
-            lease.set_pending();
+            loan.set_pending(poll.is_pending());
         }
         drop(scope);
         drop(loan);
+        if next != Next::Pending {
+            (self.child, self.published) = (None, None);
+        }
         if next == Next::Failed {
             self.fail();
         }
         if matches!(next, Next::End | Next::Failed) {
-            (self.relay, self.request) = (None, None);
+            (self.lease, self.request) = (None, None);
         }
         poll
     }

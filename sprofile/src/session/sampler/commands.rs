@@ -2,6 +2,7 @@
 
 use super::Sampler;
 use crate::annotate::follow::counts;
+use crate::capture::tasks::OwnTasks;
 use crate::capture::work::OwnWork;
 use crate::model::batch::{Entry, Seen};
 use crate::model::time::{MS, nanos, whole_ms};
@@ -64,10 +65,17 @@ impl Sampler {
         self.memory.set_paused(paused);
         counts::set_on(!paused);
         if paused {
-            self.follower.settle(&mut self.accounts, &OwnWork(&self.process.modules));
+            self.awaits.close();
+            let modules = &self.process.modules;
+            self.follower.settle(
+                &mut self.accounts,
+                &OwnWork(modules),
+                &OwnTasks(modules, &self.awaits),
+            );
             self.accounts.settle(&mut self.process);
         } else {
             self.accounts.pace.resume(time::monotonic());
+            self.awaits.open(time::monotonic(), self.accounts.pace.interval);
         }
     }
 

@@ -12,6 +12,7 @@ use crate::account::{Accounts, Pace, TickKind};
 use crate::annotate::follow::{counts, notices};
 use crate::annotate::stacks::SAMPLE_LANES;
 use crate::capture::process::{self, OwnProcess};
+use crate::capture::tasks::{Awaits, OwnTasks};
 use crate::capture::timers::CpuTimers;
 use crate::capture::work::OwnWork;
 use crate::capture::{WAKE_SAMPLER, handler};
@@ -48,6 +49,7 @@ struct Sampler {
     process: OwnProcess,
     accounts: Accounts,
     follower: Follower,
+    awaits: Awaits,
     memory: memory::Memory,
     paused: bool,
     is_ending: bool,
@@ -82,6 +84,7 @@ pub(super) fn run(setup: Setup, inbox: Inbox, opened: impl FnOnce()) {
             break Ending::Exited;
         } else if !sampler.tick_if_due(now) && !sampler.attend_to_memory(now) {
             let next_tick = if sampler.paused { u64::MAX } else { sampler.accounts.pace.next_tick };
+            let next_tick = next_tick.min(sampler.awaits.next_opening(next_tick));
             let until = next_tick.min(sampler.next_look()).min(deadline).min(now + LONGEST_SLEEP);
             sampler.process.reader.sleep(count, until);
         }
@@ -115,6 +118,7 @@ impl Sampler {
             memory: memory::Memory::new(&config, pace.budget(), &health),
             accounts: Accounts::new(pace, health.clone()),
             follower: Follower::default(),
+            awaits: Awaits::new(config.mode, health.clone()),
             health,
             paused: true,
             is_ending: false,
@@ -143,6 +147,9 @@ impl Sampler {
 
     fn tick_if_due(&mut self, now: u64) -> bool {
         let Accounts { pace, out, .. } = &mut self.accounts;
+        if now >= self.awaits.next_opening(pace.next_tick) {
+            pace.next_tick = pace.next_tick.max(self.awaits.open(now, pace.interval));
+        }
         if self.paused || now < pace.next_tick {
             return false;
         }
@@ -150,6 +157,7 @@ impl Sampler {
         pace.schedule(now);
         let sweep = pace.is_flush_due(out.flushed) || out.is_full();
         self.tick(TickKind { sweep, ..TickKind::default() }, is_late);
+        self.awaits.after_tick(self.accounts.pace.interval);
         if sweep {
             self.flush(None);
         } else if self.accounts.pace.is_flush_due(self.accounts.out.flushed) {
@@ -168,7 +176,8 @@ impl Sampler {
         }
         self.collect();
         let mut tick = self.accounts.tick(now, kind, &mut self.process);
-        self.follower.tick(&mut self.accounts, &OwnWork(&self.process.modules));
+        let modules = &self.process.modules;
+        self.follower.tick(&mut self.accounts, &OwnWork(modules), &OwnTasks(modules, &self.awaits));
         self.log_memory(&mut tick, now, kind);
         let borrowed = self.process.collector.take_spent() + self.memory.take_spent();
         self.accounts.end_tick(now, tick, borrowed);
@@ -214,6 +223,7 @@ impl Sampler {
         self.health.stats().lost_samples += batch.totals.samples;
         batch.replies.iter().for_each(|reply| reply(Err(Error::TimedOut)));
         self.accounts.drop_batch(&batch);
+        self.follower.restate(&mut self.accounts.out);
         self.memory.restate(&mut self.accounts.out);
     }
 }

@@ -1,11 +1,15 @@
-//! Hosts whose work moves between tasks, threads and locks. `tests/e2e/work.rs` has their tests.
+//! Hosts whose work moves between tasks, threads and locks. Their tests are in `tests/e2e`.
 
+#[cfg(target_os = "linux")]
+mod awaits;
 #[cfg(target_os = "linux")]
 mod http;
 #[cfg(target_os = "linux")]
 mod locks;
 #[cfg(target_os = "linux")]
 mod requests;
+#[cfg(target_os = "linux")]
+mod spans;
 #[cfg(target_os = "linux")]
 mod subscribers;
 #[cfg(target_os = "linux")]
@@ -16,9 +20,11 @@ mod workers;
 fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
+        awaits: kinds crowd nested_steps stuck;
         http: http_names http_headers streamed_body http_errors;
         locks: releasers released_at_exit deadlock exclusion;
         requests: sampled_requests counted_requests forked_requests;
+        spans: pending_spans;
         subscribers: beside_other_layers;
         tasks: interleaved inheritance pending spans detached;
         workers: executor;

@@ -6,6 +6,8 @@
 //! tracing_subscriber::registry().with(sprofile::tracing::layer().fields(["tenant"])).init();
 //! ```
 
+#[cfg(recorder)]
+mod pending;
 mod spans;
 
 use spans::Spans;
@@ -147,6 +149,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
         self.active().on_exit(id, context);
+    }
+
+    fn on_close(&self, id: Id, context: Context<'_, S>) {
+        self.active().on_close(id, context);
     }
 
     /// This is how a subscriber learns that a layer has a filter of its own.

@@ -1,5 +1,7 @@
 //! Keeps a thread's contexts in step with the spans that it has entered.
 
+#[cfg(recorder)]
+use super::pending;
 use crate::ContextGuard;
 use std::cell::RefCell;
 use std::fmt::{self, Write};
@@ -67,6 +69,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
         if let Some(span) = context.span(id).filter(|_| !visitor.1.0.is_empty()) {
             span.extensions_mut().replace(visitor.1);
         }
+        #[cfg(recorder)]
+        pending::made(id);
     }
 
     fn on_record(&self, id: &Id, record: &Record<'_>, context: Context<'_, S>) {
@@ -89,6 +93,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
 
     /// A spawned task enters only its innermost span, so the parents are entered here.
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
+        #[cfg(recorder)]
+        pending::entered(id, &context);
         let Some(scope) = context.span_scope(id) else { return };
         with_entered(|all| {
             let is_in = |all: &[Entered], span: &Id| all.iter().any(|has| has.span == *span);
@@ -109,7 +115,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
         });
     }
 
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+    #[cfg(recorder)]
+    fn on_close(&self, id: Id, context: Context<'_, S>) {
+        context.span(&id).iter().for_each(pending::closed);
+    }
+
+    fn on_exit(&self, id: &Id, _context: Context<'_, S>) {
+        #[cfg(recorder)]
+        pending::left(id, &_context);
         with_entered(|all| {
             let own = all.iter().rposition(|has| has.span == *id && has.by == *id);
             let Some(mut at) = own else { return };

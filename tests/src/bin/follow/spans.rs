@@ -1,0 +1,67 @@
+use sprofile::Request;
+use sprofile_tests::work::{config, fact, ms, start};
+use std::time::Instant;
+use tokio::runtime::Builder;
+use tokio::time::sleep;
+use tracing::{Instrument, Span, info_span, instrument};
+use tracing_subscriber::layer::SubscriberExt;
+
+#[instrument]
+async fn query() {
+    sleep(ms(400)).await;
+}
+
+#[instrument]
+fn parse() {}
+
+/// Awaits as long within `query` as outside it.
+#[instrument]
+async fn handler() {
+    parse();
+    query().await;
+    let held = info_span!("held by a task");
+    held.in_scope(parse);
+    drop(held);
+    sleep(ms(400)).await;
+}
+
+#[instrument]
+async fn around_a_request() {
+    Request::new("within").scope(handler()).await;
+}
+
+/// Its child keeps its span open.
+#[instrument]
+async fn finished() -> Span {
+    sleep(ms(5)).await;
+    info_span!("child")
+}
+
+pub fn pending_spans() {
+    let profiler = start(config(5));
+    let subscriber = tracing_subscriber::registry().with(sprofile::tracing::layer());
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+
+    let on_stack = info_span!("held on the stack");
+    on_stack.in_scope(parse);
+    let stored = Vec::from_iter((0..2).map(|_| info_span!("held in a list")));
+    stored.iter().for_each(|span| span.in_scope(parse));
+    let _never_entered = info_span!("never entered");
+    let _entered = info_span!("main").entered();
+
+    runtime.block_on(async {
+        let job = |length| tokio::spawn(sleep(ms(length)).instrument(info_span!("job")));
+        // The first to end shows that these are futures.
+        for _ in 0..5 {
+            job(5).await.unwrap();
+        }
+        let (_child, began) = (tokio::spawn(finished()).await.unwrap(), Instant::now());
+        let wrapped = tokio::spawn(Request::new("wrapped").scope(handler()));
+        for task in [tokio::spawn(handler()), wrapped, tokio::spawn(around_a_request()), job(800)] {
+            task.await.unwrap();
+        }
+        fact("life", began.elapsed().as_secs_f64());
+    });
+    profiler.stop().unwrap();
+}
