@@ -138,12 +138,8 @@ qemu_tests() {
 # The end-to-end tests that need no compiler, no other program and no speed.
 aarch64_tests() {
     local need_tools=(stripped in_a_plugin exec_while_sampled)
-    # These sample every millisecond with no budget, which the emulator does not keep up with.
-    local need_speed=(
-        busy_runtime errno_is_kept nearly_full_stacks masked_threads signal_is_taken_later stack_overflow
-    )
     qemu_tests bookworm "$(built_tests "$arm" -p sprofile-tests --test e2e)" \
-        waits::every contexts:: hostile:: signals:: "${need_tools[@]/#/--skip }" "${need_speed[@]/#/--skip }"
+        waits::every contexts:: hostile:: signals:: "${need_tools[@]/#/--skip }"
 }
 
 # On 5.10, a CPU timer can fire inside a system call. The host must get no EINTR even so.

@@ -166,7 +166,7 @@ pub(super) fn rules_below_root(
         if is_code(word) && native::follows_call(memory, word) {
             let cfa = Cfa::Offset { register: SP, offset: end as i64 };
             let rules = Rules { cfa, fp: Saved::Same, ra: Saved::At(-8) };
-            return native::is_root(memory, word, sp.wrapping_add(end)).then_some(rules);
+            return native::is_root(memory, word).then_some(rules);
         }
     }
     None

@@ -141,7 +141,9 @@ impl Unwinder {
             let address = walker.registers.pc.wrapping_sub(walker.returning.into());
             let (is_certain, sp) = (!walker.recovered, walker.registers.sp);
             let shown = if IS_X86 { address } else { walker.shown.take().unwrap_or(address) };
-            let stop = walker.step(address).err();
+            let (was_returning, stop) = (walker.returning, walker.step(address).err());
+            // A signal handler returns to a function's first instruction, and not past a call.
+            let shown = shown + u64::from(was_returning && !walker.returning);
             if let Some(Stop::Bogus) = stop {
                 return walker.end(certain, false);
             }
@@ -243,7 +245,11 @@ impl<M: Memory> Walker<'_, M> {
         }
         let is_signal = row.is_some_and(|row| row.is_signal);
         if self.returning && !is_signal && !follows_call(self.memory, self.registers.pc) {
-            return Err(Stop::Bogus);
+            let Registers { pc, sp, .. } = self.registers;
+            let before = native::before_signal(self.memory, pc, sp).ok_or(Stop::Bogus)?;
+            self.enter_caller(before.pc, before.sp, before.fp, true);
+            self.registers.lr = before.lr;
+            return Ok(());
         }
         let Some(mut row) = row else {
             // Generated code can be replaced, so nothing about it is remembered.
@@ -297,7 +303,10 @@ impl<M: Memory> Walker<'_, M> {
     #[inline(never)]
     fn derive(&mut self) -> Option<Rule> {
         let (Registers { pc, sp, .. }, modules) = (self.registers, &self.unwinder.modules);
-        if self.returning && native::is_root(self.memory, pc, sp) {
+        if self.returning
+            && (native::is_root(self.memory, pc)
+                || !IS_X86 && aarch64::saved_link(self.memory, pc, sp) == Some(0))
+        {
             return Some(Rule::ROOT);
         }
         let is_code = |address| modules.find(address).is_some();

@@ -111,11 +111,7 @@ fn own_handler_on_alternate_stack() {
     let log = survives("own_handler_on_alternate_stack");
     let inside: Vec<&Row> = log.cpu_samples().filter(|row| row.calls("spin_at")).collect();
     assert!(!inside.is_empty());
-    // Only x86_64's signal trampoline has unwind data.
-    assert!(
-        !cfg!(target_arch = "x86_64")
-            || inside.iter().all(|row| row.is_whole() && row.calls("host::main"))
-    );
+    assert!(inside.iter().all(|row| row.is_whole() && row.calls("host::main")));
 }
 
 #[test]

@@ -7,7 +7,7 @@ pub(super) mod prologue;
 use super::cursor::Cursor;
 use super::effect::Register::{Link, Stack};
 use super::effect::{Change, Effect, Flow};
-use crate::model::Memory;
+use crate::model::{Memory, Registers};
 
 /// DWARF's numbers for the stack pointer, frame pointer and return address.
 pub(super) const SP: u64 = 31;
@@ -32,16 +32,29 @@ pub(super) fn follows_call(memory: &mut impl Memory, address: u64) -> bool {
     instruction(memory, address.wrapping_sub(4)).is_some_and(is_call)
 }
 
-/// Whether `address`, with this stack pointer, is in the first function of one of musl's threads.
-pub(super) fn is_root(memory: &mut impl Memory, address: u64, sp: u64) -> bool {
-    // In `clone`: `mov x8, #93`, `svc #0`, which ends the thread.
-    let ends = [0, 4].map(|after| instruction(memory, address.wrapping_add(after)));
-    ends == [Some(0xD280_0BA8), Some(0xD400_0001)] || saved_link(memory, address, sp) == Some(0)
+/// What a signal interrupted, if its handler returns to `address` with this stack pointer. The
+/// kernel's code there has no tables.
+pub(super) fn before_signal(memory: &mut impl Memory, address: u64, sp: u64) -> Option<Registers> {
+    /// Where `struct rt_sigframe` has `x0` to `x30`, `sp` and `pc`.
+    const REGISTERS: u64 = 312;
+    // `mov x8, #139`, `svc #0`
+    let code = [0, 4].map(|after| instruction(memory, address.wrapping_add(after)));
+    (code == [Some(0xD280_1168), Some(0xD400_0001)]).then_some(())?;
+    let [fp, lr, sp, pc] =
+        [29, 30, 31, 32].map(|n| memory.word(sp.wrapping_add(REGISTERS + 8 * n)));
+    Some(Registers { pc: pc?, sp: sp?, fp, lr })
 }
 
-/// The link register, as the straight line of code that leads to `address` saved it. `_start` clears
-/// it, and jumps to the function that calls `main`.
-fn saved_link(memory: &mut impl Memory, address: u64, mut sp: u64) -> Option<u64> {
+/// Whether `address` is where the call in musl's `clone` returns, to end the thread.
+pub(super) fn is_root(memory: &mut impl Memory, address: u64) -> bool {
+    // `mov x8, #93`, `svc #0`
+    let code = [0, 4].map(|after| instruction(memory, address.wrapping_add(after)));
+    code == [Some(0xD280_0BA8), Some(0xD400_0001)]
+}
+
+/// The link register, as the straight line of code that leads to `address` saved it. musl's `_start`
+/// clears it, and jumps to the function that calls `main`.
+pub(super) fn saved_link(memory: &mut impl Memory, address: u64, mut sp: u64) -> Option<u64> {
     const MOST_INSTRUCTIONS: u64 = 32;
     for back in 1..=MOST_INSTRUCTIONS {
         let effect = decode(memory, address.wrapping_sub(4 * back))?;

@@ -225,8 +225,8 @@ fn a_signal_frame_leads_to_another_stack() {
     let mut process = Process::new(&[TRAMPOLINE + 1, STACK - 8, PLAIN]);
     process.put(STACK - 8, &IN_ROOT.to_le_bytes());
     let (frames, walk) = process.walk(LEAF, Some(0));
-    // The interrupted instruction is given as it is, not as one before a return address.
-    assert_eq!((frames, walk.reached_root), (vec![LEAF, TRAMPOLINE + 1, PLAIN + 1, IN_ROOT], true));
+    // Neither the trampoline nor the interrupted instruction follows a call, so each is given as it is.
+    assert_eq!((frames, walk.reached_root), (vec![LEAF, TRAMPOLINE + 2, PLAIN + 1, IN_ROOT], true));
     assert!(walk.longest_step > 1 << 20);
     assert_eq!(Process::new(&WHOLE).walk(LEAF, TRUE_FP).1.longest_step, 32);
 }

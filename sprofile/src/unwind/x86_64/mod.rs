@@ -5,7 +5,7 @@ pub(crate) mod prologue;
 
 use super::cursor::Cursor;
 use super::effect::Effect;
-use crate::model::Memory;
+use crate::model::{Memory, Registers};
 
 /// DWARF's numbers for the stack pointer, frame pointer and return address.
 pub(super) const SP: u64 = 7;
@@ -25,9 +25,21 @@ pub(super) fn decode(memory: &mut impl Memory, address: u64) -> Option<Effect> {
     decode::decode(&words.map(u64::to_le_bytes).as_flattened()[(address & 7) as usize..])
 }
 
+/// What a signal interrupted, if its handler returns to `address` with this stack pointer. musl's
+/// code there has no tables.
+pub(super) fn before_signal(memory: &mut impl Memory, address: u64, sp: u64) -> Option<Registers> {
+    let mut cursor = Cursor::new(address, 9);
+    // `mov rax, 15`, `syscall`
+    let code = [(); 9].map(|()| cursor.byte(memory).unwrap_or(0));
+    (code == [0x48, 0xC7, 0xC0, 0x0F, 0, 0, 0, 0x0F, 0x05]).then_some(())?;
+    // Their places in `struct ucontext`.
+    let [fp, sp, pc] = [120, 160, 168].map(|offset| memory.word(sp.wrapping_add(offset)));
+    Some(Registers { pc: pc?, sp: sp?, fp, lr: None })
+}
+
 /// Whether `address` is where the call in musl's `_start` or `clone` returns. Each clears `rbp`
 /// first, which is how the ABI marks a thread's first frame.
-pub(super) fn is_root(memory: &mut impl Memory, address: u64, _: u64) -> bool {
+pub(super) fn is_root(memory: &mut impl Memory, address: u64) -> bool {
     let mut cursor = Cursor::new(address.wrapping_sub(22), 22);
     matches!(
         [(); 22].map(|()| cursor.byte(memory).unwrap_or(0)),

@@ -1,4 +1,4 @@
-//! Threads whose true stacks are known: three that compute, and one in each kind of wait.
+//! Threads whose true stacks are known: four that compute, and one in each kind of wait.
 
 use std::hint::black_box;
 use std::io::Read;
@@ -9,8 +9,12 @@ use std::thread;
 use std::time::Duration;
 
 /// Each job's name, and the function that `outer_call` calls for it.
-pub const BUSY: [(&str, fn()); 3] =
-    [("rust", busy_in_rust), ("assembly", busy_in_assembly), ("libc", busy_in_libc)];
+pub const BUSY: [(&str, fn()); 4] = [
+    ("rust", busy_in_rust),
+    ("assembly", busy_in_assembly),
+    ("libc", busy_in_libc),
+    ("handler", busy_in_handler),
+];
 
 /// Each job's name, and part of the name of a function that it must be seen in.
 pub const WAITS: [(&str, &str, fn()); 12] = [
@@ -91,6 +95,8 @@ unsafe extern "C" {
     fn malloc(bytes: usize) -> *mut u8;
     fn memcpy(to: *mut u8, from: *const u8, bytes: usize) -> *mut u8;
     fn free(block: *mut u8);
+    fn signal(number: i32, handler: extern "C" fn(i32)) -> usize;
+    fn raise(number: i32) -> i32;
 }
 
 #[inline(never)]
@@ -107,5 +113,18 @@ fn busy_in_libc() {
         // SAFETY: both blocks have that many bytes.
         unsafe { free(memcpy(black_box(malloc(bytes)), source.as_ptr(), bytes)) };
         bytes += 13;
+    }
+}
+
+#[inline(never)]
+fn busy_in_handler() {
+    const SIGUSR1: i32 = 10;
+    extern "C" fn handle(_: i32) {
+        busy_in_rust();
+    }
+    // SAFETY: the handler only counts.
+    unsafe {
+        signal(SIGUSR1, handle);
+        black_box(raise(SIGUSR1));
     }
 }

@@ -49,7 +49,9 @@ fn is_true(job: &str, names: &[&str]) -> bool {
             inner.iter().all(is_rust)
                 || matches!(inner, ["stir_block"] | ["stir_word", "stir_block"])
         }
-        ("rust" | "assembly" | "libc", [.., last]) => last.contains(&format!("busy_in_{job}")),
+        ("rust" | "assembly" | "libc" | "handler", [.., last]) => {
+            last.contains(&format!("busy_in_{job}"))
+        }
         _ => true,
     }
 }
@@ -129,7 +131,7 @@ fn main() {
     outer_call(first.0, first.1);
 }
 
-fn check(profiler: &sprofile::Profiler, busy: [JoinHandle<()>; 3]) -> bool {
+fn check(profiler: &sprofile::Profiler, busy: [JoinHandle<()>; BUSY.len()]) -> bool {
     let enough = std::env::var("SAMPLES").map_or(100, |text| text.parse().unwrap());
     let deadline = Instant::now() + Duration::from_millis(60_000 + 200 * enough);
     let has_enough = |found: &Found| BUSY.iter().all(|busy| found.of(busy.0).all >= enough);
