@@ -4,7 +4,7 @@
 tools=${SPROFILE_CI_TOOLS:-$HOME/.cache/sprofile-ci}
 minimum_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml).0
 export NODE_PATH=$tools/viewers/node_modules GOTOOLCHAIN=local
-export PATH=$tools/python/bin:$PATH:$tools/go/bin
+export PATH=$tools/python/bin:$PATH:$tools/go/bin:$tools/servers/bin
 
 apt_install() {
     dpkg -s "$@" >/dev/null 2>&1 && return

@@ -9,6 +9,7 @@ debian() {
     local packages=(
         chromium git libdevel-nytprof-perl linux-perf shellcheck xz-utils zstd
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm cpio
+        curl debuginfod iproute2
     )
     command -v npm >/dev/null || packages+=(nodejs npm)
     apt_install "${packages[@]}"
@@ -29,6 +30,8 @@ conda() {
     # Debian's Python and Ruby are too old to write perf maps.
     [ -x "$tools/runtimes/bin/ruby" ] ||
         micromamba create -q -y -p "$tools/runtimes" -c conda-forge python=3.13 'ruby>=4'
+    [ -x "$tools/servers/bin/weed" ] ||
+        micromamba create -q -y -p "$tools/servers" -c conda-forge --no-deps prometheus seaweedfs
     command -v go >/dev/null || micromamba create -q -y -p "$tools/go" -c conda-forge go-nocgo
     go telemetry off
     # Go builds pprof on first use.
@@ -38,7 +41,7 @@ conda() {
 python() {
     [ -x "$tools/python/bin/pip" ] || python3 -m venv "$tools/python"
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check --no-compile \
-        duckdb mypy ruff sqlfluff zstandard
+        duckdb kubernetes-validate mypy opentelemetry-proto ruff sqlfluff zstandard
 }
 
 jobs=()

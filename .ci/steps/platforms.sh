@@ -157,6 +157,7 @@ type_check() {
     local options=()
     for target in "$x86" "${others[@]}"; do
         options+=(--target "$target" --config "target.$target.zstd.root='none'")
+        options+=(--config "target.$target.ring_core_0_17_14_.root='none'")
     done
     cargo check "${lean[@]}" "${options[@]}" "$@"
 }

@@ -34,6 +34,8 @@
 //! contexts are the profiled program's text: escape them before you show them.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "fleet")]
+mod agent;
 mod aggregate;
 mod catalog;
 // Public only for `main.rs`; no part of the API.
@@ -47,6 +49,8 @@ mod live;
 mod load;
 #[cfg(feature = "serve")]
 mod net;
+#[cfg(feature = "fleet")]
+mod remote;
 mod symbols;
 mod text;
 mod viewer;

@@ -12,16 +12,21 @@ const COMMAND: Layers = &[
     ("common", ""),
     ("net", "common"),
     ("catalog", "common"),
-    ("symbols", "common catalog"),
+    ("symbols", "common net catalog"),
     ("load", "common catalog"),
     ("filter", "common catalog load"),
+    ("remote", "common net catalog load filter"),
     ("aggregate", "common catalog symbols load filter"),
     ("analysis", "common catalog load filter aggregate"),
     ("text", "common catalog aggregate analysis"),
     ("export", "common catalog load filter aggregate analysis"),
     ("viewer", "common net catalog load filter aggregate analysis"),
     ("live", "common catalog symbols load filter aggregate analysis text export"),
-    ("cli", "common catalog symbols load filter aggregate analysis text export viewer live"),
+    ("agent", "common net catalog symbols load filter remote aggregate analysis text export"),
+    (
+        "cli",
+        "common catalog symbols load filter remote aggregate analysis text export viewer live agent",
+    ),
 ];
 
 const RECORDER: Layers = &[

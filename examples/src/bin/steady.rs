@@ -1,6 +1,7 @@
-//! A stand-in for a quiet service, for measuring how large its logs are: `steady SECONDS`.
+//! A stand-in for a quiet service, for measuring how large its logs are: `steady SECONDS [N]`.
 //!
 //! Of its 16 pool threads, 4 share 10 jobs a second, each of which sums up some CSV in a context.
+//! With `N`, each job is that many times smaller, so that many copies can run at once.
 //! The `SPROFILE_*` variables set the interval and the folder.
 
 use std::collections::BTreeMap;
@@ -20,21 +21,24 @@ fn total_by_region(rows: u64) -> csv::Result<BTreeMap<String, f64>> {
     Ok(totals)
 }
 
-fn work(jobs: mpsc::Receiver<u64>) -> csv::Result<()> {
+fn work(jobs: mpsc::Receiver<u64>, divisor: u64) -> csv::Result<()> {
     for job in jobs {
         let _job = sprofile::ctx!(customer = job * 7919 % 1000);
-        black_box(total_by_region(10_000 + job * 7919 % 40_000)?);
+        black_box(total_by_region((10_000 + job * 7919 % 40_000) / divisor)?);
     }
     Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let seconds: u64 = std::env::args().nth(1).ok_or("usage: steady SECONDS")?.parse()?;
+    let seconds: u64 = std::env::args().nth(1).ok_or("usage: steady SECONDS [N]")?.parse()?;
+    let divisor = std::env::args().nth(2).map_or(Ok(1), |text| text.parse::<u64>())?.max(1);
     sprofile::Config::new().service("steady").try_start()?;
     let mut pool = Vec::new();
     for number in 0..16 {
         let (queue, jobs) = mpsc::channel();
-        thread::Builder::new().name(format!("worker-{number}")).spawn(|| work(jobs))?;
+        thread::Builder::new()
+            .name(format!("worker-{number}"))
+            .spawn(move || work(jobs, divisor))?;
         pool.push(queue);
     }
     for job in 0..seconds * 10 {

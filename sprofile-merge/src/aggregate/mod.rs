@@ -6,6 +6,8 @@ mod epoch;
 mod feed;
 mod follow;
 mod frames;
+#[cfg(feature = "fleet")]
+mod growth;
 mod heap;
 mod no_match;
 mod overview;

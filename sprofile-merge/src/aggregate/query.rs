@@ -82,7 +82,8 @@ impl Query {
     /// Without this, no binary is opened.
     ///
     /// They come from files with the recorded build id: at each module's recorded path, among and
-    /// below `places`, or in the system's debug folders.
+    /// below `places`, or in the system's debug folders. With the feature `fleet`, the
+    /// servers in `DEBUGINFOD_URLS` are asked for the rest.
     pub fn find_symbols(&mut self, places: impl IntoIterator<Item = impl Into<PathBuf>>) {
         self.symbols = Some(Arc::new(Symbols::new(places)));
     }

@@ -26,13 +26,8 @@ impl FromStr for Side {
     }
 }
 
-/// One side's samples. An empty side would make everything look new or gone.
-pub(crate) fn profile(
-    logs: &Logs,
-    query: &Query,
-    side: Option<&Side>,
-    keep: Keep,
-) -> Result<Profile, Error> {
+/// The query for one side.
+pub(crate) fn narrowed(query: &Query, side: Option<&Side>) -> Query {
     let mut query = query.clone();
     let filter = &mut query.filter;
     match side.cloned() {
@@ -45,7 +40,17 @@ pub(crate) fn profile(
         }
         None => {}
     }
-    let profile = query.profile(logs, keep)?;
+    query
+}
+
+/// One side's samples. An empty side would make everything look new or gone.
+pub(crate) fn profile(
+    logs: &Logs,
+    query: &Query,
+    side: Option<&Side>,
+    keep: Keep,
+) -> Result<Profile, Error> {
+    let profile = narrowed(query, side).profile(logs, keep)?;
     if profile.overview.runs.is_empty() && profile.rows.is_empty() {
         return Err(Error::Refused("one side is empty, so there is nothing to compare".into()));
     }

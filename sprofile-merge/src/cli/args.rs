@@ -11,7 +11,8 @@ use std::path::PathBuf;
 /// Which logs to read, and what to take from them.
 #[derive(Args, Debug)]
 pub(super) struct Selection {
-    /// Log files, folders, gzip or tar files of them, folded stacks, or - for standard input
+    /// Log files, folders, gzip or tar files of them, folded stacks, s3://, gs:// or az://
+    /// addresses, or - for standard input
     #[arg(value_name = "LOG", required = true)]
     pub logs: Vec<PathBuf>,
     /// Exit with status 3 if any input is damaged or unreadable
@@ -194,8 +195,23 @@ impl Selection {
         folded_as: Option<Measure>,
         work: impl FnOnce(&Logs) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let filters = [self.query(Boilerplate::Show).filter];
+        self.with_logs_for(console, (paths, &filters), folded_as, work)
+    }
+
+    /// The same, for work that applies other `filters` than the options' own.
+    pub fn with_logs_for<T>(
+        &self,
+        console: &mut Console,
+        (paths, filters): (&[PathBuf], &[Filter]),
+        folded_as: Option<Measure>,
+        work: impl FnOnce(&Logs) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         console.strict |= self.strict;
-        let mut logs = Logs::open_as(paths, folded_as)?;
+        let fetch =
+            super::remote::fetcher(paths, filters, &self.filter.at.clone().unwrap_or_default())?;
+        let fetched = fetch.map(|mut fetch| fetch()).transpose()?;
+        let mut logs = Logs::open_with(paths, fetched, folded_as)?;
         if let Some(jobs) = self.jobs {
             logs.set_threads(jobs.into());
         }

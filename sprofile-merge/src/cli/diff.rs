@@ -2,11 +2,11 @@
 
 use super::args::{Selection, UsedOptions};
 use crate::analysis::diff as analysis;
-use crate::analysis::side::{Side, profile};
+use crate::analysis::side::{Side, narrowed, profile};
 use crate::analysis::top::Grouping;
 use crate::text::console::Console;
 use crate::text::style::Style;
-use crate::{Error, Logs, Profile, export::output, export::svg};
+use crate::{Error, Logs, Profile, export::svg};
 use std::path::PathBuf;
 
 #[derive(clap::Args, Debug)]
@@ -61,22 +61,26 @@ impl Diff {
             let profiles = [before, &after];
             let diff = analysis::Diff::new(profiles, &grouping, &self.options, logs);
             if let Some(path) = &self.output {
-                output::write_file(path, logs, |out| {
+                super::remote::write_file(path, logs, |out| {
                     svg::write_diff(profiles, &diff, &grouping.dimensions, out)
                 })?;
             }
             Ok(diff)
         };
+        let filters = &[&self.before, &self.after].map(|it| narrowed(&query, it.as_ref()).filter);
         let diff = match second {
-            None => selection.with_logs(console, first, folded_as, |logs| {
+            None => selection.with_logs_for(console, (first, filters), folded_as, |logs| {
                 compare(&side(logs, &self.before)?, logs)
             })?,
             Some(second) => {
-                let before = selection.with_logs(console, first, folded_as, |logs| {
-                    self.output.iter().try_for_each(|path| logs.refuse_to_replace(path))?;
-                    side(logs, &self.before)
-                })?;
-                selection.with_logs(console, second, folded_as, |logs| compare(&before, logs))?
+                let before =
+                    selection.with_logs_for(console, (first, filters), folded_as, |logs| {
+                        self.output.iter().try_for_each(|path| logs.refuse_to_replace(path))?;
+                        side(logs, &self.before)
+                    })?;
+                selection.with_logs_for(console, (second, filters), folded_as, |logs| {
+                    compare(&before, logs)
+                })?
             }
         };
         console.status = (self.fail_on_regression && diff.regression).then_some(4);

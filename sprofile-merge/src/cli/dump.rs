@@ -40,6 +40,11 @@ impl Dump {
         if paths.iter().any(|path| path.as_os_str() == "-" || stream(path)) {
             return Err(Error::Usage("--follow needs files or folders, not a stream".into()));
         }
+        if paths.iter().any(|path| crate::load::is_address(path)) {
+            return Err(Error::Usage(
+                "--follow needs files or folders; `serve` follows a store".into(),
+            ));
+        }
         let mut range = Span::ALWAYS;
         if filter.from.is_some() || filter.to.is_some() || filter.last {
             let found = filter.range(&Logs::open(paths)?)?;

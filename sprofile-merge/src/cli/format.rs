@@ -1,6 +1,6 @@
 //! The kinds of file that the command writes.
 
-use crate::export::{Export, firefox, folded, log, output, pprof, svg};
+use crate::export::{Export, firefox, folded, log, otlp, pprof, svg};
 use crate::{Error, viewer};
 use std::io::Write;
 use std::path::Path;
@@ -22,6 +22,8 @@ pub(super) enum Format {
     Firefox,
     /// For DuckDB, Spark and other query engines
     Parquet,
+    /// OpenTelemetry profiles (OTLP 1.11, alpha), with every measure
+    Otlp,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
@@ -32,6 +34,7 @@ const EXTENSIONS: &[(&str, Format)] = &[
     (".pb.gz", Format::Pprof),
     (".json.gz", Format::Firefox),
     (".parquet", Format::Parquet),
+    (".otlp", Format::Otlp),
 ];
 
 impl Format {
@@ -74,6 +77,7 @@ impl Format {
                 viewer::write(&viewer::Subject { logs, query, measure, by, max_bytes }, out)
             }
             Self::Pprof => pprof::write(export, out),
+            Self::Otlp => otlp::write(export, out),
             Self::Firefox => firefox::write(export, out),
             #[cfg(feature = "parquet")]
             Self::Parquet => crate::export::parquet::write(export, out),
@@ -88,8 +92,8 @@ impl Format {
     pub fn write_to(self, export: &Export<'_>, path: &Path) -> Result<(), Error> {
         match self {
             #[cfg(feature = "parquet")]
-            Self::Parquet if is_folder(path) => crate::export::parquet::write_folder(export, path),
-            _ => output::write_file(path, export.logs, |out| self.write(export, out)),
+            Self::Parquet if is_folder(path) => super::remote::write_parquet(export, path),
+            _ => super::remote::write_file(path, export.logs, |out| self.write(export, out)),
         }
     }
 }

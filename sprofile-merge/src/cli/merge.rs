@@ -66,7 +66,7 @@ impl Merge {
 
     /// Refuses the options that this format has no use for.
     fn check(&self, format: Format) -> Result<(), Error> {
-        use Format::{Firefox, Html, Parquet, Pprof, Sprof};
+        use Format::{Firefox, Html, Otlp, Parquet, Pprof, Sprof};
         let remedy = if self.resolution.is_some() && !matches!(format, Sprof | Parquet) {
             "--resolution is for a .sprof or Parquet output"
         } else if self.table.is_some() && format != Parquet {
@@ -74,14 +74,14 @@ impl Merge {
         } else if self.max_size.is_some() && !matches!(format, Pprof | Firefox | Html) {
             "--max-size is for a pprof, Firefox or HTML output; filters make any output smaller, \
              and --resolution a .sprof or Parquet one"
-        } else if !self.by.is_empty() && matches!(format, Sprof | Parquet | Firefox) {
+        } else if !self.by.is_empty() && matches!(format, Sprof | Parquet | Firefox | Otlp) {
             "--by is for an SVG, folded, pprof or HTML output; leave it out, and group in the \
              tool that reads this one"
         } else {
             let usual = UsedOptions::of(self.measure.unwrap_or_default(), &self.by);
             return self.selection.check(match format {
                 Html => UsedOptions { labels: true, ..UsedOptions::AT },
-                Pprof => UsedOptions { at: true, ..usual },
+                Pprof | Otlp => UsedOptions { at: true, ..usual },
                 _ if format == Sprof || self.table.is_some_and(|table| table != Table::Samples) => {
                     UsedOptions::NEITHER
                 }

@@ -5,6 +5,7 @@ mod diff;
 mod dump;
 mod format;
 mod merge;
+mod remote;
 #[cfg(feature = "serve")]
 mod serve;
 mod views;

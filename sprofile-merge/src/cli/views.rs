@@ -93,6 +93,13 @@ pub(super) enum Command {
   sprofile-merge serve logs/ --from -1h --port 8123 --no-open")]
     #[cfg(feature = "serve")]
     Serve(super::serve::Serve),
+    /// Follow a folder of logs: upload them, push them, and serve metrics and profiles
+    #[command(after_help = "Examples:
+  sprofile-merge agent /profiles --upload s3://bucket/profiles
+  sprofile-merge agent /profiles --listen 6060
+  sprofile-merge agent /profiles --pyroscope http://pyroscope:4040 --context-key tenant")]
+    #[cfg(feature = "fleet")]
+    Agent(crate::agent::Agent),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
   source <(sprofile-merge completions bash)")]
@@ -155,6 +162,8 @@ impl Command {
             Self::Attach(attach) => attach.run(console),
             #[cfg(feature = "serve")]
             Self::Serve(serve) => serve.run(),
+            #[cfg(feature = "fleet")]
+            Self::Agent(agent) => agent.run(),
             Self::Completions { shell } => {
                 // The generator panics if its output fails.
                 let mut script = Vec::new();

@@ -4,4 +4,6 @@ pub(crate) mod error;
 pub(crate) mod human;
 pub(crate) mod measure;
 pub(crate) mod notice;
+#[cfg(any(feature = "fleet", feature = "parquet"))]
+pub(crate) mod partition;
 pub(crate) mod span;

@@ -5,6 +5,7 @@ pub(crate) mod firefox;
 pub(crate) mod folded;
 mod interner;
 pub(crate) mod log;
+pub(crate) mod otlp;
 pub(crate) mod output;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;

@@ -169,7 +169,12 @@ impl Filter {
     }
 
     pub(crate) fn range(&self, logs: &Logs) -> Result<Range, Error> {
-        let extent = || self.extent(logs);
+        let span = self.span(|| self.extent(logs))?;
+        Ok(Range { span, newest_ns: if self.last { self.extent(logs).from_ns } else { 0 } })
+    }
+
+    /// From `from` to `to`. `extent` gives the span that relative times refer to.
+    pub(crate) fn span(&self, extent: impl Fn() -> Span + Copy) -> Result<Span, Error> {
         let from = self.from.as_ref().map(|from| from.resolve(extent, None));
         // 23:00 to 01:00 crosses midnight, and 02:00 to 03:00 never spans two days.
         let after = from.filter(|_| self.to.as_ref().is_some_and(Moment::is_time_of_day));
@@ -180,8 +185,7 @@ impl Filter {
             let (from, to) = (crate::human::date_time(from), crate::human::date_time(to));
             return Err(Error::Usage(format!("the range is empty: {from} is not before {to}")));
         }
-        let span = Span::new(from.unwrap_or(0), to.unwrap_or(Span::ALWAYS.to_ns));
-        Ok(Range { span, newest_ns: if self.last { extent().from_ns } else { 0 } })
+        Ok(Span::new(from.unwrap_or(0), to.unwrap_or(Span::ALWAYS.to_ns)))
     }
 
     /// Each condition, in the command's words.

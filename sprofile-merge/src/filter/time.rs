@@ -137,6 +137,12 @@ impl Moment {
         time_ns - time_ns % 1_000_000
     }
 
+    /// Whether it is the same in any logs.
+    #[cfg(feature = "fleet")]
+    pub(crate) fn is_exact(&self) -> bool {
+        matches!(self.form, Form::Exact(_))
+    }
+
     pub(crate) fn is_time_of_day(&self) -> bool {
         matches!(self.form, Form::Clock(_))
     }

@@ -14,7 +14,45 @@ pub(crate) struct Inputs {
     seen: BTreeSet<PathBuf>,
 }
 
+/// Copies of the objects at some addresses.
+#[derive(Clone)]
+pub(crate) struct Fetched {
+    pub sources: Vec<Source>,
+    pub notices: Vec<Notice>,
+}
+
+/// Fetches what is new each time that it is called.
+pub(crate) type Fetch = Box<dyn FnMut() -> Result<Fetched, crate::Error> + Send>;
+
+/// The file that a `file://` address stands for, or else the address.
+pub(super) fn place_of(address: &Path) -> &Path {
+    address.to_str().and_then(|text| text.strip_prefix("file://")).map_or(address, Path::new)
+}
+
+/// Whether it is like `s3://bucket`.
+pub(crate) fn is_address(path: &Path) -> bool {
+    let scheme = path.to_str().and_then(|text| text.split_once("://")).map(|parts| parts.0);
+    scheme.is_some_and(|it| it.len() > 1 && it.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
 impl Inputs {
+    pub fn new(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        fetched: Option<Fetched>,
+    ) -> Self {
+        let mut inputs = Self::default();
+        let is_fetched = |path: &Path| fetched.is_some() && is_address(path);
+        paths
+            .into_iter()
+            .filter(|it| !is_fetched(it.as_ref()))
+            .for_each(|it| inputs.add(it.as_ref()));
+        if let Some(Fetched { sources, notices }) = fetched {
+            inputs.sources.extend(sources);
+            inputs.notices.extend(notices);
+        }
+        inputs
+    }
+
     pub fn add(&mut self, path: &Path) {
         if path != Path::new("-") {
             self.visit(path, true);

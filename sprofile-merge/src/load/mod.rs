@@ -1,6 +1,8 @@
 //! Finds the epochs in the inputs, each once, and hands them out to be read.
 
 pub(crate) mod folded;
+#[cfg(feature = "fleet")]
+mod growth;
 mod inputs;
 mod parallel;
 mod part;
@@ -10,7 +12,7 @@ mod source;
 mod survey;
 mod unpack;
 
-pub(crate) use inputs::Inputs;
+pub(crate) use inputs::{Fetch, Fetched, Inputs, is_address};
 pub(crate) use part::{Part, PartReader, ReadOutcome};
 #[cfg(feature = "parquet")]
 pub(crate) use protect::refuse_recorded;
@@ -58,8 +60,16 @@ impl Logs {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         folded_as: Option<Measure>,
     ) -> Result<Self, Error> {
-        let mut given = Inputs::default();
-        paths.into_iter().for_each(|path| given.add(path.as_ref()));
+        Self::open_with(paths, None, folded_as)
+    }
+
+    /// The same, with what was `fetched` in place of the addresses among `paths`.
+    pub(crate) fn open_with(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        fetched: Option<Fetched>,
+        folded_as: Option<Measure>,
+    ) -> Result<Self, Error> {
+        let given = Inputs::new(paths, fetched);
         let (threads, spool) =
             (thread::available_parallelism().map_or(1, usize::from), Spool::default());
         let look = |input: &Source| {
@@ -103,6 +113,16 @@ impl Logs {
         }
         let (notices, outlines, progress) = (notices.into(), OnceLock::new(), Box::new(|_, _| {}));
         Ok(Self { inputs, is_folded, parts, unmarked, outlines, notices, threads, progress })
+    }
+
+    /// Epochs that have been found already, each once and in order. One thread reads them.
+    #[cfg(feature = "fleet")]
+    pub(crate) fn of_parts(parts: Vec<Part>) -> Option<Self> {
+        let (inputs, is_folded, unmarked, outlines, notices) = Default::default();
+        let (threads, progress) = (1, Box::new(|_, _| {}));
+        let logs =
+            Self { inputs, is_folded, parts, unmarked, outlines, notices, threads, progress };
+        (!logs.parts.is_empty()).then_some(logs)
     }
 
     /// Sets how many threads read. The default is one for each core.

@@ -56,7 +56,10 @@ impl Logs {
     /// Refuses a path at which an output would replace an input, or the only copy of a recording.
     /// An earlier export that lies in an input folder is neither.
     pub(crate) fn refuse_to_replace(&self, path: &Path) -> Result<(), Error> {
-        if !path.is_file() {
+        let path = super::inputs::place_of(path);
+        if super::is_address(path) && self.inputs.contains(path) {
+            return refuse(path, "is one of the inputs");
+        } else if !path.is_file() {
             return Ok(());
         }
         // Opening a named pipe again could block.

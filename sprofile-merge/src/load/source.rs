@@ -22,6 +22,9 @@ pub(super) enum Kind {
     /// It can be read only once.
     Stream,
     Copy(Spool, Range<u64>),
+    /// A copy of an object, and whether its recorder was still writing.
+    #[cfg(feature = "fleet")]
+    Fetched(Spool, Range<u64>, bool),
 }
 
 pub(crate) trait Bytes: Read + Seek + Send {}
@@ -32,13 +35,42 @@ impl Source {
         Ok(match self.kind.clone() {
             Kind::File | Kind::Stream => Box::new(File::open(&self.path)?),
             Kind::Copy(spool, range) => Box::new(CopyReader { spool, range, at: 0 }),
+            #[cfg(feature = "fleet")]
+            Kind::Fetched(spool, range, _) => Box::new(CopyReader { spool, range, at: 0 }),
         })
     }
 
     /// Whether a recorder still has it open.
     pub fn is_live(&self) -> bool {
         let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        matches!(self.kind, Kind::File) && File::open(&self.path).is_ok_and(locked)
+        match self.kind {
+            Kind::File => File::open(&self.path).is_ok_and(locked),
+            #[cfg(feature = "fleet")]
+            Kind::Fetched(.., is_live) => is_live,
+            Kind::Stream | Kind::Copy(..) => false,
+        }
+    }
+}
+
+#[cfg(feature = "fleet")]
+impl Source {
+    pub fn file(path: &std::path::Path) -> Self {
+        Self { name: path.display().to_string(), path: path.into(), kind: Kind::File }
+    }
+
+    /// A copy of the object at `address`.
+    pub fn fetched(address: String, bytes: impl Read, spool: &Spool) -> io::Result<Self> {
+        let place = Self::file(super::inputs::place_of(address.as_ref()));
+        let (copy, copied) = spool.add(Self { name: address, ..place }, bytes)?;
+        copied.map(|_| copy)
+    }
+
+    /// Says of such a copy whether its recorder is still writing.
+    pub fn with_liveness(mut self, is_live: bool) -> Self {
+        if let Kind::Copy(spool, range) | Kind::Fetched(spool, range, _) = self.kind {
+            self.kind = Kind::Fetched(spool, range, is_live);
+        }
+        self
     }
 }
 

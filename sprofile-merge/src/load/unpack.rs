@@ -4,7 +4,6 @@ use super::folded;
 use super::source::{Kind, Source, Spool};
 use crate::{Notice, NoticeKind};
 use flate2::read::MultiGzDecoder;
-use std::fs::File;
 use std::io::{self, Read};
 
 /// Enough to hold a tar file's first header.
@@ -41,9 +40,9 @@ impl Unpacker<'_> {
         if input.path.as_os_str() == "-" {
             return self.stream(input, &mut io::stdin().lock(), 0);
         }
-        let (mut file, mut head) = (File::open(&input.path)?, Vec::new());
+        let (mut file, mut head) = (input.open()?, Vec::new());
         (&mut file).take(HEAD_BYTES).read_to_end(&mut head)?;
-        if matches!(input.kind, Kind::File) && !is_gzip(&head) && !is_tar(&head) {
+        if !matches!(input.kind, Kind::Stream) && !is_gzip(&head) && !is_tar(&head) {
             self.found.push(Ok(input.clone()));
             return Ok(());
         }

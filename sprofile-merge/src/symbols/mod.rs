@@ -3,6 +3,8 @@
 
 mod crates;
 mod debug_info;
+#[cfg(feature = "fleet")]
+mod debuginfod;
 mod elf;
 mod search;
 
@@ -19,7 +21,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// Made once, by whichever thread needs it first, while the others get on with other modules.
 type Slot = Arc<OnceLock<Option<Arc<DebugInfo>>>>;
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Symbols")]
 pub(crate) struct SymbolArgs {
     /// Also look here for the binaries and debug files that give lines, inlined calls and the
@@ -34,6 +36,12 @@ pub(crate) struct SymbolArgs {
 impl SymbolArgs {
     pub fn open(&self) -> Option<Arc<Symbols>> {
         (!self.no_symbols).then(|| Arc::new(Symbols::new(&self.symbols)))
+    }
+
+    /// For a command that should stay small: only if the user has said where symbols are.
+    #[cfg(feature = "fleet")]
+    pub fn open_if_asked(&self) -> Option<Arc<Symbols>> {
+        self.open().filter(|it| !self.symbols.is_empty() || it.search.debuginfod.is_in_use())
     }
 }
 
@@ -78,7 +86,7 @@ impl Symbols {
         let note = |text| _ = self.notes.lock().unwrap().insert(text);
         let elf = self.search.find(module, &note)?;
         let slot = self.files.lock().unwrap().entry(elf.path.clone()).or_default().clone();
-        let open = || DebugInfo::open(&elf, self.search.supplement(&elf).as_deref(), &note);
+        let open = || DebugInfo::open(&elf, self.search.supplement(&elf, &note).as_deref(), &note);
         slot.get_or_init(|| open().map(Arc::new)).clone()
     }
 

@@ -16,13 +16,28 @@ pub(super) struct Search {
     roots: Vec<PathBuf>,
     /// The best file for each build id under the given places.
     scanned: OnceLock<HashMap<Vec<u8>, Elf>>,
+    #[cfg(feature = "fleet")]
+    pub debuginfod: super::debuginfod::Debuginfod,
+}
+
+/// Where elfutils keeps what it has fetched.
+pub(super) fn debuginfod_cache() -> Option<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let caches = set("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    set("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")))
 }
 
 impl Search {
     pub fn new(given: Vec<PathBuf>) -> Self {
-        let cache = std::env::home_dir().map(|home| home.join(".cache/debuginfod_client"));
+        let cache = debuginfod_cache();
         let roots = given.iter().cloned().chain(["/usr/lib/debug".into()]).chain(cache).collect();
-        Self { given, roots, scanned: OnceLock::new() }
+        Self {
+            given,
+            roots,
+            scanned: OnceLock::new(),
+            #[cfg(feature = "fleet")]
+            debuginfod: super::debuginfod::Debuginfod::from_env(),
+        }
     }
 
     /// The most detailed file with the module's build id.
@@ -56,11 +71,12 @@ impl Search {
                 best = best.filter(|best| best.detail >= elf.detail).or(Some(elf));
             }
         }
-        match self.scanned.get_or_init(|| scan(&self.given, note)).get(id) {
-            Some(elf) if best.as_ref().is_none_or(|best| elf.detail > best.detail) => {
-                return Some(elf.clone());
-            }
-            _ => {}
+        let mut further = self.scanned.get_or_init(|| scan(&self.given, note)).get(id).cloned();
+        if further.as_ref().is_none_or(|elf| elf.detail < Detail::Lines) {
+            further = self.fetch(id, note).into_iter().chain(further).max_by_key(|elf| elf.detail);
+        }
+        if let Some(elf) = further.filter(|it| best.as_ref().is_none_or(|b| it.detail > b.detail)) {
+            return Some(elf);
         }
         for other in others.iter().filter(|o| best.as_ref().is_none_or(|b| o.detail > b.detail)) {
             let found =
@@ -75,14 +91,25 @@ impl Search {
         best
     }
 
+    #[cfg(feature = "fleet")]
+    fn fetch(&self, id: &[u8], note: &dyn Fn(String)) -> Option<Elf> {
+        self.debuginfod.fetch(id, note)
+    }
+
+    #[cfg(not(feature = "fleet"))]
+    fn fetch(&self, _: &[u8], _: &dyn Fn(String)) -> Option<Elf> {
+        None
+    }
+
     /// The file that holds DWARF which `elf` shares with others.
-    pub fn supplement(&self, elf: &Elf) -> Option<PathBuf> {
+    pub fn supplement(&self, elf: &Elf, note: &dyn Fn(String)) -> Option<PathBuf> {
         let (path, id) = elf.supplement.as_ref()?;
         let named = self.by_name(&elf.path.with_file_name("").join(path));
         named
             .into_iter()
             .chain(self.by_id(id))
             .find(|path| Elf::open(path).is_some_and(|elf| elf.build_id == *id))
+            .or_else(|| Some(self.fetch(id, note)?.path))
     }
 
     fn by_name(&self, path: &Path) -> Vec<PathBuf> {

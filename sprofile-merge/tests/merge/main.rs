@@ -7,6 +7,8 @@ mod engines;
 mod exports;
 mod filters;
 mod findings;
+#[cfg(all(feature = "fleet", target_os = "linux"))]
+mod fleet;
 mod inputs;
 mod library;
 mod memory;

@@ -3,7 +3,7 @@
 use crate::support::{Folder, Log, MS, RUNNING, assert_has, columns};
 use sprofile_format::{Event, HeapChange};
 
-fn change(log: &mut Log, (context, stack): (&str, &str), allocated: u64, live: i64) {
+pub fn change(log: &mut Log, (context, stack): (&str, &str), allocated: u64, live: i64) {
     let (place, mut change) = (log.context(context).sample(stack, RUNNING), HeapChange::default());
     (change.time_ns, change.thread) = (log.now_ms * MS, place.thread);
     (change.stack, change.context) = (place.stack, place.context);

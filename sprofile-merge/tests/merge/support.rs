@@ -191,7 +191,7 @@ impl Folder {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sprofile-merge"));
         command.args(args.split_whitespace().map(|arg| arg.replace("\\_", " ")));
         command.current_dir(self.0.path()).env("TZ", "UTC0").env("COLUMNS", "120");
-        command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
+        command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE").env_remove("DEBUGINFOD_URLS");
         command
     }
 

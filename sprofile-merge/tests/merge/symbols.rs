@@ -26,7 +26,7 @@ fn shell(folder: &Folder, script: &str) -> String {
 
 /// A log of one sample in `./app`, which `build` makes. Also gives the name that the frame has
 /// when nothing is known about it.
-fn recorded(build: &str, name: &str, build_id: &[u8]) -> (Folder, String) {
+pub fn recorded(build: &str, name: &str, build_id: &[u8]) -> (Folder, String) {
     let folder = Folder::with(&[("app.c", SOURCE.as_bytes())]);
     let address = shell(&folder, &format!("mkdir syms; {build}; ./app")).parse().unwrap();
     let (mut log, mut module, mut frame) =

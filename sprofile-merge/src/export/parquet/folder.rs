@@ -7,6 +7,7 @@ use super::held::Held;
 use super::tables::{self, File};
 use super::{Files, Rows, failed};
 use crate::aggregate::Resolution;
+use crate::common::partition;
 use crate::export::{Export, Table, output};
 use crate::load::refuse_recorded;
 use crate::{Epoch, Error, Merge, human};
@@ -17,7 +18,8 @@ use std::path::{Path, PathBuf};
 /// An epoch is far shorter than this many days, unless its times are nonsense.
 const OPEN_FILES: usize = 16;
 
-pub(crate) fn write(export: &Export<'_>, root: &Path) -> Result<(), Error> {
+/// `shown` is what the user calls `root`.
+pub(crate) fn write(export: &Export<'_>, root: &Path, shown: &Path) -> Result<(), Error> {
     let Export { logs, query, table, resolution, .. } = *export;
     let root = &root.join(tables::describe(table).0);
     fs::create_dir_all(root).map_err(|error| Error::Write(root.clone(), error))?;
@@ -39,7 +41,7 @@ pub(crate) fn write(export: &Export<'_>, root: &Path) -> Result<(), Error> {
             "{} in {} held more of the same logs than this conversion, and stayed; delete them to \
              have them replaced",
             human::count(files.kept, "file"),
-            root.display()
+            shown.display()
         ));
     }
     Ok(())
@@ -77,10 +79,8 @@ impl Files for Folder<'_> {
             }
             Entry::Vacant(vacant) => vacant,
         };
-        let (batch, day) = (epoch.batch(), jiff::Timestamp::from_nanosecond(day_ns.into()));
-        let date = day.unwrap_or_default().strftime("%F");
-        let folder =
-            self.root.join(format!("date={date}/service={}", encode(&batch.process.service)));
+        let (batch, date) = (epoch.batch(), partition::date(day_ns));
+        let folder = self.root.join(format!("{date}/service={}", encode(&batch.process.service)));
         let path = folder.join(format!("{}-{}.parquet", batch.epoch.run, batch.epoch.number));
         let temporary = fs::create_dir_all(&folder).and_then(|()| output::temporary(&path));
         let temporary = temporary.map_err(|error| Error::Write(path.clone(), error))?;
@@ -136,18 +136,27 @@ fn earlier_files(path: &Path) -> impl Iterator<Item = PathBuf> {
     folders.into_iter().map(move |folder| folder.join(name))
 }
 
-/// A name as one part of a path, with the `%` escapes that engines undo, and cut to fit.
-fn encode(name: &str) -> String {
-    const LONGEST: usize = 230;
-    let mut encoded = String::new();
-    for c in if name.is_empty() { "[no service]" } else { name }.chars() {
-        if encoded.len() > LONGEST {
-            break;
-        } else if c.is_ascii_alphanumeric() || "-_.".contains(c) {
-            encoded.push(c);
-        } else {
-            encoded.extend(c.to_string().bytes().map(|byte| format!("%{byte:02X}")));
+fn encode(service: &str) -> String {
+    partition::encode(if service.is_empty() { "[no service]" } else { service })
+}
+
+/// The folders that a conversion may write in, and a test for the names of the files in them that it
+/// may replace.
+#[cfg(feature = "fleet")]
+pub(crate) fn replaceable(export: &Export<'_>) -> (Vec<String>, impl Fn(&str) -> bool + use<>) {
+    const DAY_NS: u64 = 86_400_000_000_000;
+    /// Past this many, one listing of the whole table is quicker.
+    const MOST_DAYS: u64 = 100;
+    let (table, runs) = (tables::describe(export.table).0, export.logs.outlines());
+    let span = crate::Span::around(runs.iter().map(|run| run.span)).unwrap_or_default();
+    // A sample can begin before its epoch does.
+    let days = (span.from_ns / DAY_NS).saturating_sub(1)..=span.to_ns / DAY_NS;
+    let folders = match days.end() - days.start() {
+        ..MOST_DAYS => {
+            days.map(|day| format!("{table}/{}", partition::date(day * DAY_NS))).collect()
         }
-    }
-    encoded
+        _ => vec![table.into()],
+    };
+    let runs = foldhash::HashSet::from_iter(runs.iter().map(|run| run.process.run.to_string()));
+    (folders, move |name: &str| name.split_once('-').is_some_and(|(run, _)| runs.contains(run)))
 }

@@ -5,6 +5,8 @@ mod folder;
 mod held;
 mod tables;
 
+#[cfg(feature = "fleet")]
+pub(crate) use folder::replaceable;
 pub(crate) use folder::write as write_folder;
 
 use super::{Export, Table};

@@ -1,4 +1,4 @@
-//! The tables, as `docs/fleet.md` describes them. Columns are only ever added, at the end.
+//! The tables, as `docs/parquet.md` describes them. Columns are only ever added, at the end.
 
 use super::columns::Columns;
 use crate::aggregate::Resolution;

@@ -3,7 +3,7 @@
 use prost::Message;
 
 #[derive(Message)]
-pub(super) struct Profile {
+pub(in crate::export) struct Profile {
     #[prost(message, repeated, tag = "1")]
     pub sample_type: Vec<ValueType>,
     #[prost(message, repeated, tag = "2")]
@@ -31,7 +31,7 @@ pub(super) struct Profile {
 }
 
 #[derive(Message)]
-pub(super) struct ValueType {
+pub(in crate::export) struct ValueType {
     #[prost(int64, tag = "1")]
     pub name: i64,
     #[prost(int64, tag = "2")]
@@ -39,7 +39,7 @@ pub(super) struct ValueType {
 }
 
 #[derive(Message)]
-pub(super) struct Sample {
+pub(in crate::export) struct Sample {
     /// Innermost first.
     #[prost(uint64, repeated, tag = "1")]
     pub location_id: Vec<u64>,
@@ -50,7 +50,7 @@ pub(super) struct Sample {
 }
 
 #[derive(Message)]
-pub(super) struct Label {
+pub(in crate::export) struct Label {
     #[prost(int64, tag = "1")]
     pub key: i64,
     #[prost(int64, tag = "2")]
@@ -58,7 +58,7 @@ pub(super) struct Label {
 }
 
 #[derive(Message)]
-pub(super) struct Mapping {
+pub(in crate::export) struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -74,7 +74,7 @@ pub(super) struct Mapping {
 }
 
 #[derive(Message)]
-pub(super) struct Location {
+pub(in crate::export) struct Location {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -87,7 +87,7 @@ pub(super) struct Location {
 }
 
 #[derive(Message)]
-pub(super) struct Line {
+pub(in crate::export) struct Line {
     #[prost(uint64, tag = "1")]
     pub function_id: u64,
     #[prost(int64, tag = "2")]
@@ -95,7 +95,7 @@ pub(super) struct Line {
 }
 
 #[derive(Message)]
-pub(super) struct Function {
+pub(in crate::export) struct Function {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(int64, tag = "2")]

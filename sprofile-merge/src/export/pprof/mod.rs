@@ -1,6 +1,8 @@
 //! pprof's format: every measure, with processes, threads and contexts as labels.
 
-mod messages;
+#[cfg(feature = "fleet")]
+pub(crate) mod go;
+pub(super) mod messages;
 
 use super::{Export, Interner};
 use crate::{Catalog, Dimension, Error, FrameRef, Keep, Measure, Module, Profile, Row, human};
@@ -28,22 +30,23 @@ pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
                  whole; filter the logs to keep them"
             ));
         }
-        let mut gzip = GzEncoder::new(out, Compression::default());
-        gzip.write_all(&bytes)?;
-        gzip.finish()?;
-        return Ok(());
+        return Ok(out.write_all(&gzip(&bytes))?);
     }
     Err(super::too_large("pprof", export))
 }
 
-fn signed(value: u64) -> i64 {
+pub(crate) fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+    gzip.write_all(bytes).and_then(|()| gzip.finish()).expect("writing to memory cannot fail")
+}
+
+pub(super) fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
 /// Nothing if it would be too large.
 fn encode(profile: &Profile, export: &Export<'_>) -> Option<Vec<u8>> {
-    let (mut tables, mut bytes) = (Tables::default(), Vec::new());
-    tables.string("");
+    let (mut tables, mut bytes) = (Tables::new(), Vec::new());
     let fits = |bytes: &Vec<u8>| bytes.len() as u64 <= export.max_bytes;
     // Messages joined end to end read as one, so samples need not be held.
     profile.group(export.by, |roots, row, totals| {
@@ -90,19 +93,24 @@ enum Place {
     Root(i64),
 }
 
-#[derive(Default)]
-struct Tables {
-    strings: Interner<String>,
+pub(super) struct Tables {
+    pub strings: Interner<String>,
     places: Interner<Place>,
 }
 
 impl Tables {
+    pub fn new() -> Self {
+        let mut tables = Self { strings: Interner::default(), places: Interner::default() };
+        tables.string("");
+        tables
+    }
+
     /// pprof prints its strings to a terminal as they are.
-    fn string(&mut self, text: &str) -> i64 {
+    pub fn string(&mut self, text: &str) -> i64 {
         self.strings.id(&*human::escape(text)) as i64
     }
 
-    fn locations(&mut self, roots: &[String], row: &Row, catalog: &Catalog) -> Vec<u64> {
+    pub fn locations(&mut self, roots: &[String], row: &Row, catalog: &Catalog) -> Vec<u64> {
         let frames: Vec<_> = catalog.frame_refs(row.stack).collect();
         let calls = frames.chunk_by(|&inner, &outer| {
             let (inner, outer) = (catalog.frame(inner), catalog.frame(outer));
@@ -167,7 +175,7 @@ impl Tables {
         message
     }
 
-    fn define_code(&mut self, profile: &Profile, message: &mut messages::Profile) {
+    pub fn define_code(&mut self, profile: &Profile, message: &mut messages::Profile) {
         let (mut functions, mut modules) =
             (Interner::<[i64; 3]>::default(), Interner::<&Module>::default());
         let catalog = &profile.catalog;
