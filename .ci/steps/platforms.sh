@@ -6,8 +6,9 @@ source .ci/env.sh
 source .ci/arm64.sh
 reuse_zstd
 
-quick=(linkers static aarch64 unsupported)
+quick=(linkers wakers_feature static aarch64 unsupported)
 slow=(workspace musl abort gvisor aarch64_static aarch64_musl followed aarch64_tests old_kernel)
+slow+=(wakers wakers_aarch64)
 
 rust=$tools/rust-$minimum_rust
 x86=x86_64-unknown-linux-gnu
@@ -24,10 +25,12 @@ unset RUSTFLAGS
 # Optimising zstd for each target would take longer than all the rest.
 lean=(--quiet --locked --config profile.dev.package.zstd-sys.opt-level=0 "${zstd[@]}")
 
+check=self_check features=()
+
 # build TARGET [CARGO OPTIONS] [-- RUSTC OPTIONS]
 build() {
-    cargo rustc "${lean[@]}" -p sprofile-platform --bin self_check --target "$@"
-    program=$out/$1/debug/self_check
+    cargo rustc "${lean[@]}" -p sprofile-platform --bin "$check" "${features[@]}" --target "$@"
+    program=$out/$1/debug/$check
 }
 
 # label LABEL COMMAND...
@@ -212,6 +215,36 @@ aarch64_musl() {
     tools=$tools/musl debian_arm64 bookworm musl-dev libunwind-14-dev
     build_musl aarch64 aarch64-linux-gnu-gcc "$tools/musl/arm64/bookworm"
     label "aarch64, musl" in_arm64 cortex-a72
+}
+
+# The feature `wakers`, which no build of the workspace turns on.
+wakers_feature() {
+    local check=wakers features=(--features wakers)
+    build "$x86" "${@:2}"
+    grep -qE ' [tT] syscall$' < <(nm "$program")
+    run "wakers${1:+, $1}" "$program"
+}
+
+wakers() {
+    local check=wakers features=(--features wakers)
+    wakers_feature "bfd, not PIE" -- -C link-arg=-fuse-ld=bfd -C relocation-model=static
+    # A second definition in the same program takes the place of ours.
+    cc -c -fPIC tests/c/counts_calls.c -o "$out/counts_calls.o"
+    build "$x86" -- -C "link-arg=$out/counts_calls.o"
+    label "wakers, defined twice" "$program" calls | grep -E 'futexes: [1-9]'
+    for lto in thin fat; do
+        wakers_feature "$lto LTO" --config "profile.dev.lto='$lto'" --config profile.dev.opt-level=2
+    done
+    RUSTFLAGS="-C target-feature=+crt-static" wakers_feature static
+    is_not NEEDED
+    musl
+}
+
+wakers_aarch64() {
+    local check=wakers features=(--features wakers)
+    build "$arm"
+    label "wakers, aarch64" in_arm64 cortex-a72
+    aarch64_static
 }
 
 case ${1:-} in

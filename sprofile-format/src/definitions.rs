@@ -203,4 +203,22 @@ pub struct Activity {
     pub target: Target,
     /// The futex's address, when `target` is one.
     pub address: u64,
+    /// What the futex is part of.
+    pub primitive: Primitive,
+    /// Whether the wait at the futex is known to have a timeout.
+    pub timed: bool,
+}
+
+codes! {
+    /// What a futex is part of, where the call, its memory or a wake has shown that.
+    Primitive {
+        /// Nothing has.
+        Unknown = 0,
+        /// A mutex or a reader-writer lock.
+        Lock = 1,
+        /// A condition variable, or a parked thread as in a channel.
+        Condition = 2,
+        /// Another thread's exit.
+        Join = 3,
+    }
 }

@@ -61,7 +61,7 @@ pub use counts::{Band, RequestCount};
 pub use decode::Batch;
 pub use definitions::{
     Activity, ActivityId, Context, ContextId, Frame, FrameId, FrameKind, Module, ModuleId,
-    RequestId, Stack, StackId, State, StringId, Target, Thread, ThreadId,
+    Primitive, RequestId, Stack, StackId, State, StringId, Target, Thread, ThreadId,
 };
 pub use error::Error;
 pub use events::{
@@ -73,7 +73,7 @@ pub use memory::{Cgroup, HeapChange};
 pub use reader::{Damage, DamageKind, Item, Reader};
 pub use tables::Tables;
 pub use tasks::TaskSample;
-pub use work::{LockKind, LockWait, Party, Request, RequestEnd, SpanId, TraceId};
+pub use work::{LockKind, LockWait, Party, Request, RequestEnd, SpanId, TraceId, WaitSource};
 pub use writer::Writer;
 
 /// The format version that this crate writes, and the newest that it reads.

@@ -65,7 +65,7 @@ columns!(StringRow: text);
 columns!(Module: path, build_id, bias, start, end, loaded_ns, stripped);
 columns!(Frame: function, module, address, kind, file, line, offset);
 columns!(Thread: tid, name, serial);
-columns!(Activity: state, syscall, target, address);
+columns!(Activity: state, syscall, target, address, primitive, timed);
 
 #[derive(Default)]
 pub(crate) struct ContextRow {

@@ -87,8 +87,20 @@ codes! {
         Read = 1,
         /// Exclusive access to one.
         Write = 2,
-        /// A condition variable's notification.
+        /// A wake-up: a condition variable's, or that of any futex not known to be a lock's.
         Condvar = 3,
+    }
+}
+
+codes! {
+    /// How a [`LockWait`] was followed.
+    WaitSource {
+        /// By one of sprofile's own locks.
+        Sync = 0,
+        /// By a wrapper of the call that waited. A lock's waiter can make several such calls.
+        Wrapper = 1,
+        /// By ticks alone, so it began before its start and ended after its end.
+        Ticks = 2,
     }
 }
 
@@ -117,7 +129,7 @@ impl Wire for Party {
     }
 }
 
-/// A sampled wait for one of sprofile's own locks. Its time is in the waiter's samples too, so it
+/// A sampled wait for a lock or a wake-up. Its time is in the waiter's samples too, so it
 /// adds to no total.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -141,8 +153,10 @@ pub struct LockWait {
     pub waiter: Party,
     /// Who released the lock or notified, and from where; or, while ongoing, who holds it.
     pub holder: Party,
+    /// How it was followed.
+    pub source: WaitSource,
 }
-columns!(LockWait: serial, lock, kind, start_ns, wait_ns, weight_ns, ongoing, waiter, holder);
+columns!(LockWait: serial, lock, kind, start_ns, wait_ns, weight_ns, ongoing, waiter, holder, source);
 
 /// Each of these replaces ids that are not defined yet, as for samples.
 impl Tables {

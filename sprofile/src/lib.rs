@@ -45,6 +45,9 @@ pub use annotate::work::tower;
 #[cfg(feature = "tracing")]
 pub use annotate::work::tracing;
 pub use annotate::work::{Contexts, InContext, Request, inherit, inherit_fn};
+#[cfg(recorder)]
+#[doc(hidden)]
+pub use annotate::wrappers as __wrappers;
 pub use annotate::{jit, sync};
 pub use capture::allocator::Allocator;
 pub use model::request::RequestHandle;

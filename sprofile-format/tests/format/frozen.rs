@@ -20,12 +20,15 @@ pub const V1_COUNTS: &[u8] = include_bytes!("../frozen/v1-counts.sprof");
 const V1_COUNTS_TEXT: &str = include_str!("../frozen/v1-counts.txt");
 pub const V1_AWAITS: &[u8] = include_bytes!("../frozen/v1-awaits.sprof");
 const V1_AWAITS_TEXT: &str = include_str!("../frozen/v1-awaits.txt");
-const FROZEN: [(&[u8], &str); 5] = [
+pub const V1_WAKERS: &[u8] = include_bytes!("../frozen/v1-wakers.sprof");
+const V1_WAKERS_TEXT: &str = include_str!("../frozen/v1-wakers.txt");
+const FROZEN: [(&[u8], &str); 6] = [
     (V1, V1_TEXT),
     (V1_WIDE, V1_WIDE_TEXT),
     (V1_LATER, V1_LATER_TEXT),
     (V1_COUNTS, V1_COUNTS_TEXT),
     (V1_AWAITS, V1_AWAITS_TEXT),
+    (V1_WAKERS, V1_WAKERS_TEXT),
 ];
 
 /// Each record's tag, fields and columns, a letter apiece: `n` a number, `f` a table's `first`,
@@ -41,7 +44,7 @@ const LAYOUTS: [(u64, &str, &str); 27] = [
     (7, "fttt", "nn"),
     (8, "f", "nnn"),
     (9, "f", "nnn"),
-    (10, "f", "knkn"),
+    (10, "f", "knknkn"),
     (11, "n", "nnnnnnnnnnnn"),
     (12, "", "nnnnnnn"),
     (13, "", "nnnnnnn"),
@@ -54,7 +57,7 @@ const LAYOUTS: [(u64, &str, &str); 27] = [
     (20, "f", "x88nnn"),
     (21, "", "nnn"),
     (22, "", "nnnnnnn"),
-    (23, "", "nnknnnnpp"),
+    (23, "", "nnknnnnppk"),
     (24, "", "nnnnn"),
     (25, "n", "nnnnnnnnnnnpnknnn"),
     (30, "n", "nnnnnnnnn"),
@@ -86,6 +89,7 @@ fn what_was_frozen_is_still_written_with_the_same_meaning() {
     assert_reads_as(&specimen::later_log(), V1_LATER_TEXT);
     assert_reads_as(&specimen::counts_log(), V1_COUNTS_TEXT);
     assert_reads_as(&specimen::awaits_log(), V1_AWAITS_TEXT);
+    assert_reads_as(&specimen::wakers_log(), V1_WAKERS_TEXT);
 }
 
 /// The crate keeps its tags private, so this asks the reader, which knows all that the writer has.

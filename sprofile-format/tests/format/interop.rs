@@ -1,6 +1,6 @@
 //! Other readers of the format.
 
-use crate::frozen::{V1, V1_AWAITS, V1_COUNTS, V1_LATER, V1_WIDE};
+use crate::frozen::{V1, V1_AWAITS, V1_COUNTS, V1_LATER, V1_WAKERS, V1_WIDE};
 use crate::model::Model;
 use crate::view::view;
 use std::io::Write;
@@ -25,7 +25,7 @@ fn zstd_accepts_logs() {
 #[ignore = "needs python3 with zstandard"]
 fn a_reader_that_follows_the_spec_agrees() {
     let mut rng = fastrand::Rng::with_seed(0);
-    let mut log = [V1, V1_WIDE, V1_LATER, V1_COUNTS, V1_AWAITS].concat();
+    let mut log = [V1, V1_WIDE, V1_LATER, V1_COUNTS, V1_AWAITS, V1_WAKERS].concat();
     for seed in 0..400 {
         let mut part = if seed < 200 { Model::new(seed, 6).log } else { V1.to_vec() };
         for _ in 0..seed % 4 {

@@ -94,6 +94,36 @@ pub fn awaits_log() -> Vec<u8> {
     std::mem::take(log.get_mut())
 }
 
+/// What a futex is part of, and waits that were followed from outside the lock.
+pub fn wakers_log() -> Vec<u8> {
+    let log = &mut Writer::new(Vec::new()).unwrap();
+    log.start_epoch(EpochId::new(RunId(10), 0), &model::process(10), None, START).unwrap();
+    for (primitive, timed) in [
+        (Primitive::Lock, false),
+        (Primitive::Condition, true),
+        (Primitive::Join, false),
+        (Primitive::Unknown, true),
+    ] {
+        let activity = new!(Activity {
+            target: Target::Futex,
+            address: 64,
+            primitive: primitive,
+            timed: timed
+        });
+        let activity = log.activity(activity).unwrap();
+        log.sample(&new!(Sample { end_ns: START + SECOND, activity: activity, wait_ns: MS }))
+            .unwrap();
+    }
+    for (serial, source) in
+        [(7, WaitSource::Wrapper), (8, WaitSource::Ticks), (9, WaitSource::Sync)]
+    {
+        let wait = new!(LockWait { serial: serial, lock: 64, start_ns: START, source: source });
+        log.event(&Event::Lock(wait)).unwrap();
+    }
+    log.end_epoch(START + SECOND, Ending::Exited).unwrap();
+    std::mem::take(log.get_mut())
+}
+
 /// A stack whose frames' ids need one byte, two and three. It is slow to read, so it stands apart.
 pub fn wide_log() -> Vec<u8> {
     let log = &mut Writer::new(Vec::new()).unwrap();

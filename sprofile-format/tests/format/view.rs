@@ -31,6 +31,10 @@ impl Seen {
     fn new(sample: &Sample, tables: &Tables) -> Self {
         let activity = tables.activity(sample.activity);
         let (state, target) = (activity.state as u32, activity.target as u32);
+        let futex = match (activity.primitive as u32, u32::from(activity.timed)) {
+            (0, 0) => String::new(),
+            (primitive, timed) => format!("/{primitive}/{timed}"),
+        };
         Self {
             start_ns: sample.start_ns,
             end_ns: sample.end_ns,
@@ -39,7 +43,7 @@ impl Seen {
             stuck_ns: sample.stuck_ns,
             thread: thread(sample.thread, tables),
             activity: format!(
-                "{state}/{}/{target}/{}",
+                "{state}/{}/{target}/{}{futex}",
                 tables.string(activity.syscall),
                 activity.address
             ),
@@ -194,7 +198,11 @@ impl View {
                 let (kind, ongoing) = (w.kind as u64, w.ongoing.into());
                 let figures = [w.serial, w.lock, kind, w.start_ns, w.wait_ns, w.weight_ns, ongoing];
                 let (waiter, holder) = (party(w.waiter, tables), party(w.holder, tables));
-                self.lines.push(format!("lock {figures:?} {waiter} | {holder}"));
+                let source = match w.source as u32 {
+                    0 => String::new(),
+                    source => format!(" from {source}"),
+                };
+                self.lines.push(format!("lock {figures:?} {waiter} | {holder}{source}"));
             }
         }
     }

@@ -43,7 +43,7 @@ DEFINITIONS = {
     STACKS: "uu",
     CONTEXTS: "uuu",
     THREADS: "uuu",
-    ACTIVITIES: "uuuu",
+    ACTIVITIES: "uuuuuu",
     REQUESTS: "x88uuu",
 }
 SAMPLE_COLUMNS = "iuuuuuuucuuu"
@@ -176,7 +176,8 @@ class Epoch:
         if tag == THREADS:
             return f"{text(1)}/{row[0]}/{row[2]}"
         if tag == ACTIVITIES:
-            return f"{row[0]}/{text(1)}/{row[2]}/{row[3]}"
+            futex = f"/{row[4]}/{row[5]}" if any(row[4:]) else ""
+            return f"{row[0]}/{text(1)}/{row[2]}/{row[3]}{futex}"
         if tag == REQUESTS:
             name = f"{text(3)}#{row[1].hex()}"
             return name, f"request {name} {row[0].hex()} {row[2].hex()} {row[4]} {row[5]}", text(3)
@@ -320,8 +321,9 @@ class Epoch:
             for start, end, context, request, *figures in body.rows("uuuuuuu"):
                 yield f"task {[start, end, *figures]} {self.work(context, request)}"
         elif tag == LOCK_WAITS:
-            for *figures, waiter, holder in body.rows("uuuuuuupp"):
-                yield f"lock {figures} {self.party(*waiter)} | {self.party(*holder)}"
+            for *figures, waiter, holder, source in body.rows("uuuuuuuppu"):
+                line = f"lock {figures} {self.party(*waiter)} | {self.party(*holder)}"
+                yield f"{line} from {source}" if source else line
         elif tag == HEAP:
             unit = body.number()
             for row in body.rows("iuuuuuiiu", time_ms):

@@ -34,9 +34,11 @@ pub enum Dimension {
     Request,
     /// That name alone.
     RequestName,
+    /// The stack that ended a wait, outermost first, and then `[woke]`.
+    Waker,
 }
 
-const PLAIN: [(&str, Dimension); 11] = [
+const PLAIN: [(&str, Dimension); 12] = [
     ("service", Dimension::Service),
     ("host", Dimension::Host),
     ("process", Dimension::Process),
@@ -48,6 +50,7 @@ const PLAIN: [(&str, Dimension); 11] = [
     ("label", Dimension::Label),
     ("request", Dimension::Request),
     ("request-name", Dimension::RequestName),
+    ("waker", Dimension::Waker),
 ];
 
 impl Dimension {
@@ -61,6 +64,7 @@ impl Dimension {
             Self::Context | Self::ContextKey(_) => Keep::CONTEXT,
             Self::Label => Keep::STACK,
             Self::Request | Self::RequestName => Keep::REQUEST,
+            Self::Waker => Keep::WAKER,
         };
         by.iter().map(needs).fold(Keep::default(), |all, more| all | more)
     }
@@ -100,6 +104,17 @@ impl Dimension {
                 }
                 request if *self == Self::Request => format!("{} {}", request.name, request.trace),
                 request => request.name.to_string(),
+            },
+            Self::Waker => match row.waker {
+                Some(stack) => {
+                    // What lies below the function that is blamed only does the waking.
+                    let frames = Vec::from_iter(catalog.frame_refs(stack));
+                    let blamed = frames.iter().position(|&frame| frame == catalog.blame(stack));
+                    let frames = frames[blamed.unwrap_or(0)..].iter().rev();
+                    names.extend(frames.map(|&frame| catalog.frame(frame).function.to_string()));
+                    "[woke]".into()
+                }
+                None => "[no known waker]".into(),
             },
             Self::Tag(key) => keyed(key, process.tag(key)),
             Self::Label => catalog.label(row.stack).unwrap_or("[no label]").into(),

@@ -160,9 +160,9 @@ impl<'a> Epoch<'a> {
     pub fn activity(&mut self, id: ActivityId) -> ActivityRef {
         self.ids.activities.get_or(id.index(), || {
             let activity = self.batch.tables.activity(id);
-            let (state, target) = (activity.state, activity.target);
+            let sprofile_format::Activity { state, target, primitive, timed, .. } = *activity;
             let syscall = self.batch.tables.string(activity.syscall).into();
-            self.catalog.add_activity(Activity { state, syscall, target })
+            self.catalog.add_activity(Activity { state, syscall, target, primitive, timed })
         })
     }
 

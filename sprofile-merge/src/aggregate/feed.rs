@@ -5,10 +5,11 @@ use super::heap::{self, EpochHeap, HeapMoments};
 use super::overview::applies;
 use super::stacks::Stacks;
 use super::task;
+use super::work::locks::Wanted;
 use crate::filter::window;
 use crate::load::epoch_start;
-use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState, WaitKind};
-use sprofile_format::{Batch, Event, LockKind, LockWait, NoteKind, RequestEnd, Sample, TaskSample};
+use crate::{Catalog, Filter, Process, Query, Sink, Span, ThreadState};
+use sprofile_format::{Batch, Event, LockWait, NoteKind, RequestEnd, Sample, TaskSample};
 
 /// One thread's path from a reader to a sink. It takes one epoch at a time.
 pub(crate) struct Feed<'a> {
@@ -147,10 +148,8 @@ fn admits_lock(wait: &LockWait, filter: &Filter, range: Span, epoch: &mut Epoch<
     like.end_ns = wait.start_ns.saturating_add(wait.wait_ns);
     touches(range, wait.start_ns, like.end_ns)
         && (filter.states.is_empty() || blocked.iter().any(|b| filter.states.contains(b)))
-        && filter.admits_wait(
-            if wait.kind == LockKind::Condvar { WaitKind::Condition } else { WaitKind::Lock }
-                .name(),
-        )
+        && (filter.waits.is_empty()
+            || filter.admits_wait(Wanted::of(wait, epoch).wait_kind().name()))
         && epoch.admits(filter, &like)
 }
 

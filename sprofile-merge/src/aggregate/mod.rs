@@ -18,6 +18,7 @@ mod sink;
 mod stacks;
 pub(crate) mod task;
 mod totals;
+mod wakers;
 pub(crate) mod work;
 
 pub use dimension::Dimension;

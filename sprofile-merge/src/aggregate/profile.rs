@@ -1,6 +1,7 @@
 //! The usual aggregation: one sum for each distinct stack, context, thread and activity.
 
 use super::totals::{CpuTotals, Share};
+use super::wakers::Wakers;
 use crate::Measure;
 use crate::catalog::Refs;
 use crate::{
@@ -29,11 +30,13 @@ impl Keep {
     pub const ACTIVITY: Self = Self(16);
     /// Requests.
     pub const REQUEST: Self = Self(32);
-    /// Everything.
-    pub const ALL: Self = Self(u8::MAX);
+    /// All of those.
+    pub const ALL: Self = Self(63);
+    /// Who ended each wait, and so stacks.
+    pub const WAKER: Self = Self(64 | 1);
 
     #[inline]
-    fn pick<T: Default>(self, wanted: Self, find: impl FnOnce() -> T) -> T {
+    pub(super) fn pick<T: Default>(self, wanted: Self, find: impl FnOnce() -> T) -> T {
         if self.0 & wanted.0 == wanted.0 { find() } else { T::default() }
     }
 }
@@ -62,6 +65,8 @@ pub struct Row {
     pub activity: ActivityRef,
     /// The innermost request.
     pub request: RequestRef,
+    /// The stack that ended these waits, if that is known.
+    pub waker: Option<StackRef>,
     /// What they add up to.
     pub totals: Totals,
 }
@@ -111,12 +116,13 @@ pub(crate) struct Sums {
     by_stack: Vec<u32>,
     /// Room for each sample's stack, and then its row's place.
     found: (Vec<StackRef>, Vec<u32>),
+    wakers: Wakers,
 }
 
 impl Sums {
     pub fn new(keep: Keep) -> Self {
-        let (places, rows, cpu, by_stack, found) = Default::default();
-        Self { keep, places, rows, cpu, by_stack, found }
+        let (places, rows, cpu, by_stack, found, wakers) = Default::default();
+        Self { keep, places, rows, cpu, by_stack, found, wakers }
     }
 
     #[inline]
@@ -130,7 +136,16 @@ impl Sums {
         *self.places.entry(key).or_insert_with(|| {
             let ((stack, context, process, thread, activity, request), totals) =
                 (key, Totals::default());
-            self.rows.push(Row { stack, context, process, thread, activity, request, totals });
+            self.rows.push(Row {
+                stack,
+                context,
+                process,
+                thread,
+                activity,
+                request,
+                waker: None,
+                totals,
+            });
             self.cpu.push(CpuTotals::EMPTY);
             self.rows.len() as u32 - 1
         })
@@ -157,12 +172,16 @@ impl Sums {
     /// In no particular order.
     pub fn into_rows(mut self) -> Vec<Row> {
         self.rows.iter_mut().zip(self.cpu).for_each(|(row, cpu)| row.totals += &cpu.widen());
+        self.wakers.divide(&mut self.rows);
         self.rows
     }
 
     pub fn finish(self, catalog: Catalog, overview: Overview) -> Profile {
         let (mut rows, mut total) = (self.into_rows(), Totals::default());
-        rows.sort_by_cached_key(|row| catalog.order(row.refs()));
+        rows.sort_by_cached_key(|row| {
+            let waker = row.waker.map(|stack| catalog.order(Row { stack, ..*row }.refs()));
+            (catalog.order(row.refs()), waker)
+        });
         rows.iter().for_each(|row| total += &row.totals);
         Profile { rows, total, catalog, overview }
     }
@@ -215,6 +234,7 @@ impl Sink for Sums {
     }
 
     fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
+        self.keep.pick(Keep::WAKER, || self.wakers.event(event, self.keep, epoch));
         let Event::Task(task) = event else { return };
         let keep = self.keep;
         let key = (
@@ -230,7 +250,8 @@ impl Sink for Sums {
 }
 
 impl Merge for Sums {
-    fn merge(&mut self, other: Self) {
+    fn merge(&mut self, mut other: Self) {
+        self.wakers.merge(std::mem::take(&mut other.wakers));
         for row in other.into_rows() {
             *self.totals(row.refs()) += &row.totals;
         }

@@ -154,6 +154,26 @@ impl Totals {
         self.record(&task.sample);
     }
 
+    /// `part` in `whole` of one measure.
+    pub(super) fn part(&self, measure: Measure, part: u64, whole: u64) -> Self {
+        let mut totals = self.only(measure);
+        let scale =
+            |value: u64| (u128::from(value) * u128::from(part) / u128::from(whole.max(1))) as u64;
+        for Sum { value, samples, squares } in &mut totals.sums {
+            (*value, *samples) = (scale(*value), scale(*samples));
+            *squares = (*squares / u128::from(whole.max(1))).saturating_mul(part.into());
+        }
+        totals
+    }
+
+    pub(super) fn subtract(&mut self, part: &Self) {
+        for (sum, part) in self.sums.iter_mut().zip(&part.sums) {
+            sum.value = sum.value.saturating_sub(part.value);
+            sum.samples = sum.samples.saturating_sub(part.samples);
+            sum.squares = sum.squares.saturating_sub(part.squares);
+        }
+    }
+
     /// Whether it is pending tasks' time, and nothing of a thread's.
     pub(crate) fn is_only_pending(&self) -> bool {
         let has = |measure| self.get(measure) > 0;

@@ -19,7 +19,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "KEY")]
     key: Option<String>,
     /// Group by these instead: service, host, process, thread, pool, state, wait, context, label,
-    /// request, request-name, tag:KEY, context:KEY
+    /// request, request-name, waker, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',', conflicts_with = "key")]
     pub by: Vec<Dimension>,
     /// What shares and the hottest function are of: cpu, ready, wait, wall, alloc, live, awaiting or

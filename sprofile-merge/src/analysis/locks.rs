@@ -1,10 +1,9 @@
-//! Who kept whom waiting, for `sprofile::sync`'s locks.
+//! Who kept whom waiting.
 
-use super::figures::{self, blame};
-use crate::aggregate::work::kind_name;
-use crate::{Catalog, LockWait, Party};
+use super::chain::Link;
+use super::figures::{self, Tally, blame};
+use crate::{Catalog, LockWait, Party, RunId, Span, SpanId};
 use serde::Serialize;
-use sprofile_format::LockKind;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -19,6 +18,9 @@ pub(crate) struct Side {
     /// The id of its request.
     #[serde(rename = "request_id")]
     pub request: Option<String>,
+    pub request_name: Option<String>,
+    #[serde(skip)]
+    pub span: SpanId,
     /// Innermost first.
     #[serde(serialize_with = "figures::outermost_first")]
     pub stack: Vec<String>,
@@ -34,6 +36,8 @@ impl Side {
             function: blame(catalog, party.stack).into(),
             context: catalog.context_names(party.context),
             request: (request.span.0 != 0).then(|| request.trace.to_string()),
+            request_name: (!request.name.is_empty()).then(|| request.name.to_string()),
+            span: request.span,
             stack: catalog.frames(party.stack).map(|frame| frame.function.to_string()).collect(),
         })
     }
@@ -44,18 +48,49 @@ impl Side {
 pub(crate) struct LockRow {
     #[serde(rename = "lock_kind")]
     pub kind: &'static str,
+    /// Whether the waiter was a task, whose time is no thread's.
+    pub task: bool,
     /// An estimate of all such waiting, sampled or not.
     pub wait_ns: u64,
-    /// Exact. The two sides are this wait's.
+    /// The two sides and the chain are this wait's.
     pub longest_ns: u64,
+    /// Otherwise only ticks saw that wait, and it was longer.
+    pub exact: bool,
+    #[serde(skip)]
+    pub longest: (RunId, Span),
+    #[serde(skip)]
+    pub verb: &'static str,
     pub seen: u64,
     /// Whether the logs end first; the holder's stack is then where it was, not a release.
     pub ongoing: bool,
     pub waiter: Option<Side>,
     pub holder: Option<Side>,
+    /// Where it was asked for: the holder, and then whom each waited for.
+    pub chain: Vec<Link>,
 }
 
-/// Greatest first, with condition variables last, since most of their waiters are idle.
+/// What ends such a wait.
+fn verb(wait: &LockWait) -> &'static str {
+    if wait.kind.is_lock() { "released" } else { "woken" }
+}
+
+/// The function that ended most of these waits, and how, if that is over half of `whole_ns` too.
+pub(super) fn main_waker<'a>(
+    waits: &[&LockWait],
+    whole_ns: u64,
+    catalog: &'a Catalog,
+) -> Option<(&'a str, &'static str)> {
+    let mut wakers = Tally::default();
+    for wait in waits.iter().filter(|wait| wait.holder.stack != Default::default() && !wait.ongoing)
+    {
+        wakers.add((blame(catalog, wait.holder.stack), verb(wait)), wait.weight_ns);
+    }
+    let all_ns = waits.iter().map(|wait| wait.weight_ns).fold(0, u64::saturating_add);
+    let (&(function, verb), ns) = wakers.greatest()?;
+    (ns > all_ns.max(whole_ns) / 2 && !function.starts_with('[')).then_some((function, verb))
+}
+
+/// Greatest first, with locks before the rest, many of whose waiters are idle.
 pub(super) fn rank(waits: &[LockWait], catalog: &Catalog) -> Vec<LockRow> {
     let mut groups = BTreeMap::<_, Vec<&LockWait>>::new();
     for wait in waits {
@@ -65,19 +100,24 @@ pub(super) fn rank(waits: &[LockWait], catalog: &Catalog) -> Vec<LockRow> {
     }
     let mut rows = Vec::new();
     for ((kind, ongoing, ..), waits) in groups {
-        let Some(longest) = waits.iter().max_by_key(|wait| wait.wait_ns) else { continue };
+        let Some(longest) = waits.iter().max_by_key(|wait| wait.rank()) else { continue };
         let row = LockRow {
-            kind: kind_name(kind),
+            kind: kind.name(),
+            task: kind.is_await(),
             wait_ns: waits.iter().map(|wait| wait.weight_ns).fold(0, u64::saturating_add),
             longest_ns: longest.wait_ns,
-            seen: waits.len() as u64,
+            exact: longest.is_exact,
+            longest: (longest.run, longest.span()),
+            verb: verb(longest),
+            seen: waits.iter().map(|wait| wait.seen).sum(),
             ongoing,
             waiter: Side::new(&longest.waiter, catalog),
             holder: Side::new(&longest.holder, catalog),
+            chain: Vec::new(),
         };
-        rows.push((kind == LockKind::Condvar, row));
+        rows.push((!kind.is_lock(), row));
     }
-    rows.sort_by_key(|(is_condvar, row)| (*is_condvar, Reverse(row.wait_ns)));
+    rows.sort_by_key(|(may_be_idle, row)| (*may_be_idle, Reverse(row.wait_ns)));
     rows.into_iter().map(|(_, row)| row).collect()
 }
 

@@ -2,6 +2,7 @@
 //! disagree. Nothing here prints or knows of a page.
 
 pub(crate) mod caveats;
+pub(crate) mod chain;
 pub(crate) mod contexts;
 pub(crate) mod diff;
 pub(crate) mod figures;

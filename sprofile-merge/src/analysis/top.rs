@@ -180,7 +180,7 @@ pub(crate) struct Options {
     #[arg(short, long, default_value = "cpu")]
     pub measure: Measure,
     /// function, line, crate or module (the binary or library), and any of service, host, process,
-    /// thread, pool, state, wait, context, label, request, request-name, tag:KEY, context:KEY
+    /// thread, pool, state, wait, context, label, request, request-name, waker, tag:KEY, context:KEY
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub by: Vec<By>,
     /// Which time to rank by

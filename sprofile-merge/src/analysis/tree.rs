@@ -24,7 +24,7 @@ pub(crate) struct Options {
     #[arg(long, group = "start")]
     bottom_up: bool,
     /// Put these in as roots: service, host, process, thread, pool, state, wait, context, label,
-    /// request, request-name, tag:KEY, context:KEY
+    /// request, request-name, waker, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
     pub by: Vec<Dimension>,
     /// Leave out branches below this percentage of the tree

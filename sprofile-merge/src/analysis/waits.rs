@@ -6,7 +6,8 @@ use super::idle::{self, Judged, Purpose};
 use super::locks::LockWaits;
 use super::tasks::pending::PendingTasks;
 use crate::aggregate::Sums;
-use crate::aggregate::work::gather::{Locks, Tasks};
+use crate::aggregate::work::gather::Tasks;
+use crate::aggregate::work::locks::Locks;
 use crate::{
     ContextRef, Error, Keep, Logs, Measure, Merge, Profile, Query, Scan, Share, Totals, WaitKind,
 };
@@ -19,6 +20,9 @@ pub(crate) struct Options {
     /// Print each wait's whole stack
     #[arg(long)]
     stacks: bool,
+    /// Follow each pair's longest wait: what its waker did meanwhile, and whom that waited for
+    #[arg(long)]
+    chain: bool,
     /// How many rows, of waits and of idle threads each; 0 for all
     #[arg(short = 'n', long, value_name = "N", default_value_t = 15)]
     top: usize,
@@ -126,7 +130,8 @@ impl Waits {
         let sums = || (Sums::new(Keep::STACK), idle::Gather::default());
         let Scan { sink: ((sums, waits), (locks, tasks)), catalog, overview, .. } =
             query.scan(logs, || (sums(), (Locks::default(), Tasks::default())))?;
-        let locks = LockWaits::new(&locks.finish(), &catalog, options.top);
+        let mut locks = LockWaits::new(&locks.finish(), &catalog, options.top);
+        super::chain::follow(locks.rows.iter_mut().filter(|_| options.chain), logs, query)?;
         let pending = PendingTasks::new(tasks, &catalog, None, options.top);
         let judged = waits.finish(&catalog, &overview);
         let profile = sums.finish(catalog, overview);

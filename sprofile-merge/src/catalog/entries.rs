@@ -178,4 +178,8 @@ pub struct Activity {
     pub syscall: Arc<str>,
     /// What that call was waiting on.
     pub target: Target,
+    /// What its futex is part of, where the recorder could tell.
+    pub(crate) primitive: sprofile_format::Primitive,
+    /// Whether its futex is known to have a timeout.
+    pub(crate) timed: bool,
 }

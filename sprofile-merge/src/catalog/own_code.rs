@@ -2,7 +2,7 @@
 
 use super::demangle::defining_crate;
 use super::names::crate_of;
-use super::roles::{BOILERPLATE_EXACTLY, among, starts};
+use super::roles::{BOILERPLATE_EXACTLY, among, is_wrapper, starts};
 use super::{Frame, Module, Pattern, Shape};
 use sprofile_format::FrameKind;
 
@@ -80,7 +80,9 @@ fn from_build(frame: &Frame) -> Owner {
     let program = module.map(program_name).unwrap_or_default();
     let first_word = |name: &str| name.split('_').next().map(String::from);
     match frame.origin {
-        _ if is_standard || in_system_module(frame) => Owner::Standard,
+        _ if is_standard || is_wrapper(&frame.function) || in_system_module(frame) => {
+            Owner::Standard
+        }
         _ if module.is_some_and(is_installed_library) => Owner::Library,
         // The recorder is a workspace crate only here, and is never what is being asked about.
         _ if name.is_some_and(|name| among(name, RECORDER)) => Owner::Library,

@@ -66,6 +66,14 @@ pub(super) fn only_calls(name: &str) -> bool {
     starts(name.trim_start_matches('<'), CALLERS) || name.ends_with("::block_on")
 }
 
+/// Whether a function is one of those with which the recorder stands in for the C library's.
+pub(super) fn is_wrapper(name: &str) -> bool {
+    starts(
+        name,
+        "sprofile::annotate::wrappers:: sprofile::os::linux::wrapped:: sprofile_preload::locks::",
+    )
+}
+
 /// Whether a frame only passes an allocation on. With `broadly`, all the standard library does.
 pub(super) fn is_allocator(frame: &Frame, broadly: bool) -> bool {
     const ALLOCATOR: &str = "sprofile::allocator:: sprofile::capture::allocator:: \

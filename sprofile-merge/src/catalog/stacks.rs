@@ -238,6 +238,11 @@ impl Catalog {
         self.node(stack).site.map(|frame| self.frame(frame))
     }
 
+    /// What a wait at a futex was for, by its stack alone.
+    pub(crate) fn futex_kind(&self, stack: StackRef) -> WaitKind {
+        self.node(stack).hint.unwrap_or(WaitKind::Other)
+    }
+
     /// What a thread that was blocked in this stack and activity was waiting for.
     pub(crate) fn wait_kind(&self, stack: StackRef, activity: ActivityRef) -> WaitKind {
         WaitKind::of(self.activity(activity), self.node(stack).hint)

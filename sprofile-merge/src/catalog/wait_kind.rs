@@ -1,8 +1,8 @@
 //! The one rule for what a blocked thread was waiting for.
 
-use super::roles::starts;
+use super::roles::{is_wrapper, starts};
 use super::{Activity, Frame};
-use sprofile_format::{State, Target};
+use sprofile_format::{Primitive, State, Target};
 
 /// What a blocked thread was waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
@@ -75,7 +75,12 @@ impl WaitKind {
             (_, "flock" | "fcntl", _) => Self::Lock,
             (State::DiskWait, ..) | (_, "fsync" | "fdatasync", _) => Self::Disk,
             (.., Target::File) | (_, "open" | "openat", _) => Self::File,
-            (_, "futex", _) | (.., Target::Futex) => hint.unwrap_or(Self::Other),
+            (_, "futex", _) | (.., Target::Futex) => hint.unwrap_or(match activity.primitive {
+                Primitive::Lock => Self::Lock,
+                Primitive::Condition => Self::Condition,
+                Primitive::Join => Self::Join,
+                _ => Self::Other,
+            }),
             (_, call, _) if starts(call, "accept connect recv send") => Self::Network,
             (_, call, _) if starts(call, "epoll poll ppoll select pselect io_uring") => hint
                 .filter(|hint| matches!(hint, Self::Child | Self::Network))
@@ -120,6 +125,7 @@ pub(super) fn hint(frame: &Frame) -> Option<WaitKind> {
         "[blocked on a child]" => return Some(WaitKind::Child),
         _ => {}
     }
+    (!is_wrapper(&frame.function)).then_some(())?;
     // Type arguments name what is carried, not what is waited on.
     let name = frame.function.split("::<").next().unwrap_or_default();
     let name = name.trim_start_matches('<');

@@ -26,7 +26,7 @@ pub(super) struct Merge {
     #[arg(short, long)]
     measure: Option<Measure>,
     /// Put these in as root frames: service, host, process, thread, pool, state, wait, context,
-    /// label, request, request-name, tag:KEY, context:KEY
+    /// label, request, request-name, waker, tag:KEY, context:KEY
     #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
     by: Vec<Dimension>,
     /// Thin a pprof, Firefox or HTML export to this size, such as 50MB [default: 200MB before

@@ -38,7 +38,8 @@ pub(super) enum Command {
     /// Why threads were not running, by kind and stack
     #[command(after_help = "Examples:
   sprofile-merge waits logs/
-  sprofile-merge waits logs/ --thread 'worker-*' --stacks")]
+  sprofile-merge waits logs/ --thread 'worker-*' --stacks
+  sprofile-merge waits logs/ --context file=a.csv --chain")]
     Waits(View<waits::Options>),
     /// The slowest sampled requests, or one as a call tree across threads and processes
     #[command(after_help = "Examples:

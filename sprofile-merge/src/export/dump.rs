@@ -299,10 +299,11 @@ impl<W: Write + Send> Sink for JsonLines<W> {
                     "end_time": Time(wait.start_ns.saturating_add(wait.wait_ns)),
                     "serial": wait.serial,
                     "address": format!("{:#x}", wait.lock),
-                    "lock_kind": crate::aggregate::work::kind_name(wait.kind),
+                    "lock_kind": crate::aggregate::work::locks::Wanted::of(wait, epoch).name(),
                     "wait_ns": wait.wait_ns,
                     "weight_ns": wait.weight_ns,
                     "ongoing": wait.ongoing,
+                    "exact": wait.source != sprofile_format::WaitSource::Ticks,
                     "waiter": party(wait.waiter, epoch),
                     "holder": party(wait.holder, epoch),
                 });

@@ -51,6 +51,8 @@ pub(crate) enum Table {
     Memory,
     /// The exact counts of requests, by name and length
     Requests,
+    /// Sampled waits, each with who ended it
+    Wakers,
 }
 
 /// Whose samples an export holds, in a line.

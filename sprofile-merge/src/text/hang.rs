@@ -149,7 +149,11 @@ impl Holders {
             let holder = holder.map_or("an unknown thread".into(), |side| {
                 format!("tid {}, last seen in {}", side.tid, side.describe())
             });
-            let kind = if waits[0].kind == "mutex" { "Mutex" } else { "RwLock" };
+            let kind = match waits[0].kind {
+                "mutex" => "Mutex",
+                "read" | "write" => "RwLock",
+                _ => "Lock",
+            };
             let waiter = |wait: &&HeldLock| {
                 format!("{} for {}", wait.waiter_name, human::duration(wait.wait_ns))
             };

@@ -6,6 +6,7 @@ mod diff;
 mod figures;
 mod hang;
 mod info;
+mod locks;
 mod memory;
 mod page;
 mod requests;

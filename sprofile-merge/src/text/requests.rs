@@ -2,7 +2,6 @@
 
 use super::{Page, Report, Table, Tone};
 use crate::analysis::figures::{self, Times};
-use crate::analysis::locks::LockRow;
 use crate::analysis::requests::RequestList;
 use crate::analysis::requests::tree::{FunctionRow, TraceTree};
 use crate::analysis::tasks::routes::Route;
@@ -185,10 +184,6 @@ impl TraceTree {
                     blanks(7).chain([format!("{indent}  · and {more} more awaits")]),
                 );
             }
-            for lock in step.locks.iter().take(FUNCTIONS) {
-                let (wait, kind) = (human::duration(lock.longest_ns), lock.kind);
-                notes.push(format!("{} waited {wait} ({kind}), {}", step.name, lock.cause()));
-            }
             if step.skew_ns != 0 {
                 let way = if step.skew_ns > 0 { "later" } else { "earlier" };
                 let (process, by) = (&step.process, human::duration(step.skew_ns.unsigned_abs()));
@@ -199,22 +194,9 @@ impl TraceTree {
         }
         table.render(page);
         page.gap();
-        notes.iter().for_each(|note| page.item(Tone::Plain, "- ", note));
-    }
-}
-
-impl LockRow {
-    /// Such as `released by app::save on worker-1`.
-    pub(super) fn cause(&self) -> String {
-        let verb = match (self.ongoing, self.kind) {
-            (true, _) => "still held by",
-            (false, "condvar") => "notified by",
-            (false, _) => "released by",
-        };
-        match &self.holder {
-            Some(holder) => format!("{verb} {}", holder.describe()),
-            None if self.ongoing => "still held by an unknown thread".into(),
-            None => "no release was seen, as in a timeout".into(),
+        for step in &self.steps {
+            step.locks.iter().take(FUNCTIONS).for_each(|lock| lock.render(&step.name, page));
         }
+        notes.iter().for_each(|note| page.item(Tone::Plain, "- ", note));
     }
 }

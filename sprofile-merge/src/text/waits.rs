@@ -2,7 +2,6 @@
 
 use super::{Page, Report, Table, Tone};
 use crate::analysis::figures::{self, percent, ratio};
-use crate::analysis::locks::{LockWaits, Side};
 use crate::analysis::waits::{KindRow, WaitRow, Waits};
 use crate::human;
 
@@ -76,51 +75,5 @@ impl WaitRow {
         let callers = names.skip_while(|&name| name != self.function);
         let callers: Vec<_> = callers.filter(|&name| name != self.function).take(3).collect();
         callers.join(" < ")
-    }
-}
-
-impl LockWaits {
-    pub(super) fn render(&self, page: &mut Page, stacks: bool) {
-        if self.rows.is_empty() {
-            return;
-        }
-        page.heading("Who kept them waiting, with the thread and context of each longest wait");
-        let mut table = Table::new("WAIT|LONGEST|SEEN|<LOCK|<WAITER|<RELEASER".split('|'));
-        for row in &self.rows {
-            let lines = |side: &Option<Side>| {
-                let Some(side) = side else { return vec!["[not seen]".into()] };
-                let mut lines = vec![side.function.clone(), format!("  on {}", side.thread)];
-                let context = figures::path(&side.context);
-                lines.extend((!context.is_empty()).then(|| format!("  in {context}")));
-                let stack = side.stack.iter().filter(|_| stacks);
-                lines.extend(stack.map(|name| format!("    {name}")));
-                lines
-            };
-            let (waiter, mut holder) = (lines(&row.waiter), lines(&row.holder));
-            if row.ongoing {
-                holder[0].insert_str(0, "still held: ");
-            }
-            let (wait, longest) = (human::duration(row.wait_ns), human::duration(row.longest_ns));
-            let mut figures = [wait, longest, human::number(row.seen), row.kind.into()];
-            for at in 0..waiter.len().max(holder.len()) {
-                let sides =
-                    [&waiter, &holder].map(|lines| lines.get(at).cloned().unwrap_or_default());
-                let tone = if at == 0 { Tone::Plain } else { Tone::Faint };
-                table.row(tone, std::mem::take(&mut figures).into_iter().chain(sides));
-            }
-        }
-        table.render(page);
-        page.more(self.omitted, "pair");
-    }
-}
-
-impl Side {
-    /// Such as `app::save on worker-1 in file=a.csv`.
-    pub(super) fn describe(&self) -> String {
-        let mut text = format!("{} on {}", self.function, self.thread);
-        if !self.context.is_empty() {
-            text += &format!(" in {}", figures::path(&self.context));
-        }
-        text
     }
 }

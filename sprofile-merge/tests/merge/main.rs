@@ -24,3 +24,4 @@ mod symbols;
 mod terminal;
 mod viewer;
 mod views;
+mod wakers;

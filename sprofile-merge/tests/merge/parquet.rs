@@ -127,6 +127,21 @@ fn pending_time_and_request_counts_add_up() {
 }
 
 #[test]
+fn a_wait_and_its_waker_are_one_row() {
+    let folder = Folder::with(&[("a", &crate::wakers::service())]);
+    folder.out("a -o lake/ --table wakers");
+    let (path, rows) = (folder.path("lake/wakers"), rows(&folder.path("lake/wakers")));
+    assert_eq!(["wait_ns", "awaiting_ns"].map(|column| sum_ms(&path, column)), [1300, 600]);
+    let longest = rows.iter().max_by_key(|row| number(row, "wait_ns")).unwrap().to_string();
+    let names = [
+        "waiter_function: \"shop::find\"",
+        "waker_function: \"shop::rebuild\"",
+        "waker_thread: \"stats\"",
+    ];
+    crate::support::assert_has(&longest, &names);
+}
+
+#[test]
 fn a_file_of_several_row_groups_is_whole() {
     let mut log = Log::new("api", 1);
     for n in 0..300 {

@@ -2,6 +2,7 @@
 //!
 //! It starts when it is loaded, and stands in front of the few libc calls that would otherwise end
 //! a process without its last samples, leave a child unrecorded, or fail because of our threads.
+//! It also stands in front of those that end a wait, to see who does.
 #![cfg(all(
     target_os = "linux",
     any(target_arch = "x86_64", target_arch = "aarch64"),
@@ -12,6 +13,7 @@
 #[macro_use]
 mod next;
 mod lists;
+mod locks;
 mod process;
 mod rights;
 mod threads;
@@ -24,6 +26,7 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     next::keeping_errno(|| {
+        locks::find_all();
         process::find_all();
         rights::find_all();
         threads::find_all();

@@ -1,10 +1,11 @@
 //! Reaches the definitions that ours hide.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 /// Defines C functions that hide libc's. In each body, the function's own name is the hidden one.
 /// `find_all` looks them up ahead of time, which a signal handler or a `vfork` child could not.
+/// A thread that is cancelled in one unwinds through it.
 macro_rules! wrap {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {
         mod hidden {$(
@@ -19,8 +20,8 @@ macro_rules! wrap {
 
         $(#[unsafe(no_mangle)]
         #[allow(non_snake_case)]
-        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            type Signature = unsafe extern "C" fn($($type),*) -> $result;
+        pub(crate) unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            type Signature = unsafe extern "C-unwind" fn($($type),*) -> $result;
             // SAFETY: null, or libc's function, which has this signature.
             let next: Option<Signature> = unsafe { std::mem::transmute(hidden::$name.address()) };
             // SAFETY: our caller has kept the function's contract.
@@ -41,18 +42,46 @@ impl Next {
         Self { name, address: AtomicPtr::new(std::ptr::null_mut()) }
     }
 
+    /// The address, if it has been looked up.
+    #[inline(always)]
+    pub fn known(&self) -> *mut c_void {
+        self.address.load(Relaxed)
+    }
+
     pub fn address(&self) -> *mut c_void {
         if self.address.load(Relaxed).is_null() {
             // SAFETY: the name is a C string. A failure must not show in the host's next `dlerror`.
             unsafe {
-                self.address
-                    .store(libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()), Relaxed);
+                self.address.store(look_up(self.name.as_ptr().cast()), Relaxed);
                 if self.address.load(Relaxed).is_null() {
                     libc::dlerror();
                 }
             }
         }
         self.address.load(Relaxed)
+    }
+}
+
+/// Before glibc 2.36, `dlsym` can give a condition variable's functions in their first version,
+/// which has another layout.
+///
+/// # Safety
+///
+/// `name` must be a C string.
+unsafe fn look_up(name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_NEXT, name);
+        #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+        if libc::strncmp(name, c"pthread_cond_".as_ptr(), 13) == 0 {
+            let version =
+                |version: &std::ffi::CStr| libc::dlvsym(libc::RTLD_NEXT, name, version.as_ptr());
+            if !found.is_null() && found == version(c"GLIBC_2.2.5") {
+                return version(c"GLIBC_2.3.2");
+            }
+            libc::dlerror();
+        }
+        found
     }
 }
 

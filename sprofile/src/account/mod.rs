@@ -4,6 +4,7 @@
 //! a [`Process`] for the rest, so a simulated one can drive it.
 
 mod arming;
+pub(crate) mod futexes;
 pub(crate) mod growth;
 pub(crate) mod heap;
 mod ledger;

@@ -14,3 +14,6 @@ pub(crate) mod stacks;
 #[allow(unsafe_code)]
 pub mod sync;
 pub(crate) mod work;
+#[cfg(recorder)]
+#[allow(unsafe_code)]
+pub mod wrappers;

@@ -1,10 +1,12 @@
 //! Makes a sighting of what a look has copied, by unwinding the stack and naming the wait.
 
+use super::futex::Roles;
 use super::look::Copy;
 use super::modules::ModuleWatch;
 use crate::annotate::context::registry;
 use crate::annotate::logical;
 use crate::model::batch::{Doing, Site, Stack};
+use crate::model::futex::Futex;
 use crate::model::observation::Sighting;
 use crate::model::text::escaped;
 use crate::model::{Memory, Module, Registers, Tid};
@@ -21,6 +23,7 @@ pub(super) struct Walker<'a> {
     pub own: Tid,
     pub modules: &'a ModuleWatch,
     pub pages: &'a mut Pages,
+    pub roles: &'a mut Roles,
     /// 0 to leave them alone.
     pub max_frames: usize,
 }
@@ -41,8 +44,17 @@ impl Walker<'_> {
                 state => state,
             };
             let context = copy.context.1.then(|| copy.context.0[..].into());
-            Arc::new(Site { stack, context, doing: doing(tid, state, call) })
+            let mut doing = doing(tid, state, call);
+            // Memory that was read after the thread had moved on shows nothing of this wait.
+            if copy.still || copy.futex.marked.is_some() {
+                let role = self.roles.see(tid, doing.address, &copy.futex, &stack);
+                doing.futex = Futex { role, ..copy.futex };
+            }
+            Arc::new(Site { stack, context, doing })
         });
+        if wait.is_none() {
+            self.roles.see_elsewhere(tid);
+        }
         Sighting {
             reading,
             name: (status.state != State::Unknown).then(|| {
@@ -121,7 +133,7 @@ fn doing(tid: Tid, state: State, call: Option<(i64, [u64; 6])>) -> Doing {
         Some((_, First::Descriptor)) => (proc::target(tid, first), 0),
         _ => (Target::None, 0),
     };
-    Doing { state, call: Some(number), target, address }
+    Doing { state, call: Some(number), target, address, ..Doing::default() }
 }
 
 /// The copied top of a stack, over live memory.

@@ -3,11 +3,14 @@
 //! All of this can run in a [job](crate::os::descriptors), so none of it allocates: what is seen
 //! goes into a [`Copy`] that was made beforehand.
 
+use super::futex;
 use super::stops::StopWatch;
 use crate::annotate::context::registry;
 use crate::annotate::{follow, logical};
 use crate::model::Tid;
+use crate::model::futex::Futex;
 use crate::model::observation::{Look, Reading};
+use crate::model::work::Waiting;
 use crate::os::proc::{self, Blocked, BlockedOn, Leaf, Status, TaskFiles};
 use crate::os::{self, descriptors, memory, time};
 use sprofile_format::State;
@@ -35,6 +38,7 @@ pub(super) struct Copy {
     pub age: u64,
     /// Where it is blocked, if it is and `/proc` says.
     pub place: Option<Blocked>,
+    pub futex: Futex,
     /// Why `/proc` does not say.
     pub refusal: Option<io::Error>,
     /// What is known in spite of that.
@@ -51,7 +55,8 @@ pub(super) struct Copy {
 
 impl Copy {
     pub fn new(max_frames: usize) -> Self {
-        let (reading, status, age, place, refusal, blocked_on, still, steady) = Default::default();
+        let (reading, status, age, place, futex, refusal, blocked_on, still, steady) =
+            Default::default();
         let (stack, logical) = ((vec![0; COPY_WORDS], 0), Vec::with_capacity(max_frames));
         let context = (Vec::with_capacity(registry::WORDS), false);
         Self {
@@ -59,6 +64,7 @@ impl Copy {
             status,
             age,
             place,
+            futex,
             refusal,
             blocked_on,
             still,
@@ -215,6 +221,14 @@ impl Reader {
                 None => registry::find(tid).is_none(),
             };
             follow::mark(if *is_true { words } else { &[] });
+            // Our own locks report on themselves.
+            let may_mark = place.is_some() && *is_true && Waiting::within(words).is_none();
+            let own = self.tid();
+            let again = || self.read(tid, files, Leaf::Syscall).ok().and_then(proc::parse_syscall);
+            into.futex = into
+                .place
+                .map(|at| futex::look((own, tid), at, may_mark, again))
+                .unwrap_or_default();
             let before = std::mem::replace(&mut cpu, time::thread_cpu(tid)?);
             // Without the system call, only a second look shows that it is still blocked.
             into.still = before == cpu && (into.place.is_some() || self.is_blocked(tid, files));

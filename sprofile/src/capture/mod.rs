@@ -5,6 +5,8 @@ pub(crate) mod allocator;
 #[cfg(recorder)]
 mod blocked;
 #[cfg(recorder)]
+mod futex;
+#[cfg(recorder)]
 pub(crate) mod gauges;
 #[cfg(recorder)]
 pub(crate) mod handler;

@@ -1,6 +1,7 @@
 //! This process, as the accounts see it.
 
 use super::blocked::Walker;
+use super::futex::{Futexes, OwnFutexes};
 use super::handler::{self, RawSample};
 use super::look::{Copy, Found, Reader};
 use super::modules::ModuleWatch;
@@ -45,6 +46,7 @@ pub(crate) struct OwnProcess {
     pub max_frames: usize,
     /// As last read. It is not read while no thread has run.
     pub memory: Option<Memory>,
+    futexes: Futexes,
     health: Arc<Health>,
     own: Vec<Tid>,
     starter: Tid,
@@ -84,6 +86,7 @@ impl OwnProcess {
             timers,
             max_frames: frames[2],
             memory: None,
+            futexes: Futexes::new(),
             health,
             own,
             starter,
@@ -161,7 +164,9 @@ impl OwnProcess {
     /// made [`samples`](Self::samples). Also returns how many were lost.
     pub fn drain(&mut self) -> (Vec<Vec<u64>>, u64) {
         let mut records = Vec::new();
-        self.collector.drain(|record| records.push(record.into()));
+        self.futexes.begin_drain();
+        self.collector
+            .drain(|record| records.extend((!self.futexes.keep(record)).then(|| record.into())));
         (records, self.collector.take_lost() + os::handler::take_missed())
     }
 
@@ -174,8 +179,16 @@ impl OwnProcess {
             let text = "some stacks are cut, since the program has no unwind tables; build it with -C force-unwind-tables=yes";
             self.health.degrade(NoteKind::Degraded, text.into());
         }
+        if !gone.is_empty() {
+            self.futexes.roles.forget();
+        }
         self.collector.publish(Some(self.modules.unwinder.clone()));
         Some(gone)
+    }
+
+    pub fn futexes(&mut self) -> OwnFutexes<'_> {
+        let (modules, tid, own) = (&self.modules, self.reader.tid(), &self.own);
+        OwnFutexes { futexes: &mut self.futexes, modules, tid, own }
     }
 
     pub fn samples(&self, records: &[Vec<u64>]) -> impl Iterator<Item = CpuSample> {
@@ -221,8 +234,14 @@ impl OwnProcess {
     /// Where a thread is that sent its registers and now waits for us.
     pub fn site_from(&mut self, tid: Tid, registers: Registers) -> Arc<Site> {
         let (own, modules, pages) = (self.reader.tid(), &self.modules, &mut *self.pages);
-        let stack =
-            Walker { own, modules, pages, max_frames: self.max_frames }.stack_from(tid, registers);
+        let stack = Walker {
+            own,
+            modules,
+            pages,
+            roles: &mut self.futexes.roles,
+            max_frames: self.max_frames,
+        }
+        .stack_from(tid, registers);
         Arc::new(Site { stack, context: context(tid), doing: Doing::state(State::Running) })
     }
 
@@ -352,8 +371,13 @@ impl Process for OwnProcess {
             let rest = &threads[seen.len()..];
             descriptors::run(|| self.look_at(rest, &mut found));
             let (own, max_frames) = (self.reader.tid(), self.reader.wait_frames);
-            let mut walker =
-                Walker { own, modules: &self.modules, pages: &mut self.pages, max_frames };
+            let mut walker = Walker {
+                own,
+                modules: &self.modules,
+                pages: &mut self.pages,
+                roles: &mut self.futexes.roles,
+                max_frames,
+            };
             let (mut copies, signal) =
                 (self.copies.iter_mut(), self.timers.as_ref().map(|timers| timers.signal));
             seen.extend(found.drain(..).zip(rest).map(|(found, &(tid, _))| match found {

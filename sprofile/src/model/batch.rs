@@ -88,6 +88,7 @@ pub(crate) struct Doing {
     pub call: Option<i64>,
     pub target: Target,
     pub address: u64,
+    pub futex: super::futex::Futex,
 }
 
 impl Doing {

@@ -16,6 +16,8 @@ pub(crate) mod code_names;
 #[cfg(recorder)]
 pub(crate) mod entry;
 #[cfg(recorder)]
+pub(crate) mod futex;
+#[cfg(recorder)]
 mod health;
 #[cfg(recorder)]
 pub(crate) mod heap;

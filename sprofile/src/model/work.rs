@@ -5,7 +5,7 @@ use super::batch::{Identity, Site};
 use super::entry::{self, Kind};
 use super::request::RequestHandle;
 use super::tasks::{Change, TaskRow};
-use sprofile_format::{Band, LockKind};
+use sprofile_format::{Band, LockKind, WaitSource};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -52,6 +52,7 @@ pub(crate) struct LockWait {
     pub length: u64,
     pub weight: u64,
     pub ongoing: bool,
+    pub source: WaitSource,
     pub waiter: Party,
     pub holder: Option<Party>,
 }

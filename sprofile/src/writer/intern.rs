@@ -4,12 +4,13 @@ use super::generated::Generated;
 use super::symbols::Names;
 use crate::model::batch::{Doing, Identity, Site, Stack};
 use crate::model::code_names::{HostNames, as_logical};
+use crate::model::futex::Role;
 use crate::model::{Module, Modules, Symbols, entry, text};
 use crate::os::syscalls;
 use foldhash::HashMap;
 use sprofile_format::{
     self as format, Activity, ActivityId, ContextId, Error, Frame, FrameId, FrameKind, ModuleId,
-    Sample, StackId, Thread, ThreadId,
+    Primitive, Sample, StackId, Thread, ThreadId,
 };
 
 pub(super) type Log = format::Writer<Vec<u8>>;
@@ -85,6 +86,13 @@ impl Interner {
         let mut activity = Activity::default();
         (activity.state, activity.target, activity.address) =
             (doing.state, doing.target, doing.address);
+        activity.timed = doing.futex.timed;
+        activity.primitive = match doing.futex.role {
+            Role::Unknown => Primitive::Unknown,
+            Role::Mutex | Role::Read | Role::Write => Primitive::Lock,
+            Role::Condition => Primitive::Condition,
+            Role::Join => Primitive::Join,
+        };
         activity.syscall = match doing.call.map(|number| (number, syscalls::describe(number))) {
             Some((_, Some((name, _)))) => self.log.string(name)?,
             Some((number, None)) => self.log.string(&format!("syscall_{number}"))?,

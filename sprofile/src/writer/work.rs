@@ -71,6 +71,7 @@ impl Interner {
                 (wait.start_ns, wait.wait_ns) =
                     (self.exact_origin.wrapping_add(start), source.length);
                 (wait.weight_ns, wait.ongoing) = (source.weight, source.ongoing);
+                wait.source = source.source;
                 wait.waiter = self.party(&source.waiter, start)?;
                 if let Some(holder) = &source.holder {
                     wait.holder = self.party(holder, start + source.length)?;

@@ -7,12 +7,14 @@ mod following;
 mod hot_paths;
 mod merging;
 mod recorder;
+mod wakers;
 
 use sprofile_tests::{Host, Outcome};
 
-const BENCHMARKS: [(&str, fn()); 10] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("context", hot_paths::context),
     ("following", following::following),
+    ("wakers", wakers::wakers),
     ("sample", hot_paths::sample),
     ("cpu", recorder::cpu),
     ("memory", recorder::memory),
@@ -53,6 +55,7 @@ fn scenario() {
         hot_paths: child_raises;
         recorder: child_threads child_starts child_active;
         accuracy: child_shares;
+        wakers: child_wakes;
     }
 }
 

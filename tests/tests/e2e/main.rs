@@ -24,6 +24,7 @@ mod stops;
 #[cfg(target_arch = "x86_64")]
 mod stripped;
 mod waits;
+mod wakers;
 mod work;
 mod workers;
 

@@ -8,11 +8,11 @@ use std::process::Command;
 
 const FOLLOW: &str = env!("CARGO_BIN_EXE_follow");
 
-fn run(arguments: &[&str]) -> Outcome {
+pub fn run(arguments: &[&str]) -> Outcome {
     Host::new(FOLLOW, arguments).run()
 }
 
-fn view_text(outcome: &Outcome, arguments: &[&str]) -> String {
+pub fn view_text(outcome: &Outcome, arguments: &[&str]) -> String {
     let mut command = Command::new(sibling(FOLLOW, "sprofile-merge"));
     command.args(arguments).args(["--no-symbols", "logs"]).current_dir(&outcome.dir);
     let output = command.output().unwrap();
@@ -20,12 +20,12 @@ fn view_text(outcome: &Outcome, arguments: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn view(outcome: &Outcome, arguments: &[&str]) -> Value {
+pub fn view(outcome: &Outcome, arguments: &[&str]) -> Value {
     serde_json::from_str(&view_text(outcome, &[arguments, &["--json"]].concat())).unwrap()
 }
 
 #[track_caller]
-fn find<'a>(rows: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
+pub fn find<'a>(rows: &'a Value, key: &str, value: impl Into<Value>) -> &'a Value {
     let value = value.into();
     let found = rows.as_array().and_then(|rows| rows.iter().find(|row| row[key] == value));
     found.unwrap_or_else(|| panic!("no {key} is {value} in {rows:#}"))

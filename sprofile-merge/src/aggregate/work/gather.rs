@@ -1,59 +1,14 @@
-//! The sinks that collect requests, pending time and lock waits.
+//! The sinks that collect requests and pending time.
 
-use super::{Activation, Await, LockWait, Party, Pending, Step, Trace, tree};
+use super::locks::Locks;
+use super::{Activation, Await, Pending, Step, Trace, tree};
 use crate::{
     Catalog, ContextRef, Epoch, Measure, Merge, ProcessRef, RequestRef, Sink, StackRef, ThreadRef,
     Totals,
 };
 use foldhash::HashMap;
-use sprofile_format::{self as format, Ending, Event, RequestId, RunId, Sample, SpanId, TraceId};
+use sprofile_format::{self as format, Ending, Event, RequestId, Sample, SpanId, TraceId};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
-/// Every report of a lock wait, by run and serial.
-#[derive(Default)]
-pub(crate) struct Locks(BTreeMap<(RunId, u64), Vec<LockWait>>);
-
-impl Locks {
-    /// Each wait's reports, earliest first, with its run.
-    pub fn histories(self) -> impl Iterator<Item = (RunId, Vec<LockWait>)> {
-        self.0.into_iter().map(|((run, _), mut reports)| {
-            reports.sort_by_key(|wait| (!wait.ongoing, wait.wait_ns));
-            (run, reports)
-        })
-    }
-
-    /// The last word on each wait.
-    pub fn finish(self) -> Vec<LockWait> {
-        self.histories().filter_map(|(_, mut reports)| reports.pop()).collect()
-    }
-}
-
-impl Sink for Locks {
-    fn event(&mut self, event: &Event, epoch: &mut Epoch<'_>) {
-        let &Event::Lock(wait) = event else { return };
-        let format::LockWait { lock, kind, start_ns, wait_ns, weight_ns, ongoing, .. } = wait;
-        let [waiter, holder] = [wait.waiter, wait.holder].map(|party| {
-            if party == format::Party::default() {
-                return Party::default();
-            }
-            Party {
-                thread: epoch.thread(party.thread),
-                stack: epoch.stack(party.stack),
-                context: epoch.context(party.context),
-                request: epoch.request(party.request),
-            }
-        });
-        let kept = LockWait { lock, kind, start_ns, wait_ns, weight_ns, ongoing, waiter, holder };
-        self.0.entry((epoch.batch().epoch.run, wait.serial)).or_default().push(kept);
-    }
-}
-
-impl Merge for Locks {
-    fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, more)| self.0.entry(key).or_default().extend(more));
-    }
-}
 
 /// Pending time by context, with its number of samples.
 #[derive(Default)]
@@ -175,6 +130,7 @@ impl Sink for Gather {
                 let (request, chain) = (epoch.request(task.request), epoch.awaited(task).chain);
                 let key = (request, chain, epoch.context(task.context));
                 self.awaits.entry(key).or_default().merge(pending(task));
+                self.locks.event(event, epoch);
             }
         } else if let Event::RequestEnd(end) = event
             && let Some(Found { step, .. }) = self.find(end.request, epoch)

@@ -3,6 +3,7 @@
 
 pub(crate) mod counts;
 pub(crate) mod gather;
+pub(crate) mod locks;
 mod tree;
 
 use super::Resolution;
@@ -13,7 +14,8 @@ use crate::{
 use counts::Counts;
 use foldhash::HashMap;
 use gather::Gather;
-use sprofile_format::{LockKind, SpanId, TraceId};
+pub(crate) use locks::{LockWait, Party};
+use sprofile_format::{SpanId, TraceId};
 use std::cmp::Reverse;
 
 /// Time that async tasks spent on no thread, and so in no wall time.
@@ -39,43 +41,6 @@ impl Merge for Pending {
     fn merge(&mut self, other: Self) {
         self.awaiting_ns = self.awaiting_ns.saturating_add(other.awaiting_ns);
         self.queued_ns = self.queued_ns.saturating_add(other.queued_ns);
-    }
-}
-
-/// One side of a [`LockWait`]. What is unknown is the absent value.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Party {
-    pub thread: ThreadRef,
-    pub stack: StackRef,
-    pub context: ContextRef,
-    /// Its innermost request.
-    pub request: RequestRef,
-}
-
-/// A sampled wait for one of `sprofile::sync`'s locks.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LockWait {
-    /// The lock's address.
-    pub lock: u64,
-    pub kind: LockKind,
-    pub start_ns: u64,
-    /// Its exact length; so far, if it is ongoing.
-    pub wait_ns: u64,
-    /// The waiting that it stands for in a sum.
-    pub weight_ns: u64,
-    /// Whether the logs do not have its end.
-    pub ongoing: bool,
-    pub waiter: Party,
-    /// Who released the lock or notified; or who held it, if the wait is ongoing.
-    pub holder: Party,
-}
-
-pub(crate) fn kind_name(kind: LockKind) -> &'static str {
-    match kind {
-        LockKind::Read => "read",
-        LockKind::Write => "write",
-        LockKind::Condvar => "condvar",
-        _ => "mutex",
     }
 }
 

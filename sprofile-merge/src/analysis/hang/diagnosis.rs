@@ -1,5 +1,5 @@
-//! The one rule for whether a process is stuck. A log does not show who holds an ordinary lock, or
-//! whether a wait has a timeout, so it claims no more than the threads' states support.
+//! The one rule for whether a process is stuck. A log does not show who holds most locks, so it
+//! claims no more than the threads' states support.
 
 use super::groups::some;
 use super::holders::Holders;
@@ -109,7 +109,7 @@ pub(crate) fn diagnose(
     let has_ended =
         !run.live && !matches!(run.ending, Ending::Abrupt | Ending::Terminated | Ending::Continued);
     let now_ns = threads.iter().map(|seen| seen.time_ns).max()?;
-    let queues = Vec::from_iter(blocked.iter().filter(|it| it.place.is_restful()));
+    let queues = Vec::from_iter(blocked.iter().filter(|it| it.place.may_be_queue()));
     let is_queued =
         |lock: &Blocked<'_>| queues.iter().any(|it| it.place.is_guarded_by(&lock.place));
     let on_lock = |it: &&Blocked<'_>| {
@@ -182,5 +182,6 @@ pub(crate) fn diagnose(
 
 fn is_timed(blocked: &Blocked<'_>) -> bool {
     blocked.place.kind == WaitKind::Profiler
+        || blocked.place.is_timed
         || blocked.place.calls("timeout timedwait clockwait deadline wait_for wait_until")
 }

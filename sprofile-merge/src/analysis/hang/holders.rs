@@ -1,11 +1,9 @@
-//! Who holds each of `sprofile::sync`'s locks that a thread is waiting for, and any cycles.
+//! Who holds each lock that a thread is waiting for, where the log says, and any cycles.
 
 use super::latest::Sighting;
-use crate::aggregate::work::kind_name;
 use crate::analysis::locks::Side;
-use crate::{Catalog, LockWait};
+use crate::{Catalog, LockWait, WaitKind};
 use serde::Serialize;
-use sprofile_format::LockKind;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The recorder restates a wait that goes on more often than this.
@@ -37,7 +35,7 @@ pub(crate) struct Holders {
 /// The report that best describes a wait at `time_ns`, if it was going on then.
 fn report_at(reports: &[LockWait], time_ns: u64, interval_ns: u64) -> Option<&LockWait> {
     let end = |wait: &LockWait| wait.start_ns.saturating_add(wait.wait_ns);
-    let last = reports.last().filter(|wait| wait.kind != LockKind::Condvar)?;
+    let last = reports.last().filter(|wait| wait.kind.wait_kind() == WaitKind::Lock)?;
     let grace =
         if last.ongoing { RESTATED_NS.saturating_add(interval_ns.saturating_mul(2)) } else { 0 };
     let by = time_ns.saturating_add(SLACK_NS);
@@ -70,7 +68,8 @@ impl Holders {
         let (mut deadlocks, mut visited) = (Vec::new(), BTreeSet::new());
         for &first in waits.keys() {
             let (mut path, mut at) = (Vec::new(), first);
-            while let Some(wait) = waits.get(&at).filter(|_| visited.insert(at)) {
+            while let Some(wait) = waits.get(&at).filter(|wait| wait.ongoing && visited.insert(at))
+            {
                 path.push((at, catalog.thread(wait.waiter.thread).tid));
                 at = catalog.thread(wait.holder.thread).serial;
             }
@@ -80,7 +79,7 @@ impl Holders {
         }
         let describe = |wait: &LockWait| HeldLock {
             address: format!("{:#x}", wait.lock),
-            kind: kind_name(wait.kind),
+            kind: wait.kind.name(),
             waiter_name: catalog.thread(wait.waiter.thread).name.to_string(),
             waiter_tid: catalog.thread(wait.waiter.thread).tid,
             wait_ns: time_ns.saturating_sub(wait.start_ns),

@@ -10,7 +10,7 @@ use super::caveats;
 use super::figures::{self, Scope, Time};
 use super::tasks::{last, stuck};
 use crate::LockWait;
-use crate::aggregate::work::gather::Locks;
+use crate::aggregate::work::locks::Locks;
 use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, human};
 use diagnosis::{Diagnosis, Trouble, diagnose};
 use groups::{Group, Lock, group, locks};
@@ -130,9 +130,13 @@ impl Hang {
             // The range leaves its end out, and the instant itself is wanted.
             query.filter.to = Some(Moment::from_unix_ns(at_ns.saturating_add(1_000_000)));
         }
-        let Scan { sink: (sink, (locks, tasks)), catalog, overview, .. } = query
-            .scan(logs, || {
-                (Latest::new(options.snapshot), (Locks::default(), last::Gather::default()))
+        let instant = Vec::from_iter(at_ns.map(|at| crate::Span::new(at, at.saturating_add(1))));
+        let Scan { sink: (sink, (locks, tasks)), catalog, overview, .. } =
+            query.scan(logs, || {
+                (
+                    Latest::new(options.snapshot),
+                    (Locks::keeping_apart(instant.clone()), last::Gather::default()),
+                )
             })?;
         let mut waits = BTreeMap::<_, Vec<_>>::new();
         locks.histories().for_each(|(run, reports)| waits.entry(run).or_default().push(reports));

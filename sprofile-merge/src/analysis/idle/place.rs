@@ -27,6 +27,8 @@ pub(crate) struct Place<'a> {
     /// The library functions below them.
     callees: Vec<&'a str>,
     pub is_futex: bool,
+    /// Whether its futex is known to have a timeout.
+    pub is_timed: bool,
     /// The address that started its thread's closure. That may have been inlined, and have no name.
     origin: Option<u64>,
 }
@@ -71,6 +73,7 @@ impl<'a> Place<'a> {
             origin: callers.nth(1).map(|(frame, _)| frame.address),
             path,
             callees,
+            is_timed: doing.timed,
             is_futex: doing.target == Target::Futex || &*doing.syscall == "futex",
         }
     }
@@ -141,15 +144,30 @@ impl<'a> Place<'a> {
         self.is_futex && self.kind == WaitKind::Other
     }
 
+    /// Without names, a channel is only a parked thread.
+    fn may_be_channel(&self) -> bool {
+        !self.is_named
+            && self.is_futex
+            && matches!(self.kind, WaitKind::Condition | WaitKind::Other)
+    }
+
+    pub fn may_be_queue(&self) -> bool {
+        self.is_restful() || self.may_be_channel()
+    }
+
     /// Whether a thread here could hold the lock at `lock` only in order to wait for work, as
     /// workers that share a receiver or a listener do.
     pub fn is_guarded_by(&self, lock: &Self) -> bool {
-        let outer = |place: &Self| place.path.len().saturating_sub(usize::from(!place.is_named));
         let takes_work = self.kind == WaitKind::Channel && !self.is_output() || self.is_listening();
-        takes_work
+        // Without names, the library's functions pass for the user's, and a lock's are two at most.
+        let has_same_caller = match lock.is_named {
+            true => self.path == lock.path,
+            false => self.path.starts_with(&lock.path[..lock.path.len().saturating_sub(2)]),
+        };
+        (takes_work || self.may_be_channel())
             && lock.is_futex
             && self.origin == lock.origin
-            && self.path[..outer(self)] == lock.path[..outer(lock)]
+            && has_same_caller
     }
 
     /// Whether its function is called, directly or not, by that of `other`.

@@ -152,7 +152,7 @@ impl Process {
                 && (0.85..1.1).contains(&ratio(sum(active.iter().copied()), elapsed_ns))
         };
         // Behind a lock, one thread at a time waits for work, and the others wait only while it does.
-        let queues = Vec::from_iter(places.values().filter(|(place, ..)| place.is_restful()));
+        let queues = Vec::from_iter(places.values().filter(|(place, ..)| place.may_be_queue()));
         let is_guard = |&(lock, wait_ns, waiters): &(&Place<'_>, u64, u64)| {
             let inside = sum(queues.iter().filter(|it| it.0.is_guarded_by(lock)).map(|it| it.1));
             let pools = || places.values().filter(|it| it.0.kind == Lock && it.0.path == lock.path);

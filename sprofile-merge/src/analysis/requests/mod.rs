@@ -85,7 +85,9 @@ impl RequestList {
         let periods = options.every.map(|_| names::periods(&requests, &names)).unwrap_or_default();
 
         let chosen = shown.iter().filter(|_| !query.filter.requests.is_empty());
-        let trees = chosen.map(|trace| TraceTree::new(trace, &requests)).collect();
+        let mut trees = Vec::from_iter(chosen.map(|trace| TraceTree::new(trace, &requests)));
+        let steps = trees.iter_mut().flat_map(|tree| &mut tree.steps);
+        super::chain::follow(steps.flat_map(|step| &mut step.locks), logs, query)?;
         let (sampled, mut caveats) = (requests.traces.len(), caveats::of_runs(overview));
         if names.is_empty() && overview.filters.is_empty() {
             caveats.push("no request was sampled; start them with `sprofile::Request::new`".into());

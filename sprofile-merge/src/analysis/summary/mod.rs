@@ -13,7 +13,7 @@ use super::waits::{self, WaitRow};
 use super::{idle, memory, tasks, workers};
 use crate::aggregate::Sums;
 use crate::aggregate::work::counts::Counts;
-use crate::aggregate::work::gather::Locks;
+use crate::aggregate::work::locks::Locks;
 use crate::{Dimension, Error, Keep, Logs, Measure, Profile, Query, Scan, Span, Totals};
 use crate::{RunId, WaitKind};
 use findings::memory::Resident;

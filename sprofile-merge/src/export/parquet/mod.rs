@@ -11,7 +11,7 @@ pub(crate) use folder::write as write_folder;
 
 use super::{Export, Table};
 use crate::aggregate::{Resolution, Rollup};
-use crate::{Epoch, Error, HeapSample, Sink, TaskTime};
+use crate::{Epoch, Error, HeapSample, LockWait, Sink, TaskTime};
 use parquet::errors::ParquetError;
 use sprofile_format::{Ending, Event, Sample, Tick};
 use std::io::{self, Write};
@@ -130,6 +130,14 @@ impl<F: Files> Sink for Rows<F> {
             (Table::Requests, Event::RequestCount(count)) => {
                 let day = Resolution::DAY.bucket(count.time_ns);
                 self.put(|to| to.file(day.from_ns, epoch)?.count(count, epoch).map_err(failed));
+            }
+            (Table::Wakers, _) => {
+                if let Some((wait, _)) =
+                    LockWait::of(event, epoch).filter(|(wait, _)| !wait.ongoing)
+                {
+                    let day = Resolution::DAY.bucket(wait.span().to_ns);
+                    self.put(|to| to.file(day.from_ns, epoch)?.wait(&wait, epoch).map_err(failed));
+                }
             }
             _ => {}
         }

@@ -2,8 +2,9 @@
 
 use super::columns::Columns;
 use crate::aggregate::Resolution;
+use crate::analysis::figures::blame;
 use crate::export::Table;
-use crate::{Epoch, Measure, TaskTime, ThreadState};
+use crate::{Epoch, LockWait, Measure, TaskTime, ThreadState};
 use parquet::errors::Result;
 use parquet::file::metadata::KeyValue;
 use sprofile_format::{RequestCount, Sample, TaskSample, ThreadId, Tick};
@@ -68,12 +69,34 @@ const REQUESTS: &str = "
     required int64 count;
     required int64 errors;";
 
+const WAKERS: &str = "
+    required int64 end_time (TIMESTAMP(MICROS, true));
+    required binary lock_kind (STRING);
+    required int64 wait_ns;
+    required int64 awaiting_ns;
+    optional int64 duration_ns;";
+
+/// The columns of a wait's two sides, with `SIDE_` before each name.
+const SIDE: &str = "
+    optional binary SIDE_thread (STRING);
+    optional int64 SIDE_tid;
+    optional binary SIDE_function (STRING);
+    required group SIDE_stack (LIST) { repeated group list { required binary element (STRING); } }
+    required group SIDE_contexts (LIST) {
+        repeated group list {
+            required group element { required binary key (STRING); required binary value (STRING); }
+        }
+    }
+    optional binary SIDE_request_id (STRING);
+    optional binary SIDE_request_name (STRING);";
+
 /// A table's name, and the columns that follow those of the process.
 pub(super) fn describe(table: Table) -> (&'static str, &'static str) {
     match table {
         Table::Samples => ("samples", SAMPLES),
         Table::Memory => ("memory", MEMORY),
         Table::Requests => ("requests", REQUESTS),
+        Table::Wakers => ("wakers", WAKERS),
     }
 }
 
@@ -97,7 +120,10 @@ pub(super) struct File<W: Write + Send> {
 impl<W: Write + Send> File<W> {
     pub fn new(out: W, table: Table, resolution: Option<Resolution>) -> Result<Self> {
         let (_, own) = describe(table);
-        let columns = Columns::new(out, &format!("message sprofile {{ {PROCESS} {own} }}"))?;
+        let sides = ["waiter", "waker"].iter().filter(|_| table == Table::Wakers);
+        let sides = String::from_iter(sides.map(|side| SIDE.replace("SIDE", side)));
+        let columns =
+            Columns::new(out, &format!("message sprofile {{ {PROCESS} {own} {sides} }}"))?;
         Ok(Self { columns, resolution, held: 0 })
     }
 
@@ -185,6 +211,34 @@ impl<W: Write + Send> File<W> {
             row.numbers([value]);
         }
         self.held = self.held.saturating_add(count.count);
+        row.end_row()
+    }
+
+    pub fn wait(&mut self, wait: &LockWait, epoch: &Epoch<'_>) -> Result<()> {
+        self.start_row(wait.start_ns, epoch);
+        let (row, catalog) = (&mut self.columns, epoch.catalog());
+        row.numbers([wait.span().to_ns / 1000]);
+        row.texts([wait.kind.name()]);
+        for is_await in [false, true] {
+            row.numbers([if wait.kind.is_await() == is_await { wait.weight_ns } else { 0 }]);
+        }
+        row.numbers(wait.is_exact.then_some(wait.wait_ns));
+        for party in [wait.waiter, wait.holder] {
+            let thread = Some(catalog.thread(party.thread)).filter(|thread| thread.tid != 0);
+            row.texts(thread.map(|thread| &*thread.name));
+            row.numbers(thread.map(|thread| thread.tid.into()));
+            let stack = Some(party.stack).filter(|&stack| stack != Default::default());
+            row.texts(stack.map(|stack| blame(catalog, stack)));
+            let frames = Vec::from_iter(stack.into_iter().flat_map(|stack| catalog.frames(stack)));
+            row.texts(frames.into_iter().rev().map(|frame| &*frame.function));
+            let contexts = catalog.values(party.context);
+            row.texts(contexts.iter().map(|context| context.0));
+            row.texts(contexts.iter().map(|context| context.1));
+            let request = catalog.request(party.request);
+            row.texts((request.span.0 != 0).then(|| request.trace.to_string()).as_deref());
+            row.texts(Some(&*request.name).filter(|name| !name.is_empty()));
+        }
+        self.held = self.held.saturating_add(wait.weight_ns);
         row.end_row()
     }
 

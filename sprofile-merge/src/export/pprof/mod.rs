@@ -17,7 +17,7 @@ pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
     let least = Keep::STACK | Dimension::keep(export.by);
     // Each distinct set of labels repeats a whole stack, so they are what makes a profile large.
     for (keep, dropped) in [
-        (Keep::ALL, None),
+        (least | Keep::ALL, None),
         (least | Keep::PROCESS | Keep::CONTEXT, Some("requests, threads and system calls")),
         (least | Keep::CONTEXT, Some("processes, tags, requests, threads and system calls")),
         (least, Some("contexts, processes, tags, requests, threads and system calls")),

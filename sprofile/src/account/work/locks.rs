@@ -1,17 +1,14 @@
 //! Follows each sampled wait for one of our locks, and pairs it with who ended it.
 
+use crate::account::futexes::REPORT_EVERY;
 use crate::account::thread::Thread;
 use crate::account::{Accounts, Outbox, Step, Threads};
 use crate::model::Tid;
 use crate::model::batch::{Identity, Site};
-use crate::model::time::SECOND;
 use crate::model::work::{LockWait, Party, Releaser, Waiting, Work, WorkSource};
 use foldhash::HashMap;
-use sprofile_format::LockKind;
+use sprofile_format::{LockKind, WaitSource};
 use std::sync::Arc;
-
-/// So that any stretch of a log says who holds a lock that is long awaited.
-const REPORT_EVERY: u64 = 10 * SECOND;
 
 struct Open {
     wait: LockWait,
@@ -42,7 +39,7 @@ impl Locks {
         let open = self.open.entry(waiting.id).or_insert_with(|| {
             self.serial += 1;
             let waiter = Party { thread: thread.identity.clone(), site: site.clone() };
-            let (serial, weight) = (self.serial, tick.scale.step);
+            let (serial, weight) = (2 * self.serial - 1, tick.scale.step);
             Open {
                 wait: LockWait {
                     serial,
@@ -50,6 +47,7 @@ impl Locks {
                     length: 0,
                     weight,
                     ongoing: true,
+                    source: WaitSource::Sync,
                     waiter,
                     holder: None,
                 },

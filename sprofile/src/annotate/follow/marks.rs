@@ -65,6 +65,17 @@ impl<const SETS: usize> Marks<SETS> {
         true
     }
 
+    /// `key`'s count, if it is there.
+    #[inline]
+    pub fn count(&self, key: u64) -> Option<u8> {
+        let (keys, values, used) = self.set(key);
+        if used.load(Relaxed) == 0 {
+            return None;
+        }
+        let way = keys.iter().position(|cell| cell.load(Relaxed) == key)?;
+        Some(values[way].load(Relaxed) as u8)
+    }
+
     /// Removes `key`, and gives its count if it was there.
     #[inline]
     pub fn take(&self, key: u64) -> Option<u8> {
@@ -77,14 +88,6 @@ impl<const SETS: usize> Marks<SETS> {
         keys[way].compare_exchange(key, 0, Relaxed, Relaxed).ok()?;
         used.fetch_sub(1, Relaxed);
         Some(count)
-    }
-
-    #[cfg(feature = "tracing")]
-    pub fn count(&self, key: u64) -> Option<u8> {
-        let (keys, values, _) = self.set(key);
-        keys.iter()
-            .position(|cell| cell.load(Relaxed) == key)
-            .map(|way| values[way].load(Relaxed) as u8)
     }
 
     /// Takes one from `key`'s count, if there is one.

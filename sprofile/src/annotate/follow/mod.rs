@@ -22,11 +22,10 @@ use crate::annotate::context::registry::ThreadBuffer;
 use crate::model::entry::Kind;
 use crate::model::work::{Ended, Notice, Waiting, requests};
 use crate::os::time;
-use marks::Marks;
 use sprofile_format::LockKind;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use marks::advance;
+pub(crate) use marks::{Marks, advance};
 
 /// Requests and lock waits, by id. The count holds these flags.
 static SAMPLED: Marks<4096> = Marks::new();

@@ -62,7 +62,7 @@ impl Lanes {
     }
 
     /// Measured by the wall clock, the time may include a preemption.
-    pub(super) fn spend(&self, time: u64) {
+    pub fn spend(&self, time: u64) {
         self.spent.fetch_add(time.min(MS / 5), Relaxed);
     }
 }

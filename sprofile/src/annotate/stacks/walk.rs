@@ -79,9 +79,19 @@ impl Lanes {
     /// Starts a record of a place and `more` words, if a lane has room.
     #[inline]
     pub fn begin(&self, more: usize) -> Option<Record<'_>> {
+        self.begin_from(0, more)
+    }
+
+    /// The same in the later half of the lanes, for records that must not crowd out samples.
+    pub fn begin_in_spare(&self, more: usize) -> Option<Record<'_>> {
+        self.begin_from(self.all.len() / 2, more)
+    }
+
+    #[inline]
+    fn begin_from(&self, first: usize, more: usize) -> Option<Record<'_>> {
         let max_frames = self.max_frames.load(Relaxed);
         let room = max_frames + registry::WORDS + 1 + more;
-        self.all.iter().find_map(|lane| {
+        self.all.iter().skip(first).find_map(|lane| {
             Some(Record { lanes: self, lane, max_frames, words: lane.ring.begin(room)? })
         })
     }

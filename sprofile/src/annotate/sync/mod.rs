@@ -16,7 +16,8 @@
 //!
 //! When a sample lands in a wait, the log gets its exact length, and the thread, stack and contexts
 //! that released the lock or notified. `sprofile-merge waits` shows the two sides, and
-//! `sprofile-merge hang` names holders and deadlocks.
+//! `sprofile-merge hang` names holders and deadlocks. With the feature `wakers`, other locks name
+//! their releasers too, but not their holders.
 
 #[cfg(recorder)]
 mod condvar;

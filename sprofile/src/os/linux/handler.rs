@@ -93,6 +93,14 @@ pub(crate) unsafe fn install(
     signal: i32,
     body: &'static fn(Origin, &Interrupted<'_>),
 ) -> io::Result<()> {
+    map_stacks()?;
+    BODY.set(Some(body));
+    // SAFETY: the caller vouches for `body`.
+    unsafe { signals::set_action(signal, &signals::exclusive_action(ENTRY)) }
+}
+
+/// Calls must not overlap.
+pub(crate) fn map_stacks() -> io::Result<()> {
     if STACKS.all.load(Relaxed) == 0 {
         let count = (super::cores() + 4).min(64);
         let start = memory::map(count * STACK_BYTES)?;
@@ -104,9 +112,12 @@ pub(crate) unsafe fn install(
         STACKS.all.store(u64::MAX >> (64 - count), Relaxed);
         free_all_stacks();
     }
-    BODY.set(Some(body));
-    // SAFETY: the caller vouches for `body`.
-    unsafe { signals::set_action(signal, &signals::exclusive_action(ENTRY)) }
+    Ok(())
+}
+
+/// Runs `body` as the handler is run, unless no stack is free. It must not panic.
+pub(crate) fn with_own_stack(mut body: &mut dyn FnMut()) {
+    entry(0, (&raw const STACKS).cast_mut().cast(), (&raw mut body).cast());
 }
 
 pub(crate) fn is_installed(signal: i32) -> bool {
@@ -127,8 +138,13 @@ extern "C" fn free_all_stacks() {
     STACKS.free.store(STACKS.all.load(Relaxed), Release);
 }
 
-/// A host's handler that chains to ours may pass null.
-extern "C" fn on_own_stack(info: Option<&libc::siginfo_t>, context: Option<&libc::ucontext_t>) {
+extern "C" fn on_own_stack(info: *const libc::siginfo_t, context: *mut c_void) {
+    if info.cast() == &raw const STACKS {
+        // SAFETY: only `with_own_stack` passes that address, and with it this closure.
+        return keeping_errno(unsafe { &mut **context.cast::<&mut dyn FnMut()>() });
+    }
+    // SAFETY: they are the kernel's; or null, from a host's handler that chains to ours.
+    let (info, context) = unsafe { (info.as_ref(), context.cast::<libc::ucontext_t>().as_ref()) };
     let (Some(info), Some(context), Some(body)) = (info, context, BODY.get()) else { return };
     let origin = match info.si_code {
         // SAFETY: a timer's signal has a value.

@@ -46,6 +46,12 @@ pub(crate) fn read(tid: Tid, address: u64, into: &mut [u8]) -> io::Result<usize>
     }
 }
 
+/// A word that may be gone, for any thread. Safe in a signal handler.
+pub(crate) fn peek(tid: Tid, address: u64) -> Option<u32> {
+    let mut bytes = [0; 4];
+    copy(tid, address, &mut bytes).is_ok_and(|read| read == 4).then(|| u32::from_ne_bytes(bytes))
+}
+
 /// Whether the page at `address` can be read now, by a call that no sandbox denies.
 pub(super) fn probe(address: u64) -> bool {
     const NO_OPERATION: libc::c_long = -1;

@@ -20,6 +20,7 @@ pub(crate) mod stderr;
 pub(crate) mod syscalls;
 pub(crate) mod time;
 mod wakeup;
+pub(crate) mod wrapped;
 
 use crate::model::Tid;
 use crate::model::text::escaped;
@@ -54,7 +55,11 @@ pub(crate) fn thread_name() -> [u64; 2] {
 
 /// The same as text. Unlike `std::thread::current`, this works in a thread's last moments.
 pub(crate) fn thread_name_text() -> String {
-    let name = thread_name().map(u64::to_ne_bytes);
+    name_text(thread_name())
+}
+
+pub(crate) fn name_text(name: [u64; 2]) -> String {
+    let name = name.map(u64::to_ne_bytes);
     escaped(name.as_flattened().split(|&byte| byte == 0).next().unwrap_or(&[]))
 }
 

@@ -72,6 +72,7 @@ impl Sampler {
                 &OwnWork(modules),
                 &OwnTasks(modules, &self.awaits),
             );
+            self.futex_waits.settle(&mut self.accounts, &self.process.futexes());
             self.accounts.settle(&mut self.process);
         } else {
             self.accounts.pace.resume(time::monotonic());

@@ -7,6 +7,7 @@ mod memory;
 use super::Config;
 use super::control::{Command, Inbox, Request};
 use super::panics;
+use crate::account::futexes::FutexWaits;
 use crate::account::work::Follower;
 use crate::account::{Accounts, Pace, TickKind};
 use crate::annotate::follow::{counts, notices};
@@ -50,6 +51,7 @@ struct Sampler {
     accounts: Accounts,
     follower: Follower,
     awaits: Awaits,
+    futex_waits: FutexWaits,
     memory: memory::Memory,
     paused: bool,
     is_ending: bool,
@@ -119,6 +121,7 @@ impl Sampler {
             accounts: Accounts::new(pace, health.clone()),
             follower: Follower::default(),
             awaits: Awaits::new(config.mode, health.clone()),
+            futex_waits: FutexWaits::default(),
             health,
             paused: true,
             is_ending: false,
@@ -178,6 +181,7 @@ impl Sampler {
         let mut tick = self.accounts.tick(now, kind, &mut self.process);
         let modules = &self.process.modules;
         self.follower.tick(&mut self.accounts, &OwnWork(modules), &OwnTasks(modules, &self.awaits));
+        self.futex_waits.tick(&mut self.accounts, &mut self.process.futexes());
         self.log_memory(&mut tick, now, kind);
         let borrowed = self.process.collector.take_spent() + self.memory.take_spent();
         self.accounts.end_tick(now, tick, borrowed);

@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod awaits;
 #[cfg(target_os = "linux")]
+mod futexes;
+#[cfg(target_os = "linux")]
 mod http;
 #[cfg(target_os = "linux")]
 mod locks;
@@ -23,6 +25,7 @@ fn main() {
         awaits: kinds crowd nested_steps stuck;
         http: http_names http_headers streamed_body http_errors;
         locks: releasers released_at_exit deadlock exclusion;
+        futexes: pthread_owner primitives;
         requests: sampled_requests counted_requests forked_requests;
         spans: pending_spans;
         subscribers: beside_other_layers;

@@ -35,7 +35,7 @@ pub(super) struct Facts<'a> {
     pub contexts: &'a Groups<'a>,
     pub judged: &'a Judged,
     pub latest: &'a Latest,
-    /// The reports of each wait for one of `sprofile::sync`'s locks.
+    /// The reports of each wait whose end was followed.
     pub locks: &'a HashMap<RunId, Vec<Vec<LockWait>>>,
     pub executors: &'a HashMap<RunId, Executors>,
     pub routes: &'a [Route],

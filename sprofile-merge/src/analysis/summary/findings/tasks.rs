@@ -1,8 +1,11 @@
 //! Tasks that are stuck, and the awaits that make a route slow.
 
 use super::{Facts, LEAST_NS};
+use crate::LockWait;
+use crate::aggregate::work::locks::Wanted;
 use crate::analysis::figures::{self, Time};
 use crate::analysis::finding::Finding;
+use crate::analysis::locks;
 use crate::analysis::tasks::routes::{Doing, Part, Route};
 use crate::analysis::tasks::{Site, stuck};
 use crate::{AwaitKind, human};
@@ -62,7 +65,24 @@ fn matters(route: &Route, part: &Part, delay_ns: u64) -> bool {
     is_slow && is_sure && !part.is_for_events && each_ns > delay_ns
 }
 
-fn describe(route: &Route, part: &Part, is_only_service: bool) -> Option<Finding> {
+/// Who ended most of the awaits at a part's site.
+fn waker<'a>(facts: &Facts<'a>, route: &Route, part: &Part) -> Option<(&'a str, &'static str)> {
+    let (catalog, overview) = (&facts.profile.catalog, &facts.profile.overview);
+    let runs = overview.runs.iter().filter(|run| run.process.service == route.service);
+    let waits = runs.filter_map(|run| facts.locks.get(&run.process.run)).flatten().flatten();
+    let is_here = |wait: &&LockWait| {
+        Some(wait.kind) == part.await_kind.map(Wanted::Await)
+            && Site::of(catalog, wait.waiter.stack) == part.site
+    };
+    locks::main_waker(&Vec::from_iter(waits.filter(is_here)), part.time_ns, catalog)
+}
+
+fn describe(
+    facts: &Facts<'_>,
+    route: &Route,
+    part: &Part,
+    is_only_service: bool,
+) -> Option<Finding> {
     let Route { service, name, count, mean_ns, .. } = route;
     let each_ns = (part.share * (*mean_ns)? as f64) as u64;
     let mut text = name.clone();
@@ -82,7 +102,10 @@ fn describe(route: &Route, part: &Part, is_only_service: bool) -> Option<Finding
         }
         _ => "slow_await",
     };
+    let waker = waker(facts, route, part);
+    text.extend(waker.map(|(waker, verb)| format!(" It is mostly {verb} by {waker}.")));
     let evidence = json!({
+        "releaser": waker.map(|(waker, _)| waker),
         "service": service, "request_name": name, "function": part.site.function,
         "span": part.site.span, "await_kind": part.await_kind, "awaiting_ns": part.time_ns,
         "share": part.share, "each_ns": each_ns, "mean_ns": mean_ns, "count": count,
@@ -109,7 +132,8 @@ pub(super) fn slow(facts: &Facts<'_>, earlier: &[Finding]) -> Vec<Finding> {
             |it: &serde_json::Value| Some(it["share"].as_f64()? * it["longest_ns"].as_f64()?);
         let delay_ns = of_kind("blocked_worker").filter_map(delay).sum::<f64>() as u64;
         let parts = route.parts.iter().filter(|part| matters(route, part, delay_ns));
-        found.extend(parts.take(1).filter_map(|part| describe(route, part, is_only_service)));
+        found
+            .extend(parts.take(1).filter_map(|part| describe(facts, route, part, is_only_service)));
     }
     found.sort_by_key(|finding| std::cmp::Reverse(finding.cost_ns));
     found.truncate(NAMED + 1);

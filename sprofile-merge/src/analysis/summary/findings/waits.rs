@@ -6,7 +6,8 @@ use crate::analysis::figures::{self, Tally, blame, ratio};
 use crate::analysis::finding::Finding;
 use crate::analysis::idle::place::Place;
 use crate::analysis::idle::{Purpose, Reason, Wait};
-use crate::{Catalog, ContextRef, Measure, Party, Run, Span, StackRef, WaitKind, human};
+use crate::analysis::locks;
+use crate::{Catalog, ContextRef, LockWait, Measure, Run, Span, StackRef, WaitKind, human};
 use foldhash::HashSet;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -120,16 +121,27 @@ impl<'a> Delay<'a> {
     }
 }
 
-/// The function that most often ended these waits, where the lock is one of `sprofile::sync`'s.
-fn releaser<'a>(facts: &Facts<'a>, run: &Run, function: &str) -> Option<&'a str> {
-    let (catalog, mut holders) = (&facts.profile.catalog, Tally::default());
-    let waits = facts.locks.get(&run.process.run)?.iter().filter_map(|reports| reports.last());
-    for wait in waits.filter(|wait| wait.holder != Party::default() && !wait.ongoing) {
-        if blame(catalog, wait.waiter.stack) == function {
-            holders.add(blame(catalog, wait.holder.stack), wait.weight_ns);
-        }
-    }
-    holders.greatest().map(|(holder, _)| *holder)
+/// The reports of a delay's waits.
+fn reports<'a>(facts: &Facts<'a>, delay: &Delay<'_>) -> Vec<&'a LockWait> {
+    let stacks = HashSet::from_iter(delay.waits.iter().map(|wait| wait.stack));
+    let histories = facts.locks.get(&delay.run.process.run).into_iter().flatten();
+    let waits = histories.filter_map(|reports| reports.last());
+    waits.filter(|wait| stacks.contains(&wait.waiter.stack)).collect()
+}
+
+/// The name of the requests that had most of a delay, and their time.
+fn request<'a>(
+    reports: &[&LockWait],
+    delay: &Delay<'_>,
+    catalog: &'a Catalog,
+) -> Option<(&'a str, u64)> {
+    let mut names = Tally::default();
+    reports
+        .iter()
+        .for_each(|it| names.add(&*catalog.request(it.waiter.request).name, it.weight_ns));
+    let (&name, ns) = names.greatest().filter(|(name, _)| !name.is_empty())?;
+    let share = ratio(ns, sum(reports.iter().map(|it| it.weight_ns)).max(delay.wait_ns));
+    (share > 0.5).then_some((name, (delay.wait_ns as f64 * share) as u64))
 }
 
 /// For code with no name, its nearest caller that has one, as a library's exports do.
@@ -164,6 +176,9 @@ fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<F
         many => format!(" of {many} processes"),
     };
     let (time, percent) = (human::duration(wait_ns), format!("{:.0}%", share * 100.0));
+    let reports = reports(facts, worst);
+    let (request, waker) =
+        (request(&reports, worst, catalog), locks::main_waker(&reports, worst.wait_ns, catalog));
     let spent = match context {
         Some((names, ns)) => format!("{} spent {}", figures::path(names), human::duration(ns)),
         None if threads > 1 => {
@@ -172,6 +187,7 @@ fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<F
         None if worst.is_main => format!("main{within} spent {time} ({percent} of the run)"),
         None => format!("Thread {thread}{within} spent {time} ({percent} of its time)"),
     };
+    let spent = request.map_or(spent, |(name, ns)| format!("{name} spent {}", human::duration(ns)));
     let caller = named_caller(catalog, worst.waits[0].stack);
     let mut text = match worst.place.path[..] {
         [] => format!("{spent} {}, with no function of yours on the stack", worst.what()),
@@ -179,8 +195,7 @@ fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<F
     };
     text.extend(caller.map(|caller| format!(" under {caller}")));
     let (kind, longest_ns) = (worst.place.kind, delays.iter().map(|it| it.longest_ns).max()?);
-    let releaser = releaser(facts, worst.run, function);
-    text.extend(releaser.map(|releaser| format!(", until released by {releaser}")));
+    text.extend(waker.map(|(waker, verb)| format!(", until {verb} by {waker}")));
     if kind == WaitKind::Lock && longest_ns >= STALL_NS {
         text += &format!("; the longest wait was {}", human::duration(longest_ns));
     }
@@ -189,10 +204,12 @@ fn describe(facts: &Facts<'_>, function: &str, delays: &[Delay<'_>]) -> Option<F
         "function": function, "wait_kind": kind, "syscall": worst.place.syscall,
         "wait_ns": wait_ns, "share": share, "longest_ns": longest_ns, "reason": worst.reason,
         "contexts": context.map_or(&[][..], |(names, _)| names),
-        "context_ns": context.map(|(_, ns)| ns), "releaser": releaser, "caller": caller,
+        "context_ns": context.map(|(_, ns)| ns), "releaser": waker.map(|(waker, _)| waker),
+        "caller": caller, "request_name": request.map(|(name, _)| name),
     });
     let process = figures::selector(worst.run);
-    let view = ["waits", "--stacks", "--process", &process];
+    let view =
+        ["waits", if waker.is_some() { "--chain" } else { "--stacks" }, "--process", &process];
     let view =
         if within.is_empty() || delays.len() > 1 && context.is_none() { &view[..2] } else { &view };
     Some(Finding::new("long_wait", text + ".", evidence, view).costing(wait_ns))
