@@ -7,8 +7,7 @@ source .ci/arm64.sh
 reuse_zstd
 
 quick=(linkers wakers_feature static aarch64 unsupported)
-slow=(workspace musl abort gvisor aarch64_static aarch64_musl followed aarch64_tests old_kernel)
-slow+=(wakers wakers_aarch64)
+slow=(workspace musl abort gvisor aarch64_static aarch64_musl followed aarch64_tests old_kernel wakers wakers_aarch64)
 
 rust=$tools/rust-$minimum_rust
 x86=x86_64-unknown-linux-gnu
@@ -221,7 +220,7 @@ aarch64_musl() {
 wakers_feature() {
     local check=wakers features=(--features wakers)
     build "$x86" "${@:2}"
-    grep -qE ' [tT] syscall$' < <(nm "$program")
+    grep -qE ' [tW] syscall$' < <(nm "$program")
     run "wakers${1:+, $1}" "$program"
 }
 

@@ -45,8 +45,8 @@ impl Walker<'_> {
             };
             let context = copy.context.1.then(|| copy.context.0[..].into());
             let mut doing = doing(tid, state, call);
-            // Memory that was read after the thread had moved on shows nothing of this wait.
-            if copy.still || copy.futex.marked.is_some() {
+            // If the thread has run, its memory and its mark may be those of its next wait.
+            if copy.still {
                 let role = self.roles.see(tid, doing.address, &copy.futex, &stack);
                 doing.futex = Futex { role, ..copy.futex };
             }

@@ -96,9 +96,9 @@ pub(crate) struct Report {
 
 /// A process's futexes.
 pub(crate) trait FutexSource {
-    /// When the tick began to look at threads.
-    fn tick_began(&self) -> u64;
-    /// Those from before then, oldest first, and whether any was lost.
+    /// From when the tick began to look at threads, until now.
+    fn looks(&self) -> Range<u64>;
+    /// Those from before it began, oldest first, and whether any was lost.
     fn reports(&mut self) -> (Vec<Report>, bool);
     /// Asks for the next `wakes` at an address.
     fn ask(&self, address: u64, wakes: usize);

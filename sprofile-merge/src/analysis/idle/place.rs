@@ -159,10 +159,15 @@ impl<'a> Place<'a> {
     /// workers that share a receiver or a listener do.
     pub fn is_guarded_by(&self, lock: &Self) -> bool {
         let takes_work = self.kind == WaitKind::Channel && !self.is_output() || self.is_listening();
-        // Without names, the library's functions pass for the user's, and a lock's are two at most.
-        let has_same_caller = match lock.is_named {
-            true => self.path == lock.path,
-            false => self.path.starts_with(&lock.path[..lock.path.len().saturating_sub(2)]),
+        // Without names, the lock's own function passes for the user's. So does the wrapper, which
+        // is the only one that a lock and a parked thread can both end in.
+        let ends_alike = self.path.last() == lock.path.last();
+        let has_same_caller = match (lock.is_named, ends_alike) {
+            (true, _) => self.path == lock.path,
+            (false, true) if self.kind != WaitKind::Condition => false,
+            (false, _) => self.path.starts_with(
+                &lock.path[..lock.path.len().saturating_sub(1 + usize::from(ends_alike))],
+            ),
         };
         (takes_work || self.may_be_channel())
             && lock.is_futex

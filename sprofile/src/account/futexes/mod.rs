@@ -46,10 +46,11 @@ impl FutexWaits {
     pub fn tick(&mut self, accounts: &mut Accounts, source: &mut dyn FutexSource) {
         let Accounts { threads, out, step, .. } = accounts;
         self.read_reports(threads, source, &mut |row| out.work(Work::Lock(row)));
-        let now = source.tick_began();
+        let looks = source.looks();
+        let now = looks.start;
         // The thread that asked for this tick is waiting for us.
         for thread in threads.lively().filter(|it| step.kind.caller != Some(it.identity.tid)) {
-            thread.wait_site().inspect(|site| self.find(&thread.identity, site, now));
+            thread.wait_site().inspect(|site| self.find(&thread.identity, site, &looks));
         }
         for wait in self.open.values_mut() {
             let site = threads.all.get(&wait.tid()).and_then(|thread| thread.wait_site());
@@ -90,7 +91,7 @@ impl FutexWaits {
         self.ask(tick, source);
     }
 
-    fn find(&mut self, thread: &Arc<Identity>, site: &Arc<Site>, now: u64) {
+    fn find(&mut self, thread: &Arc<Identity>, site: &Arc<Site>, looks: &Range<u64>) {
         let futex = site.doing.futex;
         if futex.marked.is_none() && futex.maker != Maker::PthreadMutex {
             return;
@@ -103,11 +104,11 @@ impl FutexWaits {
             return wait.site = site.clone();
         }
         // A sight from before this tick is of a wait that has since been reported.
-        let is_fresh = futex.marked.is_none_or(|marked| marked >= now);
+        let is_fresh = futex.marked.is_none_or(|marked| marked >= looks.start);
         if is_fresh {
             self.serial += 2;
             let waiter = Party { thread: thread.clone(), site: site.clone() };
-            let wait = Wait::new(self.serial, waiter, now);
+            let wait = Wait::new(self.serial, waiter, looks.clone());
             let key = (wait.address, wait.serial);
             self.by_tid.insert(thread.tid, key);
             self.by_lock.insert((wait.lock(), key));
@@ -176,7 +177,11 @@ impl FutexWaits {
                 }
                 Happened::Doubt => self.woken(words, time, None),
                 Happened::Ours => {
-                    let is_over = |wait: &Wait| words.contains(&wait.address) && wait.found <= time;
+                    let is_over = |wait: &Wait| {
+                        words.contains(&wait.address)
+                            && wait.found <= time
+                            && wait.futex.maker != Maker::PthreadMutex
+                    };
                     self.close(is_over, source);
                 }
                 Happened::Return { start, woken } => {
@@ -215,7 +220,7 @@ impl FutexWaits {
             by.as_ref().inspect(|(_, wake)| self.set_role(key, self.open[&key].role_by(wake)));
             match self.open.get_mut(&key) {
                 Some(wait) if wait.futex.role.is_lock() => drop(released.insert(wait.lock())),
-                Some(wait) if wait.place <= LONGEST_QUEUE || all => wait.hear(&candidate),
+                Some(wait) if wait.place <= LONGEST_QUEUE || all => wait.hear(&candidate, time),
                 _ => {}
             }
         }

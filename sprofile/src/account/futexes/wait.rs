@@ -11,6 +11,7 @@ use crate::model::futex::{CONTENDED, Futex, Maker, PARKED, Role, WRITERS_WORD, W
 use crate::model::work::{LockWait, Party, Waiting};
 use sprofile_format::{LockKind, WaitSource};
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -48,8 +49,9 @@ pub(super) struct Wait {
     holds: Vec<Hold>,
     /// The kernel wakes waiters in order, so this wait gets one of so many next wakes.
     pub place: usize,
-    /// If it began before this, the tick that found it also found all those ahead of it.
-    tick_began: u64,
+    /// When the tick that found it looked at threads. If it began before that, all those ahead of
+    /// it were found too, or were woken by the end of it.
+    looks: Range<u64>,
     heard: usize,
     candidates: Vec<Rc<Candidate>>,
     /// A pthread mutex's owner at the last tick.
@@ -59,7 +61,7 @@ pub(super) struct Wait {
 }
 
 impl Wait {
-    pub fn new(serial: u64, waiter: Party, tick_began: u64) -> Self {
+    pub fn new(serial: u64, waiter: Party, looks: Range<u64>) -> Self {
         let Doing { address, futex, .. } = waiter.site.doing;
         Self {
             serial,
@@ -67,13 +69,13 @@ impl Wait {
             futex,
             site: waiter.site.clone(),
             waiter,
-            found: futex.marked.unwrap_or(tick_began),
-            seen: (0, tick_began),
+            found: futex.marked.unwrap_or(looks.start),
+            seen: (0, looks.start),
             weight: 0,
             unclaimed: 0,
             holds: Vec::new(),
             place: 0,
-            tick_began,
+            looks,
             heard: 0,
             candidates: Vec::new(),
             owner: None,
@@ -142,8 +144,8 @@ impl Wait {
         hold.weight += weight;
     }
 
-    pub fn hear(&mut self, candidate: &Rc<Candidate>) {
-        self.heard += 1;
+    pub fn hear(&mut self, candidate: &Rc<Candidate>, time: u64) {
+        self.heard += usize::from(time >= self.looks.end);
         if self.heard <= self.place + 1 {
             self.candidates.retain(|earlier| !earlier.is_used.get());
             self.candidates.push(candidate.clone());
@@ -159,14 +161,14 @@ impl Wait {
     /// Who woke it. This uses up that wake.
     pub fn waker(&mut self, start: u64) -> Option<Party> {
         let has_spare = self.heard > self.place;
-        if has_spare && start < self.tick_began {
+        if has_spare && start < self.looks.start {
             self.candidates.pop();
         }
         self.candidates.retain(|candidate| !candidate.is_used.get());
         let all = self.candidates.iter().position(|candidate| candidate.all);
         let possible = &self.candidates[..all.map_or(self.candidates.len(), |at| at + 1)];
         let (first, others) = possible.split_first()?;
-        let is_sure = !(has_spare && start >= self.tick_began && all.is_none());
+        let is_sure = !(has_spare && start >= self.looks.start && all.is_none());
         let mut waker = first.waker.clone().filter(|_| is_sure && !first.is_doubtful.get());
         for other in others {
             waker = waker.zip(other.waker.as_ref()).and_then(|(one, other)| common(one, other));
@@ -226,4 +228,64 @@ fn common(one: Party, other: &Party) -> Option<Party> {
         Stack::Frames { addresses, complete, modules }
     });
     Some(Party { site: Arc::new(Site { stack, context, doing: Doing::default() }), ..one })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn party(tid: Tid) -> Party {
+        let thread = Arc::new(Identity { tid, serial: tid, name: String::new() });
+        Party { thread, site: Site::marker("", Doing::default()) }
+    }
+
+    /// One that a tick found as it looked from 10 to 20.
+    fn wait(place: usize) -> Wait {
+        Wait { place, ..Wait::new(0, party(99), 10..20) }
+    }
+
+    fn wake(waits: &mut [Wait], by: Tid, time: u64) {
+        let (is_used, is_doubtful) = Default::default();
+        let candidate =
+            Rc::new(Candidate { waker: Some(party(by)), all: false, is_used, is_doubtful });
+        waits.iter_mut().for_each(|wait| wait.hear(&candidate, time));
+    }
+
+    fn tid(party: Option<Party>) -> Option<Tid> {
+        party.map(|party| party.thread.tid)
+    }
+
+    #[test]
+    fn a_wake_that_could_be_another_waiters_names_nobody() {
+        // In turn, each wake is used up by the return that follows it.
+        let mut waits = [wait(2), wait(2)];
+        wake(&mut waits, 1, 30);
+        assert_eq!(tid(waits[0].waker(0)), Some(1));
+        wake(&mut waits[1..], 2, 40);
+        assert_eq!(tid(waits[1].waker(0)), Some(2));
+
+        let mut waits = [wait(2), wait(2)];
+        [1, 2].into_iter().for_each(|by| wake(&mut waits, by, 30));
+        assert_eq!(waits.map(|mut wait| tid(wait.waker(0))), [None, None]);
+
+        // A waiter that the tick did not find can be ahead: one woken as it looked, or a newer one.
+        for (start, first_wake, waker) in [(0, 30, Some(1)), (0, 15, None), (12, 30, None)] {
+            let mut alone = [wait(1)];
+            wake(&mut alone, 1, first_wake);
+            wake(&mut alone, 2, 40);
+            assert_eq!(tid(alone[0].waker(start)), waker, "{start}, {first_wake}");
+        }
+    }
+
+    #[test]
+    fn the_holder_at_the_most_ticks_is_named() {
+        let mut wait = wait(1);
+        for (holder, ticks) in [(1, 1), (2, 5), (3, 1), (4, 0)] {
+            (0..ticks).for_each(|_| wait.count_tick(10, (1, 0)));
+            wait.released(&party(holder));
+        }
+        assert_eq!(tid(wait.holder()), Some(2));
+        (0..6).for_each(|_| wait.count_tick(10, (1, 0)));
+        assert_eq!(tid(wait.holder()), None);
+    }
 }

@@ -13,6 +13,7 @@ use crate::os::proc::Blocked;
 use crate::os::{self, handler, memory, time};
 use reports::{RawReport, What};
 pub(super) use roles::Roles;
+use std::ops::Range;
 
 fn reader(own: Tid) -> impl Fn(u64, &mut [u8]) -> bool {
     move |address, into| memory::read(own, address, into).is_ok_and(|read| read == into.len())
@@ -29,6 +30,7 @@ pub(super) fn look(
     let Some((libc::SYS_futex, arguments @ [address, ..])) = place.call else {
         return Futex::default();
     };
+    let futex = layout::inspect(arguments, &reader(own), |tid| time::thread_cpu(tid).is_some());
     let (mut marked, mut was_marked) = (None, false);
     if may_mark && wrappers::are_linked() && layout::is_plain_wait(arguments) {
         was_marked = reports::mark(tid, address);
@@ -39,7 +41,6 @@ pub(super) fn look(
             reports::unmark_wait(tid, address);
         }
     }
-    let futex = layout::inspect(arguments, &reader(own), |tid| time::thread_cpu(tid).is_some());
     Futex { marked, was_marked, ..futex }
 }
 
@@ -103,8 +104,8 @@ impl OwnFutexes<'_> {
 }
 
 impl FutexSource for OwnFutexes<'_> {
-    fn tick_began(&self) -> u64 {
-        self.futexes.drained
+    fn looks(&self) -> Range<u64> {
+        self.futexes.drained..time::monotonic()
     }
 
     fn reports(&mut self) -> (Vec<Report>, bool) {

@@ -13,6 +13,12 @@ use std::time::Duration;
 pub const INTERVAL: Duration =
     Duration::from_millis(if cfg!(target_arch = "aarch64") { 60 } else { 8 });
 
+/// How long each wait lasts, at least.
+pub static LENGTH: LazyLock<Duration> = LazyLock::new(|| {
+    std::env::var("WAIT_US")
+        .map_or(4 * INTERVAL, |text| Duration::from_micros(text.parse().unwrap()))
+});
+
 /// Who must be named for a wait.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Truth {
@@ -20,6 +26,8 @@ pub enum Truth {
     Turn,
     Thread(u32),
     Nobody,
+    /// A waiter that came late took what another was woken for.
+    Several,
 }
 
 pub struct Job {
@@ -37,7 +45,7 @@ pub fn tid() -> u32 {
 
 pub fn until(is_done: impl Fn() -> bool) {
     while !is_done() {
-        thread::sleep(INTERVAL / 4);
+        thread::sleep((*LENGTH / 2).min(INTERVAL / 4));
     }
 }
 
@@ -66,7 +74,8 @@ fn channels() -> [Job; 2] {
     });
     static FULL: LazyLock<(crossbeam_channel::Sender<()>, crossbeam_channel::Receiver<()>)> =
         LazyLock::new(|| crossbeam_channel::bounded(0));
-    _ = (&*STD, &*FULL);
+    // A thread that waited for another to make these would be in a wait with no truth.
+    _ = (&*STD, &*FULL, *LENGTH);
     [
         Job {
             name: "mpsc",
@@ -101,9 +110,15 @@ fn shared_condvar() -> Job {
         }
     };
     let wait = || {
-        let from = CONDVAR.wait_while(FROM.lock().unwrap(), |from| from.is_none()).unwrap().take();
+        let mut from = std::iter::repeat_with(|| FROM.try_lock().ok()).flatten().next().unwrap();
+        let mut waits = 0;
+        while from.is_none() {
+            (from, waits) = (CONDVAR.wait(from).unwrap(), waits + 1);
+        }
+        let notifier = from.take().unwrap();
+        drop(from);
         TAKEN.fetch_add(1, SeqCst);
-        Truth::Thread(from.unwrap())
+        if waits == 1 { Truth::Thread(notifier) } else { Truth::Several }
     };
     Job { name: "notify_one", waiters: 3, end, wait }
 }
@@ -151,7 +166,7 @@ fn conditions() -> [Job; 5] {
             // The notification is too late for one round, and too early for the next.
             end: |pause| (LATE.1.notify_one(), pause()).1,
             wait: || {
-                drop(LATE.1.wait_timeout(LATE.0.lock().unwrap(), 2 * INTERVAL));
+                drop(LATE.1.wait_timeout(LATE.0.lock().unwrap(), *LENGTH / 2));
                 Truth::Nobody
             },
         },

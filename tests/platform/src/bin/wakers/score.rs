@@ -1,7 +1,7 @@
 //! Runs the jobs, and compares each sampled wait's report with the truth.
 
 use crate::calls;
-use crate::jobs::{self, INTERVAL, Job, Truth, tid, until};
+use crate::jobs::{self, INTERVAL, Job, LENGTH, Truth, tid, until};
 use sprofile_format::{ContextId, Event, Item, LockWait, Reader, StackId, Tables, Target};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
@@ -27,7 +27,7 @@ fn play(job: &Job, rounds: usize) -> Vec<Wait> {
             (job.end)(&|| {
                 held.store(round + 1, SeqCst);
                 until(|| arrived.load(SeqCst) >= (round + 1) * job.waiters);
-                thread::sleep(4 * INTERVAL);
+                thread::sleep(*LENGTH);
             });
         }
     };
@@ -132,6 +132,7 @@ pub fn run() {
             Truth::Turn => (wait.turn, Some(wait.round)),
             Truth::Thread(tid) => (tid, None),
             Truth::Nobody => (0, None),
+            Truth::Several => continue,
         };
         let main = answers.iter().max().copied().unwrap_or_default();
         let is_fellow = |tid| tid != wait.waiter && fellows.contains(&(wait.job, tid));
