@@ -7,7 +7,7 @@ source .ci/arm64.sh
 
 debian() {
     local packages=(
-        chromium git libdevel-nytprof-perl linux-perf shellcheck xz-utils zstd
+        chromium firefox-esr git libdevel-nytprof-perl linux-perf shellcheck xz-utils zstd
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm cpio
         curl debuginfod iproute2
     )

@@ -25,7 +25,7 @@ tell("size", [statSync(report).size / 1e6], "MB", 10);
 
 const browser = await launch();
 const url = pathToFileURL(report).href;
-const { page, problems } = await openPage(browser, url);
+const { page, problems } = await openPage(browser);
 // From the start of navigation, or the release of the mouse, until the frame after the redraw.
 await page.addInitScript(() => {
   const stop = (since) =>
@@ -51,11 +51,16 @@ const load = () => page.goto("about:blank").then(() => page.goto(url));
 tell("first paint", await timed(load), "ms", 2000);
 const overview = page.locator('[data-key="overview"]');
 const select = (round) => drag(page, overview, 0.02 + round * 0.03, 0.98 - round * 0.03);
-const views = ["functions", "contexts", "waits", "threads", "processes", "compare"];
-for (const state of ["", "invert=1", "group=process", ...views.map((name) => `view=${name}`)]) {
+const views = ["findings", "functions", "contexts", "waits", "threads", "processes", "compare"];
+for (const state of [
+  "view=flame",
+  "view=flame&invert=1",
+  "group=process",
+  ...views.map((name) => `view=${name}`),
+]) {
   await page.goto(`${url}#${state}`);
   await painted(page);
-  tell(`selecting most of the day (${state || "flame graph"})`, await timed(select), "ms", 200);
+  tell(`selecting most of the day (${state})`, await timed(select), "ms", 200);
 }
 console.log(`load average: ${loadavg()[0].toFixed(1)}`);
 

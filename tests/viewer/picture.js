@@ -1,14 +1,16 @@
-// Takes docs/viewer.png from the demo's report. Run it from where the demo was run.
+// Takes docs/viewer.png from the report of the demo's logs.
 
 import path from "node:path";
 import { pathToFileURL } from "node:url";
-import { launch, painted } from "./support.js";
+import { known, launch, merge, visit } from "./support.js";
 
+const report = `${known("demo-report")}.html`;
+merge(known("demo"), "-m", "wall", "-o", report);
 const browser = await launch();
-const viewport = { width: 1366, height: 800 };
-const page = await browser.newPage({ viewport, deviceScaleFactor: 1.5 });
-await page.goto(`${pathToFileURL("logs/demo.html")}#measure=wall&group=context`);
-await page.waitForSelector("header");
-await painted(page);
+const page = await browser.newPage({
+  viewport: { width: 1366, height: 760 },
+  deviceScaleFactor: 1.5,
+});
+await visit(page, pathToFileURL(report).href, "");
 await page.screenshot({ path: path.join(import.meta.dirname, "../../docs/viewer.png") });
 await browser.close();

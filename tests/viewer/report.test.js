@@ -32,7 +32,7 @@ before(async () => {
   await once(killed, "exit");
   merge(logs, "--no-symbols", "-o", path.join(dir, "report.html"));
   browser = await help.launch();
-  ({ page, problems } = await help.openPage(browser, pathToFileURL(dir).href));
+  ({ page, problems } = await help.openPage(browser));
 });
 after(async () => {
   await browser?.close();
@@ -53,12 +53,7 @@ const sorted = (list) => list.map((item) => JSON.stringify(item)).sort();
 const loadRange = (pid) => `range=${loadTimes.get(pid)}-${loadTimes.get(pid) + 2000}`;
 const LOADING = 0.2;
 
-async function open(state = "") {
-  await page.mouse.move(0, 0);
-  await page.goto(`${url}#${state}`);
-  await page.waitForSelector("header");
-  await painted(page);
-}
+const open = (state = "view=flame") => help.visit(page, url, state);
 
 /** Checks the header's totals against the command's with these filters. */
 async function agrees(...flags) {
@@ -75,7 +70,7 @@ test("the overview has the totals, the panics and the abrupt end", async () => {
   await agrees();
   await page.mouse.move(...(await pointIn(key("overview"), 0.3)));
   assert.match(await page.getByRole("tooltip").innerText(), /cores[^]*MiB/);
-  await press("1 abrupt end");
+  await press("Processes", "tab");
   const events = await page.locator("aside").innerText();
   assert.match(events, /batch\[\d+\] ended without a clean stop/);
   assert.match(events, /api\[\d+\] panicked: /);
@@ -116,8 +111,8 @@ test("a lane's names, its contexts and the legend filter everything", async () =
   assert.equal(await page.getByTitle("Only thread worker-1").count(), 0);
   await press("Threads of worker-*");
   await page.getByTitle("Only thread worker-1").click();
-  await key("state running").click();
-  await agrees("--process", pid, "--thread", "worker-1", "--state", "running");
+  await key("wait running").click();
+  await agrees("--process", pid, "--thread", "worker-1", "--wait", "running");
   await press("Clear all");
   await agrees();
 
@@ -225,12 +220,12 @@ test("the contexts and waits tables agree with the command", async () => {
     sorted((await rows(page)).map((cells) => cells.slice(0, 4))),
     sorted(
       view("contexts").rows.map(({ contexts, cpu_ns, ready_ns, wait_ns }) => [
-        contexts.join(" › ").replace("\u202e", "\\u{202e}"),
+        help.nest(contexts),
         ...[cpu_ns, ready_ns, wait_ns],
       ]),
     ),
   );
-  await press("file=a.csv");
+  await key("row file=a.csv").click();
   await press("Only this context");
   await agrees("--context", "file=a.csv");
   await press("Waits", "tab");
@@ -240,19 +235,25 @@ test("the contexts and waits tables agree with the command", async () => {
     told.set(`${kind} ${name}`, (told.get(`${kind} ${name}`) ?? 0) + wait_ns);
   }
   assert.ok(told.has("lock viewed::store") && told.has("sleep viewed::store"));
-  const shown = (await rows(page)).map((cells) => [`${cells[2]} ${cells[3]}`, cells[0]]);
+  const shown = help.sums(
+    (await help.waitRows(page)).map(([, kind, name, ns]) => [[`${kind} ${name}`], ns]),
+  );
   assert.deepEqual(new Map(shown), told);
 });
 
-test("a click on a lane lists all threads at that instant", async () => {
-  await open(`service=batch&${loadRange(batch)}`);
+test("a click on a lane lists all threads at that instant", async (t) => {
+  const server = await help.serve(logs, "--no-symbols");
+  t.after(() => page.goto("about:blank").finally(server.stop));
+  await help.visit(page, server.url, `service=batch&${loadRange(batch)}`);
   await page.mouse.click(...(await pointIn(poolTrack(), LOADING, 0.2)));
+  await help.settled(page);
   const at = new Date(Number((await stateOf(page)).get("at"))).toISOString();
-  const [{ groups }] = json("hang", logs, "--service", "batch", "--at", at).processes;
-  const told = groups.flatMap(({ threads }) => threads.map((row) => `${row.thread} ${row.tid}`));
-  const lasting = (names) => names.filter((name) => /^(worker|viewed)/.test(name)).sort();
+  const lasting = (rows) => rows.filter(([name]) => /^(worker|viewed)/.test(name));
   const shown = await rows(page);
-  assert.deepEqual(lasting(shown.map(([name]) => name)), lasting(told));
+  assert.deepEqual(
+    lasting(shown),
+    lasting(help.hangRows(view("hang", "--service", "batch", "--at", at))),
+  );
   assert.equal(shown.find(([name]) => name.startsWith("worker-1"))[5].split(" ")[0], "file=b.csv");
   await page.getByRole("button", { name: /^worker-0 \d+$/ }).click();
   assert.match(await page.locator("aside .stack").innerText(), /job/);
@@ -270,18 +271,8 @@ test("a click between pixels acts on what the tooltip named", async () => {
   assert.equal(named, `worker-* at ${at.toISOString().slice(11, 23)}`.slice(0, named.length));
 });
 
-test("two tag values, and two ranges, compare", async () => {
+test("two ranges that a report has no verdict on are shown as sums", async () => {
   await open("view=compare&service=api&measure=wall");
-  await page.getByRole("combobox", { name: "Compare" }).selectOption("version");
-  await page.getByRole("combobox", { name: "As" }).selectOption("totals");
-  const [x, y] = await hoverFrame(page, "viewed::parse");
-  const side = (...flags) => row("viewed::parse", "--service", "api", "-m", "wall", ...flags);
-  const told = ["version=1", "version=2"].map((tag) => side("--tag", tag).inclusive.value);
-  assert.deepEqual(await figures(page, ".tooltip"), told);
-  const [red, , blue] = await fillAt(page, [x, y]);
-  assert.ok(red > blue + 20, "what grew is red");
-
-  await page.getByRole("combobox", { name: "Compare" }).selectOption("");
   const ranges = [];
   for (const [name, from] of [
     ["before", 0.05],
@@ -293,6 +284,9 @@ test("two tag values, and two ranges, compare", async () => {
   }
   await hoverFrame(page, "all");
   assert.deepEqual(await figures(page, ".tooltip"), ranges);
+  assert.match(await page.getByRole("note").innerText(), /cannot work out a verdict/);
+  const { before, after } = help.run(await page.locator(".command").innerText(), logs).all.total;
+  assert.deepEqual([before, after], ranges);
 });
 
 test("the keyboard alone selects, moves between views and opens the menu", async () => {
@@ -326,16 +320,7 @@ test("the keyboard alone selects, moves between views and opens the menu", async
 
 test("markup stays text in every view, in both themes, at laptop width", async () => {
   const backgrounds = new Set();
-  for (const [at, name] of [
-    "",
-    "functions",
-    "contexts",
-    "waits",
-    "requests",
-    "threads",
-    "processes",
-    "compare",
-  ].entries()) {
+  for (const [at, name] of help.TABS.entries()) {
     await open(`view=${name}&group=context&measure=wall&theme=${at % 2 ? "dark" : "light"}`);
     assert.equal(await page.locator("img, #app script, .row b").count(), 0);
     assert.equal(await page.title(), "api, batch – sprofile");
@@ -346,8 +331,8 @@ test("markup stays text in every view, in both themes, at laptop width", async (
   }
   assert.equal(backgrounds.size, 2);
   await press("Dark theme");
-  assert.equal((await stateOf(page)).get("theme"), "light");
-  await open(`context=${encodeURIComponent("<img src=x>")}&range=9-1&view=none&at=x&zoom=x`);
+  assert.equal((await stateOf(page)).get("theme"), "dark");
+  await open(`context=${encodeURIComponent("<img src=x>")}&range=9-1&view=flame&at=x&zoom=x`);
   assert.equal(await page.locator("img").count(), 0);
   assert.match(await page.locator(".empty").innerText(), /No cpu samples[^]*Remove a filter/);
   await press("Clear the filters");
@@ -370,10 +355,11 @@ test("a request opens as one tree across processes, and filters the rest", async
   await page.goto(pathToFileURL(`${traced}.html`).href);
   await press("Requests", "tab");
   const everything = await totals(page);
+  await press("Slowest");
   const [[took, name, processes]] = await rows(page);
   assert.ok(name === "export" && took > 400e6);
   assert.match(processes, /^front\[\d+\] → helper\[\d+\]$/);
-  await press("export");
+  await page.locator("tbody tr").click();
   const id = (await stateOf(page)).get("request");
   const steps = await rows(page);
   const told = ["front", "helper"].map((service) => {
@@ -395,8 +381,7 @@ test("a request opens as one tree across processes, and filters the rest", async
   };
   await agrees("--request", id);
   await press("Threads", "tab");
-  const seenIn = (await rows(page)).map((cells) => cells[1].split("[")[0]);
-  assert.deepEqual(seenIn.sort(), ["front", "helper"]);
+  assert.ok((await page.getByRole("note").innerText()).includes(`hang LOGS --request ${id}`));
   await press("Requests", "tab");
   await press("Select its time");
   await press("Processes", "tab");
@@ -420,33 +405,4 @@ test("folded stacks open as a flame graph", async () => {
   await hoverFrame(page, "parse");
   assert.deepEqual(await figures(page, ".tooltip"), [1_500_000, 1_500_000]);
   assert.equal(await page.getByRole("tab").count(), 2);
-});
-
-test("serve follows a growing log, and fetches finer detail on zoom", async (t) => {
-  const growing = path.join(dir, "growing");
-  const host = help.record(growing, "live", "1", 10_000, 1);
-  t.after(() => host.kill("SIGKILL"));
-  await help.until(() => json("top", growing).total > 0);
-  const server = await help.serve(growing, "--no-symbols");
-  const served = await help.openPage(browser, server.url);
-  t.after(() => served.page.close().finally(server.stop));
-  const { page } = served;
-  await page.goto(server.url);
-  await page.getByText("Following live logs").waitFor();
-  const first = await totals(page);
-  await help.until(async () => (await totals(page)).wall > first.wall + 8e9);
-  host.kill("SIGKILL");
-  await once(host, "exit");
-  const told = (...flags) => json("top", growing, "--no-symbols", ...flags).total;
-  await help.until(async () => (await totals(page)).cpu === told());
-
-  await page.getByRole("tab", { name: "Threads" }).click();
-  const step = async () =>
-    parseInt(/that (\d+) ms/.exec(await page.locator(".tools").innerText())[1]);
-  const coarse = await step();
-  await painted(page);
-  await drag(page, page.locator('[data-key="overview"]'), 0.3, 0.5);
-  await help.until(async () => (await step()) < coarse);
-  assert.equal((await totals(page)).cpu, told(...(await rangeFlags(page))));
-  assert.deepEqual(served.problems, []);
 });

@@ -1,4 +1,4 @@
-// Runs the command, records logs, and opens pages in Chromium.
+// Runs the command, records logs, and opens pages in a browser.
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
@@ -8,9 +8,20 @@ import path from "node:path";
 import { createInterface } from "node:readline";
 import { chromium } from "playwright-core";
 
+process.env.TZ = "UTC";
 const target = process.env.CARGO_TARGET_DIR ?? path.join(import.meta.dirname, "../../target");
 const MERGE = process.env.SPROFILE_MERGE ?? path.resolve(target, "debug/sprofile-merge");
 const VIEWED = process.env.SPROFILE_VIEWED ?? path.resolve(target, "debug/viewed");
+
+export const LAPTOP = { width: 1366, height: 768 };
+export const TABS =
+  "findings flame functions contexts waits requests threads processes compare".split(" ");
+
+/** The demo's logs, or some that sprofile-merge/tests/merge/viewer_logs.rs has written. */
+export const known = (name) =>
+  name === "demo"
+    ? path.join(import.meta.dirname, "../../examples/logs")
+    : path.resolve(target, "tmp/viewer-logs", name);
 
 /** In pixels: the height of a flame graph's row, and how far to keep from a frame's ends. */
 const [ROW, MARGIN] = [20, 5];
@@ -19,6 +30,12 @@ export const merge = (...args) =>
   execFileSync(MERGE, args, { encoding: "utf8", stdio: "pipe", maxBuffer: 1 << 28 });
 
 export const json = (...args) => JSON.parse(merge(...args, "--json"));
+
+/** The JSON of a command that the page gives, as a shell reads it. */
+export const run = (command, logs) => {
+  const script = `${command.replace("sprofile-merge", '"$0"').replace("LOGS", '"$1"')} --json`;
+  return JSON.parse(execFileSync("sh", ["-c", script, MERGE, logs], { stdio: "pipe" }));
+};
 
 export const record = (dir, service, version, rounds, weight) =>
   spawn(VIEWED, [rounds, weight], {
@@ -49,25 +66,64 @@ export async function until(check) {
   }
 }
 
-export function launch() {
-  const onPath = process.env.PATH.split(path.delimiter).map((dir) => path.join(dir, "chromium"));
-  const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
-  return chromium.launch({ executablePath, args: ["--disable-gpu"] });
+const find = (program) =>
+  process.env.PATH.split(path.delimiter)
+    .map((dir) => path.join(dir, program))
+    .find(existsSync);
+
+export const launch = () =>
+  chromium.launch({
+    executablePath: process.env.CHROMIUM ?? find("chromium"),
+    args: ["--disable-gpu"],
+  });
+
+/** Its pages take the calls in this file that need no locator. */
+export async function launchFirefox() {
+  const { launch } = await import("puppeteer-core");
+  // Puppeteer turns off updates, telemetry and the like. This keeps what is left on this machine.
+  const extraPrefsFirefox = { "network.dns.disabled": true, "network.proxy.type": 0 };
+  const executablePath = process.env.FIREFOX ?? find("firefox-esr");
+  return launch({ browser: "firefox", executablePath, defaultViewport: LAPTOP, extraPrefsFirefox });
 }
 
-/** A laptop's page, and a list of its console errors and of requests that are not under `base`. */
-export async function openPage(browser, base) {
-  const page = await browser.newPage({ viewport: { width: 1366, height: 768 }, timezoneId: "UTC" });
+/** A laptop's page, and a list of its console errors and of requests that are not for its own address. */
+export async function openPage(browser) {
+  const page = await browser.newPage({ viewport: LAPTOP, timezoneId: "UTC" });
   const problems = [];
   page.on("pageerror", (error) => problems.push(error.stack));
   page.on("console", (message) => problems.push(message.text()));
   page.on("dialog", (dialog) => problems.push(dialog.message()));
-  page.on("request", (request) => request.url().startsWith(base) || problems.push(request.url()));
+  page.on("request", (request) => {
+    const isOwn =
+      request.isNavigationRequest() || request.url().startsWith(page.url().split("#")[0]);
+    if (!isOwn) problems.push(request.url());
+  });
   return { page, problems };
 }
 
 export const painted = (page) =>
   page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+
+/** Waits until the page has all that it has sent for, and has painted it. */
+export const settled = (page) =>
+  page.evaluate(async () => {
+    const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    while (!document.querySelector('#app[aria-busy="false"]')) await frame();
+    await frame();
+  });
+
+/** Goes to a state of a page, which is loaded only if it is not open already. */
+export async function visit(page, url, state) {
+  await page.mouse.move(0, 0);
+  if (page.url().split("#")[0] !== url) await page.goto(`${url}#${state}`);
+  else {
+    await page.evaluate((state) => {
+      history.pushState(null, "", `#${state}`);
+      dispatchEvent(new PopStateEvent("popstate"));
+    }, String(state));
+  }
+  await settled(page);
+}
 
 /** Asks the page, since `page.url()` is a copy that may lag behind the input just sent. */
 export const stateOf = async (page) =>
@@ -80,7 +136,7 @@ export const figures = (page, selector) =>
 /** The totals in the header, by measure. */
 export const totals = async (page) =>
   Object.fromEntries(
-    await page.$$eval(".segments button", (all) =>
+    await page.$$eval("header .segments button", (all) =>
       all.map((b) => [b.dataset.key.split(" ")[1], Number(b.querySelector("data").value)]),
     ),
   );
@@ -94,6 +150,86 @@ export const rows = (page) =>
         return data ? Number(data.value) : cell.textContent;
       }),
     ),
+  );
+
+/** The same, with those that are not shown at first. */
+export async function allRows(page) {
+  await page.evaluate(() => {
+    for (let more; (more = document.querySelector(".more:not([hidden])"));) more.click();
+  });
+  return rows(page);
+}
+
+/** As the page shows it, with the one invisible character that the tests use spelled out. */
+export const nest = (contexts) => contexts.join(" › ").replace("\u202e", "\\u{202e}");
+
+/** Adds up pairs of some names and a value, into the names and then their sum. */
+export function sums(pairs) {
+  const all = new Map();
+  for (const [names, value] of pairs) {
+    const key = JSON.stringify(names);
+    all.set(key, value + (all.get(key) ?? 0));
+  }
+  return [...all].map(([key, sum]) => [...JSON.parse(key), sum]);
+}
+
+/** Whether idle, the kind, the function and the time of threads' waits, on the page. */
+export async function waitRows(page) {
+  const found = [];
+  for (const part of ["waits", "idle"]) {
+    const press = (all) => all.filter((button) => (button.click(), true)).length;
+    if (!(await page.$$eval(`[data-key="waits of ${part}"]`, press))) continue;
+    found.push(
+      ...(await allRows(page)).map((cells) => [part === "idle", cells[2], cells[3], cells[0]]),
+    );
+  }
+  return found;
+}
+
+/** The same from `waits --json`. */
+export const toldWaits = ({ rows }) =>
+  sums(rows.map((row) => [[row.idle, row.wait_kind, row.function], row.wait_ns]));
+
+/** The rows of one process's tasks that are idle, or that are not. */
+const taskRows = ({ process, task_groups }, isIdle) =>
+  task_groups
+    .filter(({ state }) => (state === "idle") === isIdle)
+    .flatMap(({ state, await_kind, span, function: name, tasks }) =>
+      tasks.map(({ count, request_name, age_ns, contexts }) => [
+        `${count.toLocaleString("en")} ${state} task${count === 1 ? "" : "s"}${request_name ? ` of ${request_name}` : ""}`,
+        process,
+        await_kind,
+        age_ns,
+        span && name ? `${span} (in ${name})` : (span ?? name ?? "[no stack]"),
+        nest(contexts),
+      ]),
+    );
+
+/** The rows that the Threads tab should have, from `hang --json`. */
+export const hangRows = ({ processes }) =>
+  processes.flatMap((it) => [...taskRows(it, false), ...threadRows(it), ...taskRows(it, true)]);
+
+const threadRows = ({ process, groups }) =>
+  groups.flatMap((group) =>
+    group.threads.map(({ thread, tid, stuck_ns, contexts }) => [
+      `${thread} ${tid}`,
+      process,
+      group.wait_kind ?? group.state,
+      stuck_ns ?? 0,
+      group.function,
+      nest(contexts),
+    ]),
+  );
+
+/** What reaches past the window's right edge, or leaves a table's main column no room. */
+export const overflowing = (page) =>
+  page.$$eval("header > *, nav > *, .tools > *, main, table, aside, td.main", (all) =>
+    all
+      .filter(
+        (e) =>
+          e.getBoundingClientRect().right > innerWidth || (e.matches("td") && e.offsetWidth < 100),
+      )
+      .map((e) => e.textContent.slice(0, 40)),
   );
 
 /** A point at some fractions of an element's width and height. */

@@ -66,12 +66,15 @@ pub(crate) fn wrong_measure(profile: &Profile, measure: Measure) -> Option<Strin
     ))
 }
 
-const NO_TASKS: &str = "no pending task was sampled; tasks are seen through \
+pub(crate) const NO_TASKS: &str = "no pending task was sampled; tasks are seen through \
     `sprofile::tower::ServerLayer`, `sprofile::tracing::layer()` or `sprofile::with_ctx!`";
 
+pub(crate) fn has_allocator(overview: &Overview) -> bool {
+    overview.runs.iter().flat_map(|run| &run.notes).any(|note| note.kind == NoteKind::HeapInterval)
+}
+
 fn lacks_allocator(profile: &Profile) -> bool {
-    let mut notes = profile.overview.runs.iter().flat_map(|run| &run.notes);
-    !profile.total.has_heap() && !notes.any(|note| note.kind == NoteKind::HeapInterval)
+    !profile.total.has_heap() && !has_allocator(&profile.overview)
 }
 
 fn few_samples(profile: &Profile, measure: Measure) -> Option<String> {

@@ -269,12 +269,17 @@ impl Diff {
         format!("{sign}{}", amount(self.measure, difference.abs() as u64))
     }
 
-    fn judge(&self) -> String {
-        let per = match (self.basis, self.measure) {
+    /// What its figures are for each of, after a space.
+    pub fn per(&self) -> &'static str {
+        match (self.basis, self.measure) {
             (Basis::Total, _) => "",
             (Basis::Rate, Measure::Live) => " per process",
             (Basis::Rate, _) => " per second",
-        };
+        }
+    }
+
+    fn judge(&self) -> String {
+        let per = self.per();
         let (all, noun) = (self.all.on(self.basis), figures::noun(self.measure) + per);
         if !self.significant {
             let overall =

@@ -11,6 +11,9 @@ pub(crate) struct Finding {
     pub cost_ns: Option<u64>,
     /// What shows more, given the same logs.
     pub command: String,
+    /// The same as words: a subcommand and its options.
+    #[serde(skip)]
+    pub view: Vec<String>,
     /// An object: the figures and names in the text.
     #[serde(flatten)]
     pub evidence: Value,
@@ -20,7 +23,9 @@ impl Finding {
     /// `view` is a subcommand and its options.
     pub fn new(kind: &'static str, text: String, evidence: Value, view: &[&str]) -> Self {
         let words = ["sprofile-merge"].iter().chain(view).map(|word| quoted(word));
-        Self { kind, text, cost_ns: None, command: Vec::from_iter(words).join(" "), evidence }
+        let (command, view) =
+            (Vec::from_iter(words).join(" "), view.iter().map(|&word| word.into()));
+        Self { kind, text, cost_ns: None, command, view: view.collect(), evidence }
     }
 
     pub fn costing(self, cost_ns: u64) -> Self {

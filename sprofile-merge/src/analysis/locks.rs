@@ -91,7 +91,7 @@ pub(super) fn main_waker<'a>(
 }
 
 /// Greatest first, with locks before the rest, many of whose waiters are idle.
-pub(super) fn rank(waits: &[LockWait], catalog: &Catalog) -> Vec<LockRow> {
+pub(crate) fn rank(waits: &[LockWait], catalog: &Catalog) -> Vec<LockRow> {
     let mut groups = BTreeMap::<_, Vec<&LockWait>>::new();
     for wait in waits {
         let holder = (wait.holder != Party::default()).then(|| blame(catalog, wait.holder.stack));

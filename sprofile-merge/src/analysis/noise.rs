@@ -5,7 +5,6 @@
 //! counts when what is left of it without the drift is beyond the sampling error, and is not tiny.
 
 use crate::{Measure, Totals};
-use serde::Serialize;
 use std::ops::Add;
 
 /// A figure, and the variance that sampling gives it.
@@ -60,12 +59,6 @@ fn deviations(comparisons: usize) -> f64 {
     // The normal quantile, to within 0.003 (Abramowitz and Stegun, 26.2.22), after Bonferroni.
     let t = (-2.0 * (0.025 / comparisons.max(1) as f64).ln()).sqrt();
     t - (2.30753 + 0.27061 * t) / (1.0 + 0.99229 * t + 0.04481 * t * t)
-}
-
-/// The rule's numbers at their defaults, for the viewer to apply to what the user selects.
-pub(crate) fn defaults(comparisons: usize) -> impl Serialize {
-    let deviations = deviations(comparisons);
-    serde_json::json!({"deviations": deviations, "threshold": THRESHOLD / 100.0, "drift": DRIFT / 100.0, "leastShare": LEAST_SHARE})
 }
 
 /// The rule, fitted to one comparison.

@@ -218,12 +218,19 @@ impl Catalog {
         node.entry.filter(|_| self.frame(node.root).kind != FrameKind::Marker)
     }
 
-    /// Every frame met, and its rank for [`blame`](Self::blame): 2 for the user's own, 0 for the
-    /// standard library's and 1 for any other.
-    pub(crate) fn ranked_frames(&self) -> impl Iterator<Item = (&Frame, u8)> {
-        let rank =
-            |is: &FrameFacts| u8::from(!is.library && !is.boilerplate) + u8::from(!is.standard);
-        self.frames.values().map(move |(frame, facts)| (frame, rank(facts)))
+    /// Every frame met, and whether it is the user's own.
+    pub(crate) fn judged_frames(&self) -> impl Iterator<Item = (&Frame, bool)> {
+        self.frames.values().map(|(frame, facts)| (frame, !facts.library && !facts.boilerplate))
+    }
+
+    /// The functions that [`blame`](Self::blame) would choose in turn, were each one hidden: the
+    /// user's own, and then any outside the standard library. Both are innermost first.
+    pub(crate) fn blame_order(&self, stack: StackRef) -> [Vec<&str>; 2] {
+        let own = self.recorded_frames(stack).filter(|&(_, is_own)| is_own);
+        let outside =
+            successors(self.node(stack).outside, |&at| self.node(self.node(at).parent).outside);
+        let outside = outside.map(|at| &*self.frame(self.node(at).frame).function);
+        [own.map(|(frame, _)| &*frame.function).collect(), outside.collect()]
     }
 
     /// The frame that stands for a stack: its [`site`](Self::site), or else its innermost

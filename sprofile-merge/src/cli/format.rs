@@ -73,8 +73,9 @@ impl Format {
             Self::Folded => folded::write(export, out),
             Self::Svg => svg::write(export, out),
             Self::Html => {
-                let Export { logs, query, measure, by, max_bytes, .. } = *export;
-                viewer::write(&viewer::Subject { logs, query, measure, by, max_bytes }, out)
+                let Export { logs, query, brief, measure, by, max_bytes, .. } = *export;
+                let (query, brief, by) = (query.clone(), brief.clone(), by.into());
+                viewer::write(logs, &viewer::Subject { query, brief, measure, by, max_bytes }, out)
             }
             Self::Pprof => pprof::write(export, out),
             Self::Otlp => otlp::write(export, out),

@@ -120,6 +120,7 @@ impl Merge {
                 table: self.table.unwrap_or_default(),
                 logs,
                 query,
+                brief: &self.selection.briefly(query.clone()),
                 measure,
                 by: &self.by,
             };

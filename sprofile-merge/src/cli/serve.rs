@@ -2,6 +2,7 @@
 
 use super::args::{Boilerplate, Selection};
 use crate::text::console::{self, Console};
+use crate::viewer::Subject;
 use crate::viewer::serve::{ServedLogs, Server};
 use crate::{Dimension, Error, Measure};
 use std::io::{self, Write};
@@ -19,8 +20,8 @@ pub(super) struct Serve {
     #[arg(short, long, default_value = "cpu")]
     measure: Measure,
     /// What the flame graph is grouped by at first
-    #[arg(long, value_name = "DIMENSION")]
-    by: Option<Dimension>,
+    #[arg(long, value_name = "DIMENSIONS", value_delimiter = ',')]
+    by: Vec<Dimension>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -28,9 +29,10 @@ pub(super) struct Serve {
 impl Serve {
     pub fn run(&self) -> Result<(), Error> {
         let Selection { logs, jobs, .. } = &self.selection;
-        let (query, by) =
-            (self.selection.query(Boilerplate::Hide), Vec::from_iter(self.by.clone()));
-        let served = ServedLogs::open(logs.clone(), *jobs, query, self.measure, by)?;
+        let (query, by) = (self.selection.query(Boilerplate::Hide), self.by.clone());
+        let (brief, measure) = (self.selection.briefly(query.clone()), self.measure);
+        let subject = Subject { query, brief, measure, by, max_bytes: u64::MAX };
+        let served = ServedLogs::open(logs.clone(), *jobs, subject)?;
         let mut console = Console::default();
         console.add(served.notices());
         console.finish();

@@ -20,6 +20,8 @@ use interner::Interner;
 pub(crate) struct Export<'a> {
     pub logs: &'a Logs,
     pub query: &'a Query,
+    /// The same as the summary shapes it, for a page's findings.
+    pub brief: &'a Query,
     /// For a format that holds one measure, or opens on one.
     pub measure: Measure,
     /// The root frames.

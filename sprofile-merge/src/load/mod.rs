@@ -145,6 +145,26 @@ impl Logs {
         self.lock_notices().insert(Notice::new(NoticeKind::Advice, text));
     }
 
+    /// Removes the advice so far, for a caller that makes many queries and tells each one's apart.
+    pub(crate) fn take_advice(&self) -> Vec<String> {
+        let mut notices = self.lock_notices();
+        let (advice, rest): (BTreeSet<_>, _) =
+            std::mem::take(&mut *notices).into_iter().partition(|it| it.kind == NoticeKind::Advice);
+        *notices = rest;
+        advice.into_iter().map(|notice| notice.text).collect()
+    }
+
+    /// How many bytes a query reads at most.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.parts.iter().map(|part| part.segment.bytes).sum()
+    }
+
+    /// Each epoch, and the name of the input that it is read from.
+    #[cfg(feature = "serve")]
+    pub(crate) fn epochs(&self) -> impl Iterator<Item = (sprofile_format::EpochId, &str)> {
+        self.parts.iter().filter_map(|part| Some((part.epoch?, &*part.source.name)))
+    }
+
     fn lock_notices(&self) -> MutexGuard<'_, BTreeSet<Notice>> {
         self.notices.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -187,7 +207,7 @@ impl Logs {
         workers: &mut [W],
         read: impl Fn(&mut W, &Part) -> ReadOutcome + Sync,
     ) {
-        let total = self.parts.iter().map(|part| part.segment.bytes).sum();
+        let total = self.bytes();
         let (done, unmarked) = (AtomicU64::new(0), Mutex::new(self.unmarked.clone()));
         parallel::each(&self.parts, workers, |worker, _, part| {
             let outcome = read(worker, part);

@@ -9,11 +9,13 @@ macro_rules! sources {
 
 /// Each comes after those that it imports.
 const MODULES: &[(&str, &str)] = sources! {
-    "format.js" "dom.js" "palette.js" "summary.js" "state.js" "selection.js" "calls.js"
+    "format.js" "dom.js" "palette.js" "summary.js" "state.js" "selection.js" "groups.js"
+    "calls.js" "ask.js"
     "popups.js" "time-axis.js" "series.js" "table.js" "frame-menu.js" "flame.js" "toolbar.js"
-    "overview.js" "lanes.js" "timeline.js" "flame-view.js" "functions-view.js" "contexts-view.js"
-    "waits-view.js" "threads-view.js" "processes-view.js" "compare-view.js"
-    "requests-view.js" "source.js" "main.js"
+    "overview.js" "lanes.js" "routes.js" "wakers.js" "flame-view.js" "findings-view.js"
+    "functions-view.js" "contexts-view.js" "waits-view.js" "threads-view.js" "timeline.js"
+    "processes-view.js" "compare-view.js" "request-tree.js" "requests-view.js"
+    "source.js" "main.js"
 };
 const STYLES: &[(&str, &str)] = sources! { "theme.css" "layout.css" "views.css" };
 

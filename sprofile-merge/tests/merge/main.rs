@@ -23,5 +23,6 @@ mod support;
 mod symbols;
 mod terminal;
 mod viewer;
+mod viewer_logs;
 mod views;
 mod wakers;

@@ -43,19 +43,21 @@ impl Summary {
         Self { head, columns: columns.collect() }
     }
 
-    /// The nanoseconds of a table's `state` rows, by its `nodes` column's stack, as folded lines.
-    fn stacks(&self, table: &str, nodes: &str, state: &str) -> BTreeMap<String, u64> {
+    /// The nanoseconds of a table's rows of a measure, by its `nodes` column's stack, as folded lines.
+    fn stacks(&self, table: &str, nodes: &str, measure: &str) -> BTreeMap<String, u64> {
         let column = |name| &self.columns[&format!("{table}.{name}")];
         let mut sums = BTreeMap::new();
         for (at, &value) in column("value").iter().enumerate() {
-            if self.head["states"][column("state")[at] as usize]["name"] != state {
+            let its = &self.head["states"][column("state")[at] as usize];
+            if its["measure"] != measure {
                 continue;
             }
-            let (mut node, mut names) = (column(nodes)[at] as usize, Vec::new());
+            let stack = column(nodes)[at] as usize;
+            let (mut node, mut names) = (self.columns["stacks.node"][stack] as usize, Vec::new());
             while node != 0 {
-                let label = self.columns["stacks.label"][node] as usize;
-                names.insert(0, self.head["functions"][label].as_str().unwrap());
-                node = self.columns["stacks.parent"][node] as usize;
+                let label = self.columns["frames.label"][node] as usize;
+                names.insert(0, self.head["functions"]["names"][label].as_str().unwrap());
+                node = self.columns["frames.parent"][node] as usize;
             }
             *sums.entry(names.join(";")).or_default() += value;
         }
@@ -72,8 +74,8 @@ fn a_small_report_has_every_stack_exactly() {
     let folder = batch_job();
     let summary = Summary::in_report(&folder.out(". --format html --boilerplate show"));
     assert_eq!(summary.head["thinning"], Value::Null);
-    assert_eq!(in_ms(summary.stacks("cells", "stack", "running")), folder.folded("."));
-    assert_eq!(in_ms(summary.stacks("stacks.totals", "node", "running")), folder.folded("."));
+    assert_eq!(in_ms(summary.stacks("cells", "stack", "cpu")), folder.folded("."));
+    assert_eq!(in_ms(summary.stacks("byStack", "id", "cpu")), folder.folded("."));
 }
 
 /// Far more cells than a 1 MB report holds: 3 processes of 200 threads, in 400 stacks.
@@ -107,11 +109,11 @@ fn a_thinned_report_keeps_its_totals_and_says_so() {
     assert!(ran.out == folder.out(". --format html --max-size 1MB -j 3"), "it depends on threads");
 
     let (summary, truth) = (Summary::in_report(&ran.out), folder.folded("."));
-    assert_eq!(in_ms(summary.stacks("stacks.totals", "node", "running")), truth);
-    let cells = summary.stacks("cells", "stack", "running");
+    assert_eq!(in_ms(summary.stacks("byStack", "id", "cpu")), truth);
+    let cells = summary.stacks("cells", "stack", "cpu");
     assert_eq!(cells.values().sum::<u64>(), truth.values().sum::<u64>() * MS);
     let waited = folder.folded(". --measure wait")["main;fetch"] * MS;
-    assert_eq!(summary.stacks("cells", "stack", "pipe")["main;fetch"], waited);
+    assert_eq!(summary.stacks("cells", "stack", "wait")["main;fetch"], waited);
     let error = cells["main;hot"] as f64 / (truth["main;hot"] * MS) as f64 - 1.0;
     assert!(error != 0.0 && error.abs() < 0.03, "{error}");
 }
@@ -143,7 +145,7 @@ fn a_thinned_report_has_all_of_a_requests_samples_or_none() {
     let [huge, small] = [0, 1].map(|at| &summary.head["requests"]["slowest"][at]);
     assert_eq!((&huge["duration"], &huge["cells"]), (&(900 * MS).into(), &Value::Null));
     assert_eq!(small["cells"], serde_json::json!([0, summary.columns["traced.value"].len()]));
-    let stacks = in_ms(summary.stacks("traced", "stack", "running"));
+    let stacks = in_ms(summary.stacks("traced", "stack", "cpu"));
     assert_eq!(stacks, folder.folded(". --request bbbbbb"));
     assert_eq!(stacks["main;cold;f2"], 20);
 }
@@ -154,7 +156,7 @@ fn rare_stacks_fold_into_a_named_frame_under_their_callers() {
     (0..20_000).for_each(|n| text += &format!("main;cold;f{n} {}\n", 1 + n % 2));
     let folder = Folder::with(&[("many.folded", text.as_bytes())]);
     let summary = Summary::in_report(&folder.out("many.folded --format html --max-size 1MB"));
-    let stacks = summary.stacks("stacks.totals", "node", "running");
+    let stacks = summary.stacks("byStack", "id", "cpu");
     assert_eq!((stacks["main;hot"], stacks["main;cold;[thinned]"]), (900 * MS, 10 * MS));
     assert_eq!(stacks.values().sum::<u64>(), 930 * MS);
 }
@@ -163,9 +165,9 @@ fn rare_stacks_fold_into_a_named_frame_under_their_callers() {
 fn folded_stacks_open_in_any_measure() {
     let text = "\u{feff}main;a b 1500\r\n\r\nmain;c\t2\rmain;a b 500";
     let folder = Folder::with(&[("x.folded", text.as_bytes()), ("bad.folded", b"a 1\nb 1,5\n")]);
-    for (measure, state, unit) in [("cpu", "running", 1000), ("live", "live", 1)] {
+    for (measure, unit) in [("cpu", 1000), ("live", 1)] {
         let html = folder.out(&format!("x.folded x.folded --format html -m {measure}"));
-        let stacks = Summary::in_report(&html).stacks("cells", "stack", state);
+        let stacks = Summary::in_report(&html).stacks("cells", "stack", measure);
         assert_eq!(stacks, [("main;a b".into(), 2000 * unit), ("main;c".into(), 2 * unit)].into());
     }
     std::fs::write(folder.path("none.FOLDED"), "\n").unwrap();
@@ -183,6 +185,14 @@ fn gaps_and_abrupt_ends_reach_the_page() {
     let process = &Summary::in_report(&folder.out(". --format html")).head["processes"][0];
     let gap = |end: usize| process["gaps"][0][end].as_u64().unwrap();
     assert_eq!((gap(1) - gap(0), process["ending"].as_str()), (4990, Some("abrupt")));
+}
+
+#[test]
+fn a_report_says_only_what_its_own_filters_turn_up() {
+    let ran = batch_job().run(". -o r.html");
+    assert_eq!((ran.status, &*ran.err), (0, ""));
+    assert_has(&batch_job().run(". -o r.html --context none").err, &["no context matches none"]);
+    assert_has(&batch_job().run(". -o r.html --by host,request").err, &["--by request-name"]);
 }
 
 #[cfg(feature = "serve")]
@@ -228,7 +238,7 @@ mod serve {
 
         fn cpu(&self, parameters: &str) -> BTreeMap<String, u64> {
             let summary = Summary::read(&self.get(&format!("/TOKEN/summary?{parameters}")).1);
-            in_ms(summary.stacks("cells", "stack", "running"))
+            in_ms(summary.stacks("cells", "stack", "cpu"))
         }
     }
 
@@ -252,9 +262,10 @@ mod serve {
             ("/TOKEN/a.sprof", 404),
             ("/TOKEN/../a.sprof", 404),
             ("/TOKEN/summary?from=soon", 400),
-            ("/TOKEN/summary?from=9&to=1", 400),
+            ("/TOKEN/summary?from=9s&to=1s", 400),
+            ("/TOKEN/summary?from=1000000000&to=1000000000", 400),
             ("/TOKEN/summary?to=18446744073709551615", 400),
-            ("/TOKEN/summary?run=none", 400),
+            ("/TOKEN/summary?process=none", 400),
         ] {
             assert_eq!(server.get(path).0, status, "{path}");
         }
@@ -315,6 +326,29 @@ mod serve {
         std::fs::write(folder.path("b.sprof"), log.cpu("latest", 3).exit()).unwrap();
         assert_ne!(server.get("/TOKEN/version"), version);
         assert_eq!(server.cpu("")["latest"], 30);
+    }
+
+    #[test]
+    fn an_answer_is_the_commands_json_within_what_is_served() {
+        let folder = batch_job();
+        let server =
+            Server::of(&mut folder.command("serve . --no-open --exclude parse --from 50ms"));
+        let answer = |question: &str| -> Value {
+            serde_json::from_slice(&server.get(&format!("/TOKEN/answer?{question}")).1).unwrap()
+        };
+        let told =
+            folder.json("waits . -n 0 --exclude parse --from 50ms --process 200 --hide load");
+        assert_eq!(told["rows"][0]["function"], "job::main");
+        assert_eq!(answer("view=waits&process=200&hide=load")["rows"], told["rows"]);
+        for (question, error) in [
+            ("view=dump", "the views are"),
+            ("view=hang&include=%28", "regular expression"),
+            ("view=diff&before=x", "give a range"),
+            ("view=diff&before=..1s&after=1s..&measure=size", "the measures are"),
+            ("view=waits&to=1000000000", "outside those shown"),
+        ] {
+            assert_has(answer(question)["error"].as_str().unwrap(), &[error]);
+        }
     }
 }
 

@@ -123,6 +123,17 @@ impl Trace {
         let rank = |step: &&Step| (!step.recorded, step.depth, Reverse(step.duration_ns));
         self.steps.iter().min_by_key(rank).expect("a trace has a step")
     }
+
+    /// How much of the head's length was spent pending. A step awaits those in other processes,
+    /// and tasks can be pending at once, so this is less than the sum of the steps'.
+    pub fn pending_ns(&self) -> u64 {
+        let head = self.head();
+        let beside = self.steps.iter().filter(|step| step.process == head.process);
+        beside
+            .map(|step| step.pending.total_ns())
+            .fold(0, u64::saturating_add)
+            .min(head.duration_ns)
+    }
 }
 
 /// The requests that passed a [`Query`].

@@ -60,6 +60,8 @@ pub(crate) struct Group {
     #[serde(flatten, serialize_with = "stack_and_frames")]
     pub stack: Vec<Call>,
     pub threads: Vec<ThreadRow>,
+    #[serde(skip)]
+    pub blames: Vec<String>,
 }
 
 /// The threads that wait at one address.
@@ -73,8 +75,14 @@ pub(crate) struct Lock {
     pub names: Vec<String>,
 }
 
+/// The functions that would name a stack in turn, were each one hidden.
+fn blames(catalog: &Catalog, stack: StackRef) -> Vec<String> {
+    let shown = catalog.frames(stack).map(|frame| &*frame.function);
+    catalog.blame_order(stack).into_iter().flatten().chain(shown).map(Into::into).collect()
+}
+
 pub(super) fn group(catalog: &Catalog, sightings: &[Sighting]) -> Vec<Group> {
-    let mut groups = BTreeMap::<_, Vec<ThreadRow>>::new();
+    let mut groups = BTreeMap::<_, (StackRef, Vec<ThreadRow>)>::new();
     for seen in sightings {
         let (activity, thread) = (catalog.activity(seen.activity), catalog.thread(seen.thread));
         let state = match seen.stuck_ns {
@@ -85,7 +93,7 @@ pub(super) fn group(catalog: &Catalog, sightings: &[Sighting]) -> Vec<Group> {
         let kind = seen.stuck_ns.map(|_| catalog.wait_kind(seen.stack, seen.activity));
         let function = blame(catalog, seen.stack);
         let key = (kind, state.name(), &activity.syscall, function, calls(catalog, seen.stack));
-        groups.entry(key).or_default().push(ThreadRow {
+        groups.entry(key).or_insert((seen.stack, Vec::new())).1.push(ThreadRow {
             name: thread.name.to_string(),
             tid: thread.tid,
             context: catalog.context_names(seen.context),
@@ -95,10 +103,11 @@ pub(super) fn group(catalog: &Catalog, sightings: &[Sighting]) -> Vec<Group> {
         });
     }
     let mut all = Vec::new();
-    for ((kind, state, syscall, function, stack), mut threads) in groups {
+    for ((kind, state, syscall, function, stack), (first, mut threads)) in groups {
         threads.sort_by_key(|thread| (thread.context.is_empty(), Reverse(thread.stuck_ns)));
         let syscall = (!syscall.is_empty()).then(|| syscall.to_string());
-        all.push(Group { state, kind, syscall, function: function.to_string(), stack, threads });
+        let blames = blames(catalog, first);
+        all.push(Group { state, kind, syscall, function: function.into(), stack, threads, blames });
     }
     // Locks first, then whatever has work in hand.
     all.sort_by_key(|Group { kind, threads, .. }| {

@@ -11,7 +11,7 @@ use super::figures::{self, Scope, Time};
 use super::tasks::{last, stuck};
 use crate::LockWait;
 use crate::aggregate::work::locks::Locks;
-use crate::{At, Catalog, Error, Logs, Moment, Query, Run, Scan, human};
+use crate::{At, Catalog, Error, Logs, Moment, Query, Run, RunId, Scan, human};
 use diagnosis::{Diagnosis, Trouble, diagnose};
 use groups::{Group, Lock, group, locks};
 use holders::Holders;
@@ -43,6 +43,8 @@ impl Options {
 #[derive(Debug, Serialize)]
 pub(crate) struct ProcessState {
     pub process: String,
+    #[serde(skip)]
+    pub run: RunId,
     pub time: Time,
     pub ending: &'static str,
     pub snapshot: Option<String>,
@@ -79,6 +81,7 @@ impl ProcessState {
         });
         Self {
             process: run.name.clone(),
+            run: run.process.run,
             time: Time(time_ns),
             holders,
             ending: figures::ending(run),

@@ -1,8 +1,8 @@
 //! Follows each thread through an epoch, and keeps only the verdicts on its waits.
 
 use super::place::{Place, split};
-use super::rules::{self, Stay, Thread, Verdict};
-use super::{Judged, Life, Purpose, Reason, Wait};
+use super::rules::{self, Stay, StayKey, Thread, Verdict};
+use super::{Judged, Life, Purpose, Wait};
 use crate::{
     ActivityRef, Catalog, ContextRef, Epoch, Measure, Merge, Overview, RunId, Sink, StackRef,
     ThreadRef, Totals,
@@ -75,9 +75,7 @@ impl Sink for Gather {
     }
 
     fn end(&mut self, _: Ending, epoch: &mut Epoch<'_>) {
-        let followed = self.threads.drain(..).flatten().filter(|thread| !thread.waits.is_empty());
-        let followed = Vec::from_iter(followed);
-        let threads = Vec::from_iter(followed.iter().map(|thread| describe(thread, epoch)));
+        let (followed, threads) = self.take_threads(epoch);
         if rules::listens(&threads) {
             self.listeners.insert(epoch.batch().epoch.run);
         }
@@ -148,11 +146,32 @@ impl Merge for Gather {
 }
 
 impl Gather {
+    /// Those of the open epoch that waited.
+    fn take_threads<'a>(&mut self, epoch: &mut Epoch<'a>) -> (Vec<Followed>, Vec<Thread<'a>>) {
+        let followed = self.threads.drain(..).flatten().filter(|thread| !thread.waits.is_empty());
+        let followed = Vec::from_iter(followed.map(|thread| *thread));
+        let threads = followed.iter().map(|thread| describe(thread, epoch)).collect();
+        (followed, threads)
+    }
+
+    /// Ends an epoch for a sink that keeps its own sums, and has an `overview` of an earlier scan.
+    pub fn idle_in_epoch(
+        &mut self,
+        epoch: &mut Epoch<'_>,
+        overview: &Overview,
+    ) -> HashSet<StayKey> {
+        let run = overview.run(epoch.batch().epoch.run);
+        let verdicts = rules::judge(&self.take_threads(epoch).1).into_iter();
+        verdicts
+            .filter(|(_, verdict)| verdict.settle(run) == Purpose::Idle)
+            .map(|it| it.0)
+            .collect()
+    }
+
     pub fn finish(self, catalog: &Catalog, overview: &Overview) -> Judged {
         let settle = |((stack, activity, context, thread, verdict), totals): (Key, Totals)| {
             let run = overview.run(catalog.process(catalog.thread(thread).process).run);
-            let is_job = verdict.if_finished && run.is_some_and(|run| run.ending == Ending::Exited);
-            let purpose = if is_job { Purpose::HeldUp(Reason::Job) } else { verdict.purpose };
+            let purpose = verdict.settle(run);
             Wait { stack, activity, context, purpose, thread, totals: totals.only(Measure::Wait) }
         };
         let mut waits = Vec::from_iter(self.waits.into_iter().map(settle));

@@ -6,8 +6,9 @@ use super::Reason;
 use super::place::Place;
 use crate::WaitKind::{self, Channel, Child, Condition, Lock, Network, Pipe, Poll, Sleep};
 use crate::analysis::figures::ratio;
-use crate::{ActivityRef, ContextRef, Measure, Span, StackRef, Totals};
+use crate::{ActivityRef, ContextRef, Measure, Run, Span, StackRef, Totals};
 use foldhash::{HashMap, HashSet};
+use sprofile_format::Ending;
 use std::cmp::Reverse;
 
 /// How many of a thread's waits are tried as the place where it waits for work.
@@ -44,7 +45,15 @@ pub(super) struct Verdict {
     pub if_finished: bool,
 }
 
-type StayKey = (StackRef, ActivityRef, ContextRef, bool);
+impl Verdict {
+    pub fn settle(self, run: Option<&Run>) -> Purpose {
+        let is_job = self.if_finished && run.is_some_and(|run| run.ending == Ending::Exited);
+        if is_job { HeldUp(Reason::Job) } else { self.purpose }
+    }
+}
+
+/// With whether it is in a request.
+pub(crate) type StayKey = (StackRef, ActivityRef, ContextRef, bool);
 
 impl Stay<'_> {
     pub fn key(&self) -> StayKey {

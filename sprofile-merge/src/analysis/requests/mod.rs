@@ -7,7 +7,7 @@ use super::caveats;
 use super::figures::{self, Scope, Time, Times};
 use super::tasks::routes::{self, Route};
 use crate::aggregate::Resolution;
-use crate::{Error, Logs, Query, Totals};
+use crate::{Error, Logs, Query, Requests, Totals};
 use names::{NameRow, PeriodRow};
 use serde::Serialize;
 use sprofile_format::RequestCount;
@@ -60,6 +60,14 @@ impl RequestList {
         let (requests, routes) = query.requests_and::<routes::Gather>(logs, options.every)?;
         let mut routes = routes.finish(&requests.counts);
         routes::shorten(&mut routes, options.top, 4);
+        let mut list = Self { routes, ..Self::of(&requests, query, options) };
+        let steps = list.trees.iter_mut().flat_map(|tree| &mut tree.steps);
+        super::chain::follow(steps.flat_map(|step| &mut step.locks), logs, query)?;
+        Ok(list)
+    }
+
+    /// Without its routes, or the chains of its waits. `requests` were read with `query`, and in the periods of `options`.
+    pub fn of(requests: &Requests, query: &Query, options: &Options) -> Self {
         let (catalog, overview) = (&requests.catalog, &requests.overview);
         let (scope, mut shown) = (Scope::new(overview), Vec::from_iter(&requests.traces));
         figures::keep_top(&mut shown, options.top);
@@ -79,15 +87,13 @@ impl RequestList {
         });
         let slowest = slowest.collect();
 
-        let mut names = names::rows(&requests, query.filter.keeps_all_threads(), scope.ready_known);
+        let mut names = names::rows(requests, query.filter.keeps_all_threads(), scope.ready_known);
         let is_crowded = names.iter().any(|row| row.name == RequestCount::OTHER);
         let omitted_names = figures::keep_top(&mut names, options.top);
-        let periods = options.every.map(|_| names::periods(&requests, &names)).unwrap_or_default();
+        let periods = options.every.map(|_| names::periods(requests, &names)).unwrap_or_default();
 
         let chosen = shown.iter().filter(|_| !query.filter.requests.is_empty());
-        let mut trees = Vec::from_iter(chosen.map(|trace| TraceTree::new(trace, &requests)));
-        let steps = trees.iter_mut().flat_map(|tree| &mut tree.steps);
-        super::chain::follow(steps.flat_map(|step| &mut step.locks), logs, query)?;
+        let trees = chosen.map(|trace| TraceTree::new(trace, requests)).collect();
         let (sampled, mut caveats) = (requests.traces.len(), caveats::of_runs(overview));
         if names.is_empty() && overview.filters.is_empty() {
             caveats.push("no request was sampled; start them with `sprofile::Request::new`".into());
@@ -98,6 +104,7 @@ impl RequestList {
         if names.iter().any(|row| row.count.is_none()) && options.every.is_some() {
             caveats.push("--every leaves out the names that have no exact count".into());
         }
-        Ok(Self { scope, sampled, slowest, names, omitted_names, periods, routes, trees, caveats })
+        let routes = Vec::new();
+        Self { scope, sampled, slowest, names, omitted_names, periods, routes, trees, caveats }
     }
 }

@@ -22,11 +22,15 @@ const UNAIDED_NS: u64 = 10_000_000_000;
 /// A count is dated up to this long after its requests ended.
 const COUNTED_WITHIN_NS: u64 = 1_500_000_000;
 
+/// Whether a task waits for something to do, as an accept loop or a ticker does.
+pub(crate) fn is_idle(awaited: crate::aggregate::Awaited, has_route: bool) -> bool {
+    let is_standing = awaited.is_restful() || matches!(awaited.kind, Socket | Task);
+    awaited.is_for_events || !has_route && is_standing
+}
+
 impl Waiting {
-    /// Whether it waits for something to do, as an accept loop or a ticker does.
     pub fn is_idle(&self) -> bool {
-        let is_standing = self.awaited.is_restful() || matches!(self.awaited.kind, Socket | Task);
-        self.awaited.is_for_events || self.route.is_empty() && is_standing
+        is_idle(self.awaited, !self.route.is_empty())
     }
 
     /// Such as `awaiting a timer in app::save`.

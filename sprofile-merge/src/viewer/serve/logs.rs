@@ -1,124 +1,157 @@
 //! The logs being served, opened afresh whenever they change.
 
-use crate::viewer::{Subject, summary};
-use crate::{Dimension, Error, Logs, Measure, Moment, Query};
-use std::collections::BTreeSet;
+use crate::load::{Inputs, Source};
+use crate::viewer::Subject;
+use crate::viewer::answers::{Engine, Question};
+use crate::viewer::summary::Draft;
+use crate::{Error, Logs, Notice, NoticeKind};
+use serde_json::{Value, json};
+use sprofile_format::EpochId;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// What `serve` was asked to show.
 pub(crate) struct ServedLogs {
     paths: Vec<PathBuf>,
     jobs: Option<u16>,
-    query: Query,
-    measure: Measure,
-    by: Vec<Dimension>,
-    /// Held while summarising, which uses every core anyway.
+    subject: Subject,
+    /// Held while reading, which uses every core anyway.
     open: Mutex<Open>,
 }
 
+#[derive(Default)]
 struct Open {
     version: u64,
-    logs: Logs,
+    /// Absent while there are none.
+    logs: Option<Logs>,
     /// The summary of everything, which each load of the page asks for.
-    whole: Option<Vec<u8>>,
+    whole: Option<(Draft, Vec<u8>)>,
+    /// Every epoch that has been served, and the input that it was last in.
+    served: BTreeMap<EpochId, String>,
 }
 
-/// The part of the logs that the page wants in more detail.
-#[derive(Default, PartialEq)]
-pub(super) struct Part {
-    pub from_ns: Option<u64>,
-    pub to_ns: Option<u64>,
-    pub runs: Vec<String>,
-}
-
-fn stamp(path: &Path, seen: &mut BTreeSet<PathBuf>, hasher: &mut DefaultHasher) {
-    let (Ok(metadata), Ok(real)) = (fs::metadata(path), fs::canonicalize(path)) else { return };
-    if metadata.is_file() {
-        (path, metadata.len(), metadata.modified().ok()).hash(hasher);
-    } else if seen.insert(real) {
-        let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-        entries.collect::<BTreeSet<_>>().iter().for_each(|entry| stamp(entry, seen, hasher));
-    }
-}
-
-/// Changes when any input does. A stream cannot be read twice, so with one it never changes.
+/// Changes when any input does, or its writer dies. A stream cannot be read twice, so with one it
+/// never changes.
 fn version(paths: &[PathBuf]) -> u64 {
     let stream = |path: &PathBuf| {
         path == Path::new("-") || fs::metadata(path).is_ok_and(|m| !m.is_file() && !m.is_dir())
     };
-    let (mut seen, mut hasher) = (BTreeSet::new(), DefaultHasher::new());
+    let (mut inputs, mut hasher) = (Inputs::default(), DefaultHasher::new());
     if !paths.iter().any(stream) {
-        paths.iter().for_each(|path| stamp(path, &mut seen, &mut hasher));
+        paths.iter().for_each(|path| inputs.add(path));
     }
+    let stamp = |source: &Source| {
+        let metadata = fs::metadata(&source.path).ok()?;
+        // Testing the lock of a file that was only just made could keep its recorder from taking it.
+        let is_live = metadata.len() > 0 && source.is_live();
+        Some((metadata.len(), metadata.modified().ok(), is_live))
+    };
+    inputs.sources.iter().for_each(|source| (&source.path, stamp(source)).hash(&mut hasher));
     hasher.finish()
 }
 
-fn open(paths: &[PathBuf], jobs: Option<u16>, measure: Measure) -> Result<Open, Error> {
-    let version = version(paths);
-    let mut logs = Logs::open_as(paths, Some(measure))?;
-    if let Some(jobs) = jobs {
-        logs.set_threads(jobs.into());
+impl Open {
+    /// Says which inputs have lost epochs that were served before.
+    fn gone(&self, logs: &Logs) -> Option<String> {
+        let present = BTreeSet::from_iter(logs.epochs().map(|(epoch, _)| epoch));
+        let gone = self.served.iter().filter(|(epoch, _)| !present.contains(epoch));
+        let names = BTreeSet::from_iter(gone.map(|(_, name)| name.clone()));
+        (!names.is_empty()).then(|| {
+            let names = crate::analysis::hang::groups::some(names, 3);
+            format!(
+                "Deleted or emptied while being served, and now left out of the totals: {names}"
+            )
+        })
     }
-    Ok(Open { version, logs, whole: None })
 }
 
 impl ServedLogs {
-    pub fn open(
-        paths: Vec<PathBuf>,
-        jobs: Option<u16>,
-        query: Query,
-        measure: Measure,
-        by: Vec<Dimension>,
-    ) -> Result<Self, Error> {
-        let open = open(&paths, jobs, measure)?;
-        query.filter.range(&open.logs)?;
-        Ok(Self { paths, jobs, query, measure, by, open: open.into() })
+    /// A folder may have no logs yet.
+    pub fn open(paths: Vec<PathBuf>, jobs: Option<u16>, subject: Subject) -> Result<Self, Error> {
+        subject.check()?;
+        let served = Self { paths, jobs, subject, open: Mutex::default() };
+        match served.reopen(&mut served.lock()) {
+            Err(Error::NoLogs(_)) if served.paths.iter().any(|path| path.is_dir()) => {}
+            opened => opened?,
+        }
+        if let Some(logs) = &served.lock().logs {
+            served.subject.query.filter.range(logs)?;
+        }
+        Ok(served)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn reopen(&self, open: &mut Open) -> Result<(), Error> {
+        (open.version, open.logs, open.whole) = (self.version(), None, None);
+        let logs = open.logs.insert(Logs::open_as(&self.paths, Some(self.subject.measure))?);
+        if let Some(jobs) = self.jobs {
+            logs.set_threads(jobs.into());
+        }
+        // Folded text is a new run each time that it changes.
+        if !logs.is_folded() {
+            open.served.extend(logs.epochs().map(|(epoch, name)| (epoch, name.into())));
+        }
+        Ok(())
     }
 
     /// What opening the logs turned up.
-    pub fn notices(&self) -> Vec<crate::Notice> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner).logs.notices()
+    pub fn notices(&self) -> Vec<Notice> {
+        let waiting =
+            || vec![Notice::new(NoticeKind::Advice, "there are no logs yet; waiting for some")];
+        self.lock().logs.as_ref().map_or_else(waiting, Logs::notices)
     }
 
     pub(super) fn version(&self) -> u64 {
         version(&self.paths)
     }
 
-    pub(super) fn summary(&self, part: Part) -> Result<Vec<u8>, Error> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_whole = part == Part::default();
-        // A part is cut from the logs that the page's overview shows.
-        if is_whole && open.version != self.version() {
-            *open = self::open(&self.paths, self.jobs, self.measure)?;
-        }
-        if let Some(whole) = open.whole.as_ref().filter(|_| is_whole) {
-            return Ok(whole.clone());
-        }
-        let mut query = self.query.clone();
-        let allowed = query.filter.range(&open.logs)?.span;
-        let within = |ns: u64| Moment::from_unix_ns(ns.clamp(allowed.from_ns, allowed.to_ns));
-        if part.from_ns.is_some() || part.to_ns.is_some() || !part.runs.is_empty() {
-            query.filter.from = Some(within(part.from_ns.unwrap_or(0)));
-            query.filter.to = Some(within(part.to_ns.unwrap_or(i64::MAX as u64)));
-        }
-        if !part.runs.is_empty() {
-            let runs = open.logs.outlines().iter().map(|run| &run.process);
-            let runs = runs.filter(|process| self.query.filter.admits_process(process));
-            let runs = runs.map(|process| process.run.to_string());
-            query.filter.processes = runs.filter(|run| part.runs.contains(run)).collect();
-            if query.filter.processes.is_empty() {
-                return Err(Error::Usage("those processes are not in the logs".into()));
+    /// Gives `work` the logs that the page's overview shows, and their summary.
+    fn with_whole<T>(
+        &self,
+        open: &mut Open,
+        work: impl FnOnce(&Logs, &(Draft, Vec<u8>)) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let logs = open.logs.as_ref().ok_or(Error::NoLogs(Vec::new()))?;
+        let whole = match open.whole.take() {
+            Some(whole) => whole,
+            None => {
+                let draft = Draft::new(logs, &self.subject.query, u64::MAX, None)?;
+                let head = json!({ "gone": open.gone(logs) });
+                let bytes = draft.encode(logs, &self.subject, head)?.bytes;
+                (draft, bytes)
             }
+        };
+        work(logs, open.whole.insert(whole))
+    }
+
+    /// Of the part that `part` selects, in more detail; or of everything, as it is now.
+    pub(super) fn summary(&self, mut part: Question) -> Result<Vec<u8>, Error> {
+        let open = &mut *self.lock();
+        if part.0.is_empty() {
+            if open.logs.is_none() || open.version != self.version() {
+                self.reopen(open)?;
+            }
+            return self.with_whole(open, |_, (_, bytes)| Ok(bytes.clone()));
         }
-        let (measure, by) = (self.measure, &self.by);
-        let subject = Subject { logs: &open.logs, query: &query, measure, by, max_bytes: u64::MAX };
-        let bytes = summary::build(&subject)?.bytes;
-        if is_whole {
-            open.whole = Some(bytes.clone());
+        let logs = open.logs.as_ref().ok_or(Error::NoLogs(Vec::new()))?;
+        let wanted = part.0.extract_if(.., |(option, _)| option == "listing").last();
+        let query = part.narrow(&self.subject.query, logs)?;
+        if !logs.outlines().iter().any(|run| query.filter.admits_process(&run.process)) {
+            return Err(Error::Usage("those processes are not in the logs".into()));
         }
-        Ok(bytes)
+        let draft = Draft::new(logs, &query, u64::MAX, wanted.as_ref().map(|it| &*it.1))?;
+        Ok(draft.encode(logs, &self.subject, json!({}))?.bytes)
+    }
+
+    pub(super) fn answer(&self, question: &Question) -> Result<Value, Error> {
+        self.with_whole(&mut self.lock(), |logs, (draft, _)| {
+            Ok(Engine::new(logs, &self.subject, draft).answer(question))
+        })
     }
 }

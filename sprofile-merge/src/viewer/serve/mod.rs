@@ -1,12 +1,12 @@
-//! Serves the page, and summaries of any part of the logs, to this machine alone.
+//! Serves the page, summaries of any part of the logs and the answers to its questions, to this machine alone.
 
 mod logs;
 
 pub(crate) use logs::ServedLogs;
 
+use super::answers::Question;
 use crate::Error;
 use crate::net::server::{self, Request, Response, StatusCode, text};
-use logs::Part;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
@@ -94,34 +94,22 @@ impl Server {
             return text(StatusCode::METHOD_NOT_ALLOWED, "Only GET is served.");
         }
         let ok = |content_type, body| server::respond(StatusCode::OK, content_type, body);
-        match route {
-            "" => ok("text/html; charset=utf-8", super::page::html(None).into_bytes()),
-            "version" => text(StatusCode::OK, self.served.version().to_string()),
-            "summary" => match part(parameters).and_then(|part| self.served.summary(part)) {
-                Ok(bytes) => ok("application/octet-stream", bytes),
-                Err(Error::Usage(why)) => text(StatusCode::BAD_REQUEST, why),
-                Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-            },
-            _ => text(StatusCode::NOT_FOUND, "There is nothing here."),
-        }
-    }
-}
-
-/// Parses `from=MS&to=MS&run=ID&run=ID`.
-fn part(parameters: &str) -> Result<Part, Error> {
-    let mut part = Part::default();
-    for parameter in parameters.split_terminator('&') {
-        let bad = || Error::Usage("the parameters are from and to, in Unix ms, and run".into());
-        let ns = |ms: &str| {
-            let ns = ms.parse::<u64>().ok().and_then(|ms| ms.checked_mul(1_000_000));
-            ns.filter(|&ns| i64::try_from(ns).is_ok()).ok_or_else(bad)
+        let question =
+            Question(form_urlencoded::parse(parameters.as_bytes()).into_owned().collect());
+        let answered = match route {
+            "" => Ok(ok("text/html; charset=utf-8", super::page::html(None).into_bytes())),
+            "version" => Ok(text(StatusCode::OK, self.served.version().to_string())),
+            "summary" => self.served.summary(question).map(|it| ok("application/octet-stream", it)),
+            "answer" => self
+                .served
+                .answer(&question)
+                .map(|it| ok("application/json", it.to_string().into())),
+            _ => Ok(text(StatusCode::NOT_FOUND, "There is nothing here.")),
         };
-        match parameter.split_once('=') {
-            Some(("from", ms)) => part.from_ns = Some(ns(ms)?),
-            Some(("to", ms)) => part.to_ns = Some(ns(ms)?),
-            Some(("run", run)) => part.runs.push(run.into()),
-            _ => return Err(bad()),
-        }
+        answered.unwrap_or_else(|error| match error {
+            Error::Usage(why) => text(StatusCode::BAD_REQUEST, why),
+            Error::NoLogs(_) => text(StatusCode::SERVICE_UNAVAILABLE, "there are no logs to read"),
+            error => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        })
     }
-    Ok(part)
 }

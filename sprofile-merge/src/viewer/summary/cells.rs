@@ -6,17 +6,19 @@
 //! on the order of reading.
 
 use super::states::State;
-use crate::{Catalog, ContextRef, Merge, StackRef, Thread, ThreadRef};
+use crate::{Catalog, ContextRef, Measure, Merge, StackRef, Thread, ThreadRef};
 use foldhash::HashMap;
 
 /// What a value is told apart by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Cell {
     pub thread: ThreadRef,
     pub bucket: u32,
     pub state: State,
     pub context: ContextRef,
     pub stack: StackRef,
+    /// Its number among the [`Routes`](super::routes::Routes).
+    pub route: u32,
 }
 
 /// A cell as one epoch saw it.
@@ -180,7 +182,7 @@ impl Cells {
         self.trim();
         let mut items = std::mem::take(&mut self.items);
         items.extend(self.strata.values().map(|s| s.best).filter(|best| best.rank <= self.floor));
-        let place = |(lane, bucket, state): Key| (lane.index(), bucket, state);
+        let place = |(lane, bucket, state): Key| (lane.index(), bucket, state.code());
         items.sort_by_cached_key(|item| (place(self.key(item.cell)), item.rank.to_bits()));
 
         let (mut cells, mut sampled) = (Vec::with_capacity(items.len()), false);
@@ -214,10 +216,10 @@ impl Cells {
 /// Most of a service's time is idle waiting, whose stacks vary least; and a sample of the heap has
 /// far fewer bytes than one of time has nanoseconds.
 fn importance(state: State, value: u64) -> f64 {
-    let factor = match state {
-        State::RUNNING => 8.0,
-        State::ALLOC => 10.0,
-        State::LIVE => 10_000.0,
+    let factor = match state.measure {
+        Measure::Cpu => 8.0,
+        Measure::Alloc => 10.0,
+        Measure::Live => 10_000.0,
         _ => 1.0,
     };
     value as f64 * factor

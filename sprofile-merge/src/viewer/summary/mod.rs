@@ -2,48 +2,66 @@
 
 mod cells;
 mod columns;
+mod encode;
 mod gather;
 mod grid;
+mod leads;
 mod processes;
 mod requests;
+mod routes;
 mod series;
+mod stacks;
 mod states;
 mod traced;
 mod tree;
 
-use super::Subject;
-use crate::analysis::{caveats, noise};
-use crate::{Catalog, Error, Measure, Merge, Requests, Scan, Span, human};
-use cells::{Cell, Fold};
-use columns::Columns;
-use gather::Gather;
+pub(super) use processes::Pools;
+
+use super::answers::{Sides, options};
+use crate::analysis::requests::RequestList;
+use crate::{Catalog, Error, Logs, Measure, Overview, Query, Requests, Scan, Span};
+use cells::Cell;
+use gather::{Gather, Sums};
 use grid::Grid;
 use processes::ms;
+use routes::{Route, Routes};
 use series::Series;
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use traced::Traced;
-use tree::Tree;
 
 /// The most that a report takes, whatever `--max-size` allows.
 const MAX_BYTES: u64 = 10_000_000;
-/// About what the page takes by itself.
-const PAGE_BYTES: u64 = 150_000;
 /// A report of a given size has a cell of each kind, and a node of each tree, for so many bytes.
 const BYTES_PER_CELL: u64 = 28;
 const BYTES_PER_NODE: u64 = 80;
 /// And a step of a request for so many nodes.
 const NODES_PER_STEP: usize = 50;
+/// Requests are counted in about so many periods.
+const PERIODS: u64 = 300;
 
-pub(super) struct Summary {
-    pub bytes: Vec<u8>,
-    /// What was done to make it fit, if anything.
-    pub thinning: Option<String>,
+/// All that was read, before it is made to fit.
+pub(super) struct Draft {
+    pub max_bytes: u64,
+    /// What reading turned up, such as a filter that matched nothing.
+    pub advice: Vec<String>,
+    sums: Sums,
+    series: Series,
+    catalog: Catalog,
+    overview: Overview,
+    requests: Requests,
+    /// With the place among them of each cell's.
+    routes: (Vec<Route>, Vec<u32>),
+    /// Each name's figures over time, and the length of their periods.
+    counts: (RequestList, u64),
+    cells: Vec<(Cell, u64)>,
+    sampled: bool,
+    /// As the cells have it.
+    grid: Grid,
+    span: Span,
 }
 
 /// Fine enough for a screen, unless so many runs overlap that their cells could not be kept.
-fn grid(subject: &Subject<'_>) -> Result<(Grid, Span), Error> {
-    let (filter, logs) = (&subject.query.filter, subject.logs);
+fn grid(logs: &Logs, query: &Query) -> Result<(Grid, Span), Error> {
+    let filter = &query.filter;
     let extent = filter.extent(logs);
     let span = Span::new(extent.from_ns, extent.to_ns + 1).within(filter.range(logs)?.span);
     let runs = logs.outlines().iter().filter(|run| filter.admits_process(&run.process));
@@ -52,163 +70,100 @@ fn grid(subject: &Subject<'_>) -> Result<(Grid, Span), Error> {
     Ok((Grid::new(span, (40_000.0 / at_once).clamp(100.0, 2000.0) as u64), span))
 }
 
-pub(super) fn build(subject: &Subject<'_>) -> Result<Summary, Error> {
-    let max_bytes = subject.max_bytes.min(MAX_BYTES);
-    let (grid, span) = grid(subject)?;
-    let limit = (max_bytes / BYTES_PER_CELL) as usize;
-    let mut nodes = (max_bytes / BYTES_PER_NODE) as usize;
-    // These come first, so that only the slowest have their cells kept apart.
-    let requests = subject.query.requests(subject.logs, None)?;
-    let slowest = requests::slowest(&requests, nodes / NODES_PER_STEP);
-    let traced = Traced::new(slowest.map(|trace| trace.id), limit);
-    let sinks = || (Gather::new(grid, limit, traced.clone()), Series::new(grid));
-    let mut scan = subject.query.scan(subject.logs, sinks)?;
-    let (cells, sampled) = scan.sink.0.cells.finish();
-    let draft = Draft { subject, scan, requests, cells, sampled, grid, span };
-
-    // Names can be of any length, so only trying tells whether they fit.
-    while nodes >= 100 {
-        let summary = draft.encode(nodes)?;
-        if summary.bytes.len() as u64 * 4 / 3 + PAGE_BYTES < max_bytes {
-            return Ok(summary);
+impl Draft {
+    /// The request with the id `wanted` is listed, however quick it was.
+    pub fn new(
+        logs: &Logs,
+        query: &Query,
+        max_bytes: u64,
+        wanted: Option<&str>,
+    ) -> Result<Self, Error> {
+        let max_bytes = max_bytes.min(MAX_BYTES);
+        let (grid, span) = grid(logs, query)?;
+        let limit = (max_bytes / BYTES_PER_CELL) as usize;
+        let period_ms = ms(Grid::new(span, PERIODS).step_ns).clamp(1000, 86_400_000);
+        let every = format!("{period_ms}ms");
+        // These come first, so that only the slowest have their cells kept apart.
+        let mut requests = query.requests(logs, Some(every.parse()?))?;
+        let counts = RequestList::of(&requests, query, &options(&["-n50", "--every", &every])?);
+        if let Some(wanted) = wanted {
+            requests.traces.sort_by_cached_key(|trace| trace.id.to_string() != wanted);
         }
-        nodes /= 3;
+        let steps = (max_bytes / BYTES_PER_NODE) as usize / NODES_PER_STEP;
+        let traced = Traced::new(requests::slowest(&requests, steps).map(|trace| trace.id), limit);
+        let routes = Routes::new(&requests.traces);
+        let gather = || Gather::new((grid, limit), traced.clone(), &routes, &requests.overview);
+        let Scan { sink: (Gather { mut sums, .. }, series), catalog, overview, .. } =
+            query.scan(logs, || (gather(), Series::new(grid)))?;
+        let (cells, sampled) = sums.cells.finish();
+        Ok(Self {
+            grid: grid.coarser(sums.cells.level.shift),
+            advice: logs.take_advice(),
+            counts: (counts, period_ms),
+            routes: routes.finish(&cells),
+            max_bytes,
+            sums,
+            series,
+            catalog,
+            overview,
+            requests,
+            cells,
+            sampled,
+            span,
+        })
     }
-    Err(Error::Refused(format!(
-        "even thinned, the report would pass {} MB; narrow it with --from, --to or --service",
-        max_bytes as f64 / 1e6
-    )))
-}
 
-struct Draft<'a> {
-    subject: &'a Subject<'a>,
-    scan: Scan<(Gather, Series)>,
-    requests: Requests,
-    cells: Vec<(Cell, u64)>,
-    sampled: bool,
-    grid: Grid,
-    span: Span,
-}
-
-/// Values by lane, bucket, state, context and stack, as the page numbers them.
-type Table = BTreeMap<[u32; 5], u64>;
-
-/// Writes tables end to end.
-fn put_cells(columns: &mut Columns, name: &str, tables: &[Table]) {
-    let column = |at: usize| tables.iter().flat_map(Table::keys).map(move |key| key[at]);
-    columns.sorted(&format!("{name}.lane"), column(0));
-    columns.sorted(&format!("{name}.bucket"), column(1));
-    columns.ids(&format!("{name}.state"), column(2));
-    columns.ids(&format!("{name}.context"), column(3));
-    columns.ids(&format!("{name}.stack"), column(4));
-    columns.amounts(&format!("{name}.value"), tables.iter().flat_map(Table::values).copied());
-}
-
-fn put_tree<K>(columns: &mut Columns, name: &str, tree: &Tree<K>) {
-    columns.sorted(&format!("{name}.parent"), tree.parents.iter().copied());
-    columns.ids(&format!("{name}.label"), tree.labels.iter().copied());
-    columns.sorted(&format!("{name}.totals.node"), tree.totals.keys().map(|key| key.0));
-    columns.ids(&format!("{name}.totals.state"), tree.totals.keys().map(|key| key.1.0.into()));
-    columns.amounts(&format!("{name}.totals.value"), tree.totals.values().copied());
-}
-
-/// Each function's rank in standing for a stack, and its source file.
-fn describe_functions<'a>(names: &[String], catalog: &'a Catalog) -> Vec<(u8, &'a str)> {
-    let mut facts = vec![(0, ""); names.len()];
-    for (frame, rank) in catalog.ranked_frames() {
-        if let Ok(at) = names.binary_search_by(|name| name.as_str().cmp(&frame.function)) {
-            facts[at] = (facts[at].0.max(rank), facts[at].1.max(&frame.file));
-        }
+    pub fn overview(&self) -> &Overview {
+        &self.overview
     }
-    facts
-}
 
-impl Draft<'_> {
-    fn encode(&self, nodes: usize) -> Result<Summary, Error> {
-        let Scan { sink: (gather, series), catalog, overview, .. } = &self.scan;
-        let stack_path = |stack| {
-            let mut path = Vec::from_iter(catalog.frames(stack).map(|f| Cow::from(&*f.function)));
-            path.reverse();
-            path
-        };
-        let context_path = |id| catalog.context_names(id).into_iter().map(Cow::from).collect();
-        let stacks = Tree::new(&gather.stacks, stack_path, nodes);
-        let contexts = Tree::new(&gather.contexts, context_path, nodes / 4);
-        let level = gather.cells.level;
-        let (lanes, numbers) =
-            processes::lanes(&gather.cells.lanes(), level.fold, catalog, overview);
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
 
-        let table = |cells: &mut dyn Iterator<Item = (Cell, u64)>| {
-            let mut table = Table::new();
-            for (cell, value) in cells.filter(|cell| cell.1 > 0) {
-                let Some(&lane) = numbers.get(&cell.thread) else { continue };
-                let (context, stack) = (contexts.nodes[&cell.context], stacks.nodes[&cell.stack]);
-                let key = [lane, cell.bucket, cell.state.0.into(), context, stack];
-                table.entry(key).or_default().merge(value);
-            }
-            table
+    pub fn samples(&self) -> u64 {
+        self.sums.samples
+    }
+
+    pub fn has_wakers(&self) -> bool {
+        self.sums.has_wakers
+    }
+
+    /// Those that the page offers.
+    pub fn measures(&self, chosen: Measure) -> Vec<Measure> {
+        let is_offered = |&measure: &Measure| {
+            let is_alike = |of: Measure| of == measure || of.is_pending() && measure.is_pending();
+            let is_seen = || self.sums.stacks.keys().any(|key| is_alike(key.1.measure));
+            measure == chosen
+                || !self.overview.is_folded() && (states::is_wall(measure) || is_seen())
         };
-        let (mut traced, mut used) = (Vec::new(), 0);
-        let requests = requests::describe(&self.requests, overview, nodes / NODES_PER_STEP, |id| {
-            let own = gather.traced.of(id)?.iter();
-            let own = table(&mut own.map(|&(cell, value)| (gather.cells.place(cell), value)));
-            let range = [used, used + own.len()];
-            (range[1] <= nodes).then(|| {
-                used = range[1];
-                traced.push(own);
-                range
+        Measure::ALL.iter().copied().filter(is_offered).collect()
+    }
+
+    /// In Unix milliseconds.
+    fn ends(&self) -> [u64; 2] {
+        [ms(self.span.from_ns), ms(self.span.to_ns.next_multiple_of(1_000_000))]
+    }
+
+    pub fn sides(&self) -> Sides {
+        let ([from, to], grid) = (self.ends(), self.grid);
+        let middle = grid.start_ns + u64::from(grid.buckets.div_ceil(2)) * grid.step_ns;
+        Sides::new(&self.overview, [from, ms(middle).clamp(from, to), to])
+    }
+
+    /// Up to `most` instants, spread evenly over the time that was recorded. Any first few of them
+    /// are spread evenly too.
+    pub fn instants(&self, most: u64) -> impl Iterator<Item = u64> + use<> {
+        let periods = self.overview.periods();
+        let recorded_ns: u64 = periods.iter().map(|period| period.duration_ns()).sum();
+        (1..=most).filter_map(move |number| {
+            let mut left_ns =
+                ((u128::from(number.reverse_bits()) * u128::from(recorded_ns)) >> 64) as u64;
+            periods.iter().find_map(|period| {
+                let inside = (left_ns < period.duration_ns()).then(|| ms(period.from_ns + left_ns));
+                left_ns = left_ns.saturating_sub(period.duration_ns());
+                inside
             })
-        });
-        let mut columns = Columns::default();
-        put_cells(&mut columns, "cells", &[table(&mut self.cells.iter().copied())]);
-        put_cells(&mut columns, "traced", &traced);
-        put_tree(&mut columns, "stacks", &stacks);
-        put_tree(&mut columns, "contexts", &contexts);
-
-        let grid = self.grid.coarser(level.shift);
-        let thinning = self.thinning(level.fold, grid, stacks.thinned || contexts.thinned);
-        let notices = self.subject.logs.notices().into_iter().filter(crate::Notice::is_damage);
-        let notes = notices.take(20).map(|notice| notice.text).chain(caveats::of_runs(overview));
-        let timeless = overview.is_folded();
-        let offered = |measure: Measure| {
-            let seen = || stacks.totals.keys().any(|key| key.1.measure() == measure);
-            measure == self.subject.measure || !timeless && (measure.is_time() || seen())
-        };
-        let head = serde_json::json!({
-            "from": ms(self.span.from_ns),
-            "to": ms(self.span.to_ns.next_multiple_of(1_000_000)),
-            "grid": { "start": ms(grid.start_ns), "step": ms(grid.step_ns), "buckets": grid.buckets },
-            "measure": self.subject.measure.name(),
-            "group": self.subject.by.first().map(ToString::to_string).unwrap_or_default(),
-            "filters": overview.filters,
-            "notes": Vec::from_iter(notes),
-            "sampled": self.sampled,
-            "thinning": thinning,
-            "states": states::states(),
-            "measures": states::measures(offered),
-            "timeless": timeless,
-            "noise": noise::defaults(stacks.names.len()),
-            "processes": processes::processes(overview, &series.runs, level.shift, &mut columns),
-            "lanes": lanes,
-            "requests": requests,
-            "functions": stacks.names,
-            "origins": describe_functions(&stacks.names, catalog),
-            "contexts": contexts.names,
-        });
-        Ok(Summary { bytes: columns.encode(&head)?, thinning })
-    }
-
-    fn thinning(&self, fold: Fold, grid: Grid, trees: bool) -> Option<String> {
-        let steps = [
-            (fold == Fold::Pool, "Like threads share a lane."),
-            (fold == Fold::Process, "Each process's threads share a lane."),
-            (self.sampled, "Within a step, stacks and contexts are a weighted sample."),
-            (trees, "The rarest stacks or contexts are counted as [thinned]."),
-        ];
-        let taken: Vec<_> = steps.iter().filter(|step| step.0).map(|step| step.1).collect();
-        let step = human::duration(grid.step_ns);
-        (!taken.is_empty()).then(|| {
-            format!("Detail is thinned to steps of {step}; totals are exact. {}", taken.join(" "))
         })
     }
 }

@@ -3,11 +3,12 @@
 use super::cells::Fold;
 use super::columns::Columns;
 use super::series::{History, Point};
-use crate::{Catalog, Overview, Run, Span, ThreadRef};
+use crate::filter::matching;
+use crate::{Catalog, Overview, Run, Span, Thread, ThreadRef};
 use foldhash::HashMap;
 use serde::Serialize;
 use sprofile_format::RunId;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// JavaScript's unit of time, and the finest that logs keep.
 pub(super) fn ms(ns: u64) -> u64 {
@@ -81,6 +82,20 @@ pub(super) fn processes<'a>(
     processes
 }
 
+/// The names, such as `worker-*`, that the page offers for like threads.
+pub(in crate::viewer) struct Pools(BTreeSet<String>);
+
+impl Pools {
+    pub fn new(catalog: &Catalog) -> Self {
+        Self(catalog.all_threads().map(Thread::pool).filter(|pool| pool.contains('*')).collect())
+    }
+
+    /// Those that `--thread` would take a thread by, which can be more than its own.
+    pub fn matching(&self, name: &str) -> Vec<String> {
+        self.0.iter().filter(|pool| matching::whole(pool, name)).cloned().collect()
+    }
+}
+
 /// A thread, or threads that were folded together.
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Lane<'a> {
@@ -92,6 +107,8 @@ pub(super) struct Lane<'a> {
     #[serde(skip)]
     serial: u32,
     threads: usize,
+    /// The pools that match it.
+    within: Vec<String>,
 }
 
 /// The lanes by process and pool, and the number of each.
@@ -102,12 +119,14 @@ pub(super) fn lanes<'a>(
     overview: &Overview,
 ) -> (Vec<Lane<'a>>, HashMap<ThreadRef, u32>) {
     let places: HashMap<_, _> = overview.runs.iter().map(|run| run.process.run).zip(0..).collect();
+    let pools = Pools::new(catalog);
     let describe = |(&id, threads): (&ThreadRef, &Vec<ThreadRef>)| {
         let alone = threads.len() == 1 && fold != Fold::Process;
         let thread = catalog.thread(if alone { threads[0] } else { id });
         let process = *places.get(&catalog.process(thread.process).run)?;
         let (pool, tid, name, serial) = (thread.pool(), thread.tid, &*thread.name, thread.serial);
-        Some((Lane { process, pool, tid, name, serial, threads: threads.len() }, id))
+        let within = pools.matching(name);
+        Some((Lane { process, pool, tid, name, serial, threads: threads.len(), within }, id))
     };
     let (mut lanes, mut numbers) = (BTreeMap::<_, Vec<_>>::new(), HashMap::default());
     for (lane, id) in members.iter().filter_map(describe) {

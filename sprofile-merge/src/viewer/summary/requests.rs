@@ -1,7 +1,10 @@
 //! The slowest requests, each with its call tree.
 
 use super::processes::ms;
-use crate::{Measure, Overview, Party, Requests, StackRef, Step, Trace, human};
+use crate::aggregate::work::Await;
+use crate::analysis::figures::blame;
+use crate::analysis::locks;
+use crate::{Measure, Overview, Requests, Step, Trace, human};
 use serde_json::{Value, json};
 use sprofile_format::TraceId;
 use std::cmp::Reverse;
@@ -63,6 +66,7 @@ impl Describer<'_> {
             "duration": head.duration_ns,
             "ended": head.ended,
             "times": times(trace.steps.iter()),
+            "pending": trace.pending_ns(),
             "steps": Vec::from_iter(steps),
             "cells": cells,
             "omitted": trace.steps.len().saturating_sub(STEPS),
@@ -76,9 +80,14 @@ impl Describer<'_> {
         for activation in &step.activations {
             let thread = &*catalog.thread(activation.thread).name;
             let frames = Vec::from_iter(catalog.frames(activation.stack).map(|f| &*f.function));
-            let key = (self.site(activation.stack), frames);
+            let key = (blame(catalog, activation.stack), frames);
             let (wall, _) = stacks.entry(key).or_insert((0, thread));
             *wall = wall.saturating_add(activation.totals.get(Measure::Wall));
+        }
+        for Await { chain, pending, .. } in &step.awaits {
+            let frames = Vec::from_iter(catalog.frames(*chain).map(|f| &*f.function));
+            let (time, _) = stacks.entry((blame(catalog, *chain), frames)).or_default();
+            *time = time.saturating_add(pending.total_ns());
         }
         let mut stacks = Vec::from_iter(stacks);
         stacks.sort_by_key(|(_, (wall, _))| Reverse(*wall));
@@ -86,17 +95,16 @@ impl Describer<'_> {
             let frames = &frames[..frames.len().min(FRAMES)];
             json!({ "site": site, "frames": frames, "wall": wall, "thread": thread })
         });
-        let mut locks = Vec::from_iter(&step.locks);
-        locks.sort_by_key(|wait| Reverse(wait.wait_ns));
-        let locks = locks.iter().take(LOCKS).map(|wait| {
-            let (site, holder) = (self.site(wait.waiter.stack), self.party(wait.holder));
-            json!({ "wait": wait.wait_ns, "site": site, "holder": holder })
+        let locks = locks::rank(&step.locks, catalog).into_iter().take(LOCKS).map(|mut row| {
+            row.holder.iter_mut().for_each(|holder| holder.stack.truncate(FRAMES));
+            json!({ "wait_ns": row.wait_ns, "ongoing": row.ongoing, "holder": row.holder })
         });
         let skew = human::duration(step.skew_ns.unsigned_abs());
         json!({
             "name": if step.recorded { &step.name } else { "[not sampled, or its log is missing]" },
             "run": if step.recorded { process.run.to_string() } else { String::new() },
             "process": if step.recorded { self.overview.name(process) } else { "" },
+            "span": step.span.to_string(),
             "depth": step.depth,
             "offset": step.start_ns.wrapping_sub(origin_ns) as i64,
             "duration": step.duration_ns,
@@ -106,23 +114,5 @@ impl Describer<'_> {
             "stacks": Vec::from_iter(stacks),
             "locks": Vec::from_iter(locks),
         })
-    }
-
-    fn site(&self, stack: StackRef) -> &str {
-        let catalog = &self.requests.catalog;
-        &catalog.frame(catalog.blame(stack)).function
-    }
-
-    fn party(&self, party: Party) -> String {
-        if party == Party::default() {
-            return "an unknown thread".into();
-        }
-        let catalog = &self.requests.catalog;
-        let mut doing = catalog.context_names(party.context);
-        let request = &catalog.request(party.request).name;
-        doing.extend((!request.is_empty()).then(|| request.to_string()));
-        let doing =
-            if doing.is_empty() { String::new() } else { format!(" ({})", doing.join(", ")) };
-        format!("{} in {}{doing}", catalog.thread(party.thread).name, self.site(party.stack))
     }
 }

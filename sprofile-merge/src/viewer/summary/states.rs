@@ -1,80 +1,92 @@
 //! What a cell's value counts. A measure is a set of these.
 
-use crate::{Measure, WaitKind};
-use serde::Serialize;
+use crate::analysis::caveats;
+use crate::{AwaitKind, Measure, Overview, ThreadState, WaitKind};
+use serde_json::{Value, json};
 
-/// In the order of [`State`]'s numbers.
-const WAITS: [WaitKind; 13] = {
-    use WaitKind::*;
-    [Lock, Condition, Channel, Join, Network, Poll, Pipe, Disk, Child, Stopped, Other, Sleep, Idle]
-};
-
-/// Running, ready, one kind of wait, or bytes allocated or held.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct State(pub u8);
-
-#[derive(Serialize)]
-pub(super) struct StateInfo {
-    name: &'static str,
-    /// The narrowest measure that counts it.
-    measure: &'static str,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    Wait(WaitKind),
+    Await(AwaitKind),
 }
 
-#[derive(Serialize)]
-pub(super) struct MeasureInfo {
-    name: &'static str,
-    unit: &'static str,
-    states: Vec<u8>,
+/// Running, ready, queued, one kind of wait or await, or bytes allocated or held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct State {
+    /// The narrowest measure that counts it.
+    pub measure: Measure,
+    state: ThreadState,
+    kind: Option<Kind>,
+    pub idle: bool,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self::of(Measure::Cpu)
+    }
 }
 
 impl State {
-    pub const RUNNING: Self = Self(0);
-    pub const READY: Self = Self(1);
-    pub const ALLOC: Self = Self(2 + WAITS.len() as u8);
-    pub const LIVE: Self = Self(Self::ALLOC.0 + 1);
-
-    pub fn waiting(kind: WaitKind) -> Self {
-        let place = |kind| WAITS.iter().position(|&known| known == kind);
-        Self(2 + place(kind).or(place(WaitKind::Other)).unwrap_or_default() as u8)
-    }
-
-    fn all() -> impl Iterator<Item = Self> {
-        (0..=Self::LIVE.0).map(Self)
-    }
-
-    pub fn measure(self) -> Measure {
-        match self {
-            Self::RUNNING => Measure::Cpu,
-            Self::READY => Measure::Ready,
-            Self::ALLOC => Measure::Alloc,
-            Self::LIVE => Measure::Live,
-            _ => Measure::Wait,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::RUNNING => "running",
-            Self::READY => "ready",
-            Self::ALLOC | Self::LIVE => self.measure().name(),
-            Self(at) => WAITS[usize::from(at) - 2].name(),
-        }
-    }
-}
-
-pub(super) fn states() -> Vec<StateInfo> {
-    State::all().map(|s| StateInfo { name: s.name(), measure: s.measure().name() }).collect()
-}
-
-/// Those of the `offered` measures that some state counts towards.
-pub(super) fn measures(offered: impl Fn(Measure) -> bool) -> Vec<MeasureInfo> {
-    let describe = |&measure: &Measure| {
-        let counts = |state: &State| {
-            state.measure() == measure || measure == Measure::Wall && state.measure().is_time()
+    /// For a measure that has no kinds. Bytes are allocated by a running thread.
+    pub fn of(measure: Measure) -> Self {
+        let state = match measure {
+            Measure::Ready => ThreadState::Ready,
+            Measure::Queued => ThreadState::Queued,
+            _ => ThreadState::Running,
         };
-        let states: Vec<_> = State::all().filter(counts).map(|state| state.0).collect();
-        let unit = if measure.is_time() { "ns" } else { "bytes" };
-        (!states.is_empty()).then(|| MeasureInfo { name: measure.name(), unit, states })
+        Self { measure, state, kind: None, idle: false }
+    }
+
+    pub fn waiting(kind: WaitKind, state: ThreadState, idle: bool) -> Self {
+        Self { measure: Measure::Wait, state, kind: Some(Kind::Wait(kind)), idle }
+    }
+
+    pub fn awaiting(kind: AwaitKind, idle: bool) -> Self {
+        let (measure, state) = (Measure::Awaiting, ThreadState::Awaiting);
+        Self { measure, state, kind: Some(Kind::Await(kind)), idle }
+    }
+
+    /// Differs for each state, and orders them.
+    pub fn code(self) -> u32 {
+        let kind = match self.kind {
+            Some(Kind::Wait(kind)) => kind as u8,
+            Some(Kind::Await(kind)) => kind as u8,
+            None => 0,
+        };
+        u32::from_be_bytes([self.measure as u8, self.idle.into(), kind, self.state as u8])
+    }
+
+    /// With its names under `--by wait` and `--by state`.
+    pub fn describe(self) -> Value {
+        let name = match self.kind {
+            Some(Kind::Wait(kind)) => kind.name(),
+            Some(Kind::Await(kind)) => kind.name(),
+            None => self.state.name(),
+        };
+        let (state, measure) = (self.state.name(), self.measure.name());
+        json!({ "name": name, "state": state, "measure": measure, "idle": self.idle })
+    }
+}
+
+pub(super) fn is_wall(measure: Measure) -> bool {
+    measure.is_time() && !measure.is_pending()
+}
+
+/// A measure, with the places of those `states` that it counts, and why logs may have none of it.
+pub(super) fn describe(measure: Measure, states: &[State], overview: &Overview) -> Value {
+    let counts = |of: Measure| of == measure || measure == Measure::Wall && is_wall(of);
+    let places = (0..states.len()).filter(|&at| counts(states[at].measure));
+    let has = |wanted: fn(Measure) -> bool| states.iter().any(|state| wanted(state.measure));
+    let absent = if measure.is_pending() {
+        (!has(Measure::is_pending) && overview.filters.is_empty()).then_some(caveats::NO_TASKS)
+    } else {
+        let is_known = measure.is_time() || has(|of| !of.is_time()) || overview.runs.is_empty();
+        (!is_known && !caveats::has_allocator(overview)).then_some(caveats::NO_ALLOCATOR)
     };
-    Measure::ALL.iter().filter(|&&measure| offered(measure)).filter_map(describe).collect()
+    json!({
+        "name": measure.name(),
+        "unit": if measure.is_time() { "ns" } else { "bytes" },
+        "states": Vec::from_iter(places),
+        "absent": absent,
+    })
 }

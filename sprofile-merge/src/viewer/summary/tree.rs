@@ -1,14 +1,13 @@
 //! Paths of names, such as stacks and contexts, as a tree of bounded size.
 
 use super::states::State;
-use crate::Merge;
 use foldhash::HashMap;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
 /// Takes the place of all that was cut from below a node.
-const THINNED: &str = "[thinned]";
+pub(super) const THINNED: &str = "[thinned]";
 
 /// Node 0 is the empty path. Parents come before children, and siblings go by name.
 pub(super) struct Tree<K> {
@@ -17,8 +16,6 @@ pub(super) struct Tree<K> {
     /// Each node's index in `names`.
     pub labels: Vec<u32>,
     pub nodes: HashMap<K, u32>,
-    /// The sums by node and state.
-    pub totals: BTreeMap<(u32, State), u64>,
     pub thinned: bool,
 }
 
@@ -48,13 +45,13 @@ impl<K: Copy + Eq + Hash> Tree<K> {
     ) -> Self {
         let mut wholes = HashMap::<_, u128>::default();
         for (&(_, state), &value) in sums {
-            *wholes.entry(state.measure()).or_default() += u128::from(value);
+            *wholes.entry(state.measure).or_default() += u128::from(value);
         }
         let (mut drafts, mut leaves) = (vec![Draft::default()], HashMap::default());
         for (&(key, state), &value) in sums {
             let descend = |at, name| child(&mut drafts, at, name);
             let leaf = *leaves.entry(key).or_insert_with(|| path(key).into_iter().fold(0, descend));
-            let share = (u128::from(value) << 48) / wholes[&state.measure()].max(1);
+            let share = (u128::from(value) << 48) / wholes[&state.measure].max(1);
             drafts[leaf].weight += share as u64 + 1;
         }
         for at in (1..drafts.len()).rev() {
@@ -89,14 +86,10 @@ impl<K: Copy + Eq + Hash> Tree<K> {
         }
         let names = Vec::from_iter(order.iter().map(|node| node.0).collect::<BTreeSet<_>>());
         let nodes: HashMap<_, _> = leaves.into_iter().map(|(key, at)| (key, numbers[at])).collect();
-        let mut totals = BTreeMap::<_, u64>::new();
-        for (&(key, state), &value) in sums {
-            totals.entry((nodes[&key], state)).or_default().merge(value);
-        }
         let label = |node: &(&str, u32)| names.partition_point(|&name| name < node.0) as u32;
         let labels = order.iter().map(label).collect();
         let parents = order.iter().map(|node| node.1).collect();
         let names = names.into_iter().map(String::from).collect();
-        Self { labels, parents, names, nodes, totals, thinned }
+        Self { labels, parents, names, nodes, thinned }
     }
 }

@@ -1,13 +1,12 @@
 // Call trees and function totals. A tree grows only where it is looked at, so that millions of
 // frames too thin to draw cost nothing.
 
-import { isOwn, namesOf } from "./summary.js";
+import { columnOf, groupsOf } from "./groups.js";
+import { isOwn } from "./summary.js";
 
+/** @import { Group } from "./groups.js" */
 /** @import { Role } from "./palette.js" */
-/** @import { Selection } from "./selection.js" */
-/** @import { Filter } from "./state.js" */
-
-/** @typedef {{ name: string, filter: Filter, value: string }} Group A root frame. */
+/** @import { Needs, Selection } from "./selection.js" */
 
 /**
  * One stack in one group. In a comparison, `value` is both sides' and `before` the first's.
@@ -17,83 +16,79 @@ import { isOwn, namesOf } from "./summary.js";
 /** @type {Group[]} */
 const UNGROUPED = [];
 
+/** @type {(by: string[]) => Needs} */
+export const needsOf = (by) =>
+  Object.fromEntries(["stack", ...by.map(columnOf)].map((column) => [column, true]));
+
 /**
- * Names the groups of a cell, by a number that is the same for cells of the same groups.
- * @param {Selection} selection
- * @param {string} by
- * @returns {[(state: number, context: number, lane: number) => number, (key: number) => Group[]]}
+ * A dimension's distinct lists of groups, in which equal groups are one object, and the place of
+ * the list of each value in its column.
+ * @type {(selection: Selection, by: string) => { column: number, lists: Group[][], places: number[] }}
  */
-function grouping({ summary }, by) {
+const grouping = ({ summary }, by) => {
   /** @type {Map<string, Group>} */
   const known = new Map();
-  /** @type {(filter: Filter, name: string, value?: string) => Group} */
-  const group = (filter, name, value = name) => {
-    const found = known.get(value) ?? { name, filter, value };
-    known.set(value, found);
-    return found;
+  /** @type {Map<Group | undefined, number>} */
+  const innermost = new Map();
+  /** @type {Group[][]} */
+  const lists = [];
+  const one = (/** @type {Group} */ group) => {
+    const key = group.value ?? group.name;
+    return known.get(key) ?? (known.set(key, group), group);
   };
-  if (by === "context") {
-    const names = (/** @type {number} */ key) =>
-      key ? namesOf(summary.contexts, key) : ["[no context]"];
-    return [(_, context) => context, (key) => names(key).map((name) => group(by, name))];
-  }
-  if (by === "state") return [(state) => state, (key) => [group(by, summary.states[key].name)]];
-  const groups = summary.lanes.map((lane) => {
-    const process = summary.processes[lane.process];
-    if (by === "thread") return group(by, lane.name);
-    if (by === "service" || by === "host") return group(by, process[by]);
-    return group("process", process.name, process.id);
+  const places = groupsOf(summary, by).map((groups) => {
+    const list = groups.map(one);
+    if (!innermost.has(list.at(-1))) innermost.set(list.at(-1), lists.push(list) - 1);
+    return innermost.get(list.at(-1)) ?? 0;
   });
-  const firsts = new Map(groups.map((found, lane) => [found, lane]));
-  const keys = groups.map((found) => firsts.get(found) ?? 0);
-  return [(_, __, lane) => keys[lane], (key) => [groups[key]]];
-}
-
-export const GROUPINGS = ["context", "thread", "process", "service", "host", "state"];
-
-/** @param {string} by */
-export const needsOf = (by) => ({
-  stack: true,
-  context: by === "context",
-  lane: GROUPINGS.includes(by) && by !== "context" && by !== "state",
-});
+  return {
+    column: ["state", "stack", "context", "lane", "route"].indexOf(columnOf(by)),
+    lists,
+    places,
+  };
+};
 
 /**
- * The selection's measure by stack, and by one of `GROUPINGS` if `by` is one.
- * @type {(selection: Selection, by: string) => Entry[]}
+ * The selection's measure by stack, and by some dimensions.
+ * @type {(selection: Selection, by: string[]) => Entry[]}
  */
 export const entriesOf = (selection, by) => {
   const { measured } = selection;
-  const stacks = selection.summary.stacks.parent.length;
+  const sums = new Float64Array(selection.paths.length);
   /** @type {Entry[]} */
   const entries = [];
-  /** @type {(groups: Group[], stack: number, value: number) => void} */
-  const add = (groups, stack, value) => {
-    if (value > 0) entries.push({ groups, path: selection.path(stack), value, before: 0 });
+  /** @type {(groups: Group[], stack: number) => void} */
+  const take = (groups, stack) => {
+    if (sums[stack])
+      entries.push({ groups, path: selection.path(stack), value: sums[stack], before: 0 });
+    sums[stack] = 0;
   };
-  if (!GROUPINGS.includes(by)) {
-    const sums = new Float64Array(stacks);
+  if (!by.length) {
     selection.each(needsOf(by), (value, state, stack) => {
       if (measured[state]) sums[stack] += value;
     });
-    sums.forEach((value, stack) => add(UNGROUPED, stack, value));
+    sums.forEach((_, stack) => take(UNGROUPED, stack));
     return entries;
   }
-  const [keyOf, groupsOf] = grouping(selection, by);
-  /** @type {number[][]} Each group's stacks and values, in turn. */
-  const lists = [];
-  selection.each(needsOf(by), (value, state, stack, context, lane) => {
-    if (measured[state]) (lists[keyOf(state, context, lane)] ??= []).push(stack, value);
-  });
-  const sums = new Float64Array(stacks);
-  lists.forEach((list, key) => {
-    const groups = groupsOf(key);
-    for (let at = 0; at < list.length; at += 2) sums[list[at]] += list[at + 1];
-    for (let at = 0; at < list.length; at += 2) {
-      add(groups, list[at], sums[list[at]]);
-      sums[list[at]] = 0;
+  const groupings = by.map((dimension) => grouping(selection, dimension));
+  /** @type {Map<number, { groups: Group[], list: number[] }>} A list is stacks and values, in turn. */
+  const parts = new Map();
+  selection.each(needsOf(by), (value, ...ids) => {
+    if (!measured[ids[0]]) return;
+    let key = 0;
+    for (const { column, lists, places } of groupings)
+      key = key * lists.length + places[ids[column]];
+    let part = parts.get(key);
+    if (!part) {
+      const groups = groupings.flatMap(({ column, lists, places }) => lists[places[ids[column]]]);
+      parts.set(key, (part = { groups, list: [] }));
     }
+    part.list.push(ids[1], value);
   });
+  for (const { groups, list } of parts.values()) {
+    for (let at = 0; at < list.length; at += 2) sums[list[at]] += list[at + 1];
+    for (let at = 0; at < list.length; at += 2) take(groups, list[at]);
+  }
   return entries;
 };
 
@@ -187,7 +182,7 @@ export class Call {
  */
 export const functionTotals = (selection, entries) => {
   // One more, and shifted by one, for the label of hidden stacks.
-  const size = selection.summary.stacks.names.length + 1;
+  const size = selection.summary.frames.names.length + 1;
   const [self, total, seen] = [0, 0, -1].map((start) => new Float64Array(size).fill(start));
   entries.forEach(({ path, value }, entry) => {
     self[path[path.length - 1] + 1] += value;

@@ -1,13 +1,13 @@
 // Totals by context: which input, request or shard.
 
 import { ranked, tally } from "./calls.js";
-import { button, el, emptyState, functionName, refill, searchBox } from "./dom.js";
+import { button, el, emptyState, functionName, longName, refill, searchBox } from "./dom.js";
 import { matches } from "./flame-view.js";
 import { count } from "./format.js";
 import { toggle } from "./state.js";
-import { blame, contextName } from "./summary.js";
+import { contextName } from "./summary.js";
 import { figure, ranking, share, sortable, withDetails } from "./table.js";
-import { estimateNote, measureTitle, nothingSelected } from "./toolbar.js";
+import { estimateNote, measureTitle, noneInLogs, nothingSelected, offered } from "./toolbar.js";
 
 /** @import { App } from "./main.js" */
 /** @import { Selection } from "./selection.js" */
@@ -16,9 +16,10 @@ import { estimateNote, measureTitle, nothingSelected } from "./toolbar.js";
 /**
  * Each context's total in each measure. A context includes those nested in it.
  * @param {Selection} selection
+ * @param {Measure[]} measures
  */
-function contextTotals(selection) {
-  const { contexts, measures, states } = selection.summary;
+function contextTotals(selection, measures) {
+  const { contexts, states } = selection.summary;
   const sums = measures.map(() => new Float64Array(contexts.parent.length));
   const counting = states.map((_, at) => sums.filter((_, m) => measures[m].states.includes(at)));
   selection.each({ context: true }, (value, state, _, context) => {
@@ -34,31 +35,31 @@ function contextTotals(selection) {
 /** @type {(app: App, node: number, name: string) => HTMLElement[]} */
 const details = (app, node, name) => {
   const { selection, summary, state } = app;
-  const { contexts, processes, lanes, stacks } = summary;
+  const { contexts, processes, lanes } = summary;
   const inside = new Uint8Array(contexts.parent.length);
   inside.forEach(
     (_, at) => (inside[at] = Number(at === node || (node && inside[contexts.parent[at]]))),
   );
-  /** @type {Map<number, number>[]} */
+  /** @type {[Map<string, number>, Map<number, number>]} */
   const [byFunction, byProcess] = [new Map(), new Map()];
   let whole = 0;
   selection.each({ stack: true, context: true, lane: true }, (value, at, stack, context, lane) => {
     if (!inside[context] || !selection.measured[at]) return;
-    tally(byFunction, blame(summary, stack), value);
+    tally(byFunction, selection.site(stack), value);
     tally(byProcess, lanes[lane].process, value);
     whole += value;
   });
-  const functions = ranked(byFunction).map(([label, value]) => ({
-    name: functionName(stacks.names[label]),
+  const functions = ranked(byFunction).map(([pick, value]) => ({
+    name: functionName(pick),
     value,
-    act: () => app.set({ view: "functions", pick: stacks.names[label], sort: "", search: "" }),
+    act: () => app.set({ view: "functions", pick, sort: "", search: "" }),
   }));
   const places = ranked(byProcess).map(([at, value]) => ({
     name: el("span", "name", processes[at].name),
     value,
     act: () => app.set(toggle(state, "process", processes[at].id)),
   }));
-  const own = node ? contexts.names[contexts.label[node]] : name;
+  const own = contexts.paths[node];
   const only = { class: "plain", "aria-pressed": state.context.includes(own), "data-key": "only" };
   const { name: measure, unit } = selection.measure;
   const title = `${summary.sampled ? "Estimated " : ""}${measureTitle(measure)} by`;
@@ -77,17 +78,18 @@ const details = (app, node, name) => {
 /** @param {App} app */
 export function contextsView(app) {
   const { selection, summary } = app;
-  if (summary.contexts.parent.length === 1) {
+  if (app.whole.contexts.parent.length === 1) {
     const advice =
       "Name the work with `let _c = sprofile::ctx!(file = path);` to split time by it.";
-    return [emptyState("These logs have no contexts", advice)];
+    return [noneInLogs(app, "contexts", advice)];
   }
-  const sums = contextTotals(selection);
+  const measures = offered(app).filter((m) => m.name !== "wall" || m === selection.measure);
+  const sums = contextTotals(selection, measures);
   const of = (/** @type {Measure} */ measure) => (/** @type {{ node: number }} */ row) =>
     sums.get(measure)?.[row.node] ?? 0;
   const all = [...summary.contexts.parent.keys()]
     .filter((node) => [...sums.values()].some((sum) => sum[node] > 0))
-    .map((node) => ({ node, name: contextName(summary, node) || "[no context]" }));
+    .map((node) => ({ node, name: contextName(summary, node) }));
   if (!all.length) return [nothingSelected(app)];
   const chosen = of(selection.measure);
   const whole = selection.measure.states.reduce((sum, state) => sum + app.totals[state], 0);
@@ -103,8 +105,16 @@ export function contextsView(app) {
       rows,
       sort: shareTitle,
       columns: [
-        { title: "Context", kind: "main", value: (row) => row.name },
-        ...summary.measures.map((m) => figure(measureTitle(m.name), m.unit, of(m))),
+        {
+          title: "Context",
+          kind: "main",
+          value: (row) => row.name,
+          show: (row) => longName(row.name),
+        },
+        ...measures.map((m) => ({
+          ...figure(measureTitle(m.name), m.unit, of(m)),
+          minor: m !== selection.measure,
+        })),
         share(shareTitle, whole, chosen),
       ],
       key: (row) => row.name,

@@ -1,13 +1,13 @@
 // Builds elements. Text only ever goes in as text, and the page's policy refuses any other way.
 
-import { splitName } from "./format.js";
+import { splitName, visible } from "./format.js";
 
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number | boolean | undefined>} Attributes */
 /** @typedef {(pen: CanvasRenderingContext2D, width: number, height: number) => void} Painter */
 
 /**
- * `data-key` names an element whose focus and scrolling outlast a redraw.
+ * `data-key` names an element whose focus, scrolling and opening outlast a redraw.
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
  * @param {Attributes | string} [attributes] Or just its classes.
@@ -17,9 +17,14 @@ export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   const all = typeof attributes === "string" ? { class: attributes } : attributes;
   for (const [name, value] of Object.entries(all)) {
-    if (value !== undefined && value !== "") element.setAttribute(name, String(value));
+    if (value === undefined || value === "") continue;
+    element.setAttribute(
+      name,
+      /^(title|aria-label)$/.test(name) ? visible(String(value)) : String(value),
+    );
   }
-  for (const child of children.flat()) if (child) element.append(child);
+  for (const child of children.flat())
+    if (child) element.append(typeof child === "string" ? visible(child) : child);
   return element;
 }
 
@@ -32,10 +37,26 @@ export const button = (attributes, act, ...children) => {
 
 /** @type {(label: string, options: string[][], value: string, choose: (value: string) => void) => HTMLElement} */
 export const choice = (label, options, value, choose) => {
-  const items = options.map(([key, text]) => new Option(text, key, false, key === value));
+  const items = options.map(([key, text]) => new Option(visible(text), key, false, key === value));
   const select = el("select", { "data-key": label, "aria-label": label }, items);
   select.addEventListener("change", () => choose(select.value));
   return el("label", "choice", el("span", {}, label), select);
+};
+
+/**
+ * Buttons of which one is pressed. Each option is its value, and then its content.
+ * @type {(label: string, options: [string, ...Child[]][], value: string | undefined,
+ *   choose: (value: string) => void) => HTMLElement}
+ */
+export const segments = (label, options, value, choose) => {
+  const buttons = options.map(([key, ...content]) => {
+    const attributes = {
+      "aria-pressed": key === value,
+      "data-key": `${label.toLowerCase()} ${key}`,
+    };
+    return button(attributes, () => choose(key), ...content);
+  });
+  return el("div", { class: "segments", role: "group", "aria-label": label }, buttons);
 };
 
 /** @type {(label: string, value: string, type: (text: string) => void) => HTMLElement} */
@@ -57,7 +78,29 @@ export const emptyState = (title, advice, ...actions) =>
 export function functionName(name) {
   const [path, own] = splitName(name);
   const parts = [el("span", "path", path), el("span", "own", own)];
-  return el("span", { class: "name", title: name }, parts);
+  return el("span", { class: "name", title: name, "aria-label": name }, parts);
+}
+
+/**
+ * A context or a route. Paths differ most at their ends, so their folders give way first.
+ * @param {string} name
+ * @param {boolean} [isNumbered] Whether it is a thread's or a process's, which ends in a number.
+ */
+export function longName(name, isNumbered) {
+  if (isNumbered) {
+    const [, stem, number] = /^(.*?)(\[\d+\]|\d*)$/s.exec(name) ?? [];
+    return el("span", "name", el("span", {}, stem), el("span", "key", number));
+  }
+  const parts = name.split(/(?<= › )/).flatMap((part) => {
+    const [, key, folders, end] =
+      /^([\w.]*=|[A-Z]+ )?(.{4,}[/\\](?=[^ ])|.{4,}(?=.{24})|)(.*)$/s.exec(part) ?? [];
+    return [
+      key && el("span", "key", key),
+      folders && el("span", "folders", folders),
+      el("span", "end", el("bdi", {}, end)),
+    ];
+  });
+  return el("span", { class: "name", title: name, "aria-label": name }, parts);
 }
 
 /** @type {WeakMap<Element, Painter>} */
@@ -106,39 +149,51 @@ export const pixelIn = (element, { clientX, clientY }) => {
 };
 
 /**
- * As much of `text` as fits, which may be none.
- * @type {(pen: CanvasRenderingContext2D, text: string, width: number) => string}
+ * As much of the start of `text` as fits, or else of its end. That may be none.
+ * @type {(pen: CanvasRenderingContext2D, text: string, width: number, keepsEnd?: boolean) => string}
  */
-export const fit = (pen, text, width) => {
+export const fit = (pen, text, width, keepsEnd) => {
   const whole = pen.measureText(text).width;
   if (whole <= width) return text;
   let length = Math.floor((text.length * width) / whole);
-  while (length > 2 && pen.measureText(`${text.slice(0, length)}…`).width > width) length--;
-  return length > 2 ? `${text.slice(0, length)}…` : "";
+  const part = () =>
+    keepsEnd && text.includes("/") ? `…${text.slice(-length)}` : `${text.slice(0, length)}…`;
+  while (length > 2 && pen.measureText(part()).width > width) length--;
+  return length > 2 ? part() : "";
 };
 
 /**
- * Replaces an element's content, keeping the focus and how far things are scrolled.
+ * Replaces an element's content, keeping the focus, what is open and how far things are scrolled.
  * @type {(parent: HTMLElement, children: Child[]) => void}
  */
 export const refill = (parent, children) => {
-  const keyed = () => [...parent.querySelectorAll("[data-key]")];
+  const all = (/** @type {string} */ selector) => [...parent.querySelectorAll(selector)];
   const key = (/** @type {Element | null} */ element) => element?.getAttribute("data-key");
   const focused = parent.contains(document.activeElement) ? document.activeElement : null;
-  const scrolled = new Map(
-    [...parent.querySelectorAll(".scroll")].map((e) => [key(e), e.scrollTop]),
-  );
+  const scrolled = new Map(all(".scroll").map((e) => [key(e), e.scrollTop]));
+  const opened = new Map(all("details").map((e) => [key(e), e.hasAttribute("open")]));
+  const { scrollY } = window;
   parent.replaceChildren(...children.flatMap((child) => child || []));
-  for (const element of parent.querySelectorAll(".scroll")) {
-    element.scrollTop = scrolled.get(key(element)) ?? 0;
-    element.dispatchEvent(new Event("scroll"));
+  for (const e of all("details"))
+    if (opened.has(key(e))) e.toggleAttribute("open", opened.get(key(e)));
+  for (const element of all(".scroll")) {
+    // A table grows as it is scrolled.
+    for (let height = -1; height < element.scrollHeight;) {
+      [height, element.scrollTop] = [element.scrollHeight, scrolled.get(key(element)) ?? 0];
+      element.dispatchEvent(new Event("scroll"));
+    }
   }
+  if (scrollY) scrollTo(0, scrollY);
   if (!focused) return;
-  const heir = keyed().find((element) => key(element) === key(focused));
+  const heir = all("[data-key]").find((element) => key(element) === key(focused));
   const next = heir ?? parent.querySelector('[role="tab"][aria-selected="true"]');
   if (!(next instanceof HTMLElement)) return;
   next.focus({ preventScroll: true });
-  if (next instanceof HTMLInputElement && focused instanceof HTMLInputElement) {
+  if (
+    next instanceof HTMLInputElement &&
+    focused instanceof HTMLInputElement &&
+    next.type === "search"
+  ) {
     next.setSelectionRange(focused.selectionStart, focused.selectionEnd);
   }
 };

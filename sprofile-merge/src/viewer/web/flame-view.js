@@ -1,9 +1,10 @@
 // The flame graph of the selection.
 
-import { Call, entriesOf, GROUPINGS, needsOf } from "./calls.js";
+import { Call, entriesOf, needsOf } from "./calls.js";
 import { button, choice, el, searchBox } from "./dom.js";
 import { flame } from "./flame.js";
 import { amount, percent } from "./format.js";
+import { dimensions } from "./groups.js";
 import { frameColour } from "./palette.js";
 import { facts } from "./popups.js";
 import { estimateNote, measureTitle, nothingSelected } from "./toolbar.js";
@@ -19,7 +20,7 @@ export const matches = (name, search) => name.toLowerCase().includes(search.toLo
  * @type {(root: Call, search: string) => number}
  */
 const matchedTotal = ({ selection, entries }, search) => {
-  const found = selection.summary.stacks.names.map((name) => matches(name, search));
+  const found = selection.summary.frames.names.map((name) => matches(name, search));
   const hit = (/** @type {Entry} */ { groups, path }) =>
     path.some((label) => found[label]) || groups.some(({ name }) => matches(name, search));
   return entries.reduce((sum, entry) => sum + (hit(entry) ? entry.value : 0), 0);
@@ -47,7 +48,8 @@ export function frameTitle({ name, label, selection }) {
 /** @param {App} app */
 export function flameView(app) {
   const { selection, state } = app;
-  const by = state.group || app.whole.group;
+  const group = state.group || app.whole.group || "none";
+  const by = group === "none" ? [] : group.split(",");
   const root = new Call(selection, !!state.invert, null, null, entriesOf(selection, by));
   const { name: measure, unit } = selection.measure;
   const figure = (/** @type {number} */ value) => [
@@ -76,11 +78,13 @@ export function flameView(app) {
     matched.replaceChildren(el("data", { value }, value ? text : "No frame matches"));
   };
   showMatched();
-  const groups = [["none", "nothing"], ...GROUPINGS.map((name) => [name, name])];
+  const offered = new Set(["none", ...dimensions(app.whole), app.whole.group || "none", group]);
+  const groups = [...offered].map((name) => [name, name === "none" ? "nothing" : name]);
   const tools = el(
     "div",
     "tools",
-    !app.whole.timeless && choice("Group by", groups, by, (group) => app.set({ group, zoom: [] })),
+    !app.whole.timeless &&
+      choice("Group by", groups, group, (group) => app.set({ group, zoom: [] })),
     flameControls(app),
     estimateNote(app, needsOf(by)),
     el("span", "gap-filler"),

@@ -1,7 +1,7 @@
 // Draws a call tree from the root down, and answers the mouse and keyboard.
 
 import { canvas, el, fit, pixelIn, repaint } from "./dom.js";
-import { splitName } from "./format.js";
+import { splitName, visible } from "./format.js";
 import { openFrameMenu } from "./frame-menu.js";
 import { FONT, ink } from "./palette.js";
 import { onHover, showTooltip } from "./popups.js";
@@ -54,13 +54,13 @@ const drawBox = (pen, { call, x, width }, y, look) => {
   pen.roundRect(left, y, span, ROW - 1, 2.5);
   pen.fill();
   if (span < 28) return;
-  const spare = span - 10 - pen.measureText(call.name).width;
-  const short =
-    typeof call.label === "number" ? splitName(call.name)[1] : call.name.replace(/^\w+=/, "");
+  const [name, isFunction] = [visible(call.name), typeof call.label === "number"];
+  const spare = span - 10 - pen.measureText(name).width;
+  const short = isFunction ? splitName(name)[1] : name.replace(/^\w+=/, "");
   pen.fillStyle = ink("frame-text");
-  pen.fillText(spare >= 0 ? call.name : fit(pen, short, span - 8), left + 5, y + ROW / 2);
-  if (spare < 70) return;
-  const figure = look.figure(call);
+  pen.fillText(spare >= 0 ? name : fit(pen, short, span - 8, !isFunction), left + 5, y + ROW / 2);
+  const figure = spare < 70 ? "" : look.figure(call);
+  if (pen.measureText(figure).width + 12 > spare) return;
   pen.globalAlpha *= 0.7;
   pen.fillText(figure, left + span - 5 - pen.measureText(figure).width, y + ROW / 2);
 };

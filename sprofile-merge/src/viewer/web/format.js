@@ -73,6 +73,18 @@ export function zone(ms) {
   return parts.find((part) => part.type === "timeZoneName")?.value ?? "";
 }
 
+/** @param {string[]} contexts Outermost first. */
+export const nest = (contexts) => contexts.join(" › ");
+
+/**
+ * The command's remarks follow a label, and may lack a capital and a full stop.
+ * @param {string} text
+ */
+export const sentence = (text) =>
+  text
+    .replace(/^[a-z]+(?= )/, (word) => word[0].toUpperCase() + word.slice(1))
+    .replace(/\.?$/, ".");
+
 /**
  * Spells out whatever is invisible or could reorder the text around it.
  * @param {string} text

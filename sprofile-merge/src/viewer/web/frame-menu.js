@@ -3,7 +3,7 @@
 import { functionName } from "./dom.js";
 import { showMenu } from "./popups.js";
 
-/** @import { Group } from "./calls.js" */
+/** @import { Group } from "./groups.js" */
 /** @import { App } from "./main.js" */
 /** @import { Point } from "./popups.js" */
 
@@ -22,8 +22,9 @@ export const functionActions = (app, name) => {
 /** @type {(app: App, at: Point, frame: string | Group) => void} */
 export const openFrameMenu = (app, at, frame) => {
   if (typeof frame !== "string") {
-    const only = () => app.set({ [frame.filter]: [frame.value], zoom: [] });
-    return showMenu(at, frame.name, [[`Only this ${frame.filter}`, only]]);
+    const { name, filter, value } = frame;
+    const only = () => app.set({ [String(filter)]: [value], zoom: [] });
+    return filter && showMenu(at, name, [[`Only this ${filter}`, only]]);
   }
   showMenu(at, functionName(frame), [
     ...functionActions(app, frame),

@@ -45,7 +45,7 @@ const details = (app, entries, { label, name, total }) => {
 export function functionsView(app) {
   const { selection } = app;
   const { name: measure, unit } = selection.measure;
-  const entries = entriesOf(selection, "");
+  const entries = entriesOf(selection, []);
   const whole = entries.reduce((sum, { value }) => sum + value, 0);
   if (!whole) return [nothingSelected(app)];
   const all = functionTotals(selection, entries)
@@ -55,7 +55,10 @@ export function functionsView(app) {
   const content = (/** @type {string} */ search) => {
     const rows = search ? all.filter(({ name }) => matches(name, search)) : all;
     if (!rows.length) return emptyState("No function matches", "Try a shorter part of its name.");
-    const picked = all.find(({ name }) => name === app.state.pick) ?? rows[0];
+    const picked =
+      all.find(({ name }) => name === app.state.pick) ??
+      all.find(({ name }) => name.startsWith(`${app.state.pick}::{`)) ??
+      rows[0];
     const table = sortable(app, {
       title: "Functions",
       rows,
@@ -64,7 +67,7 @@ export function functionsView(app) {
         figure("Self", unit, (row) => row.self),
         share("Self %", whole, (row) => row.self),
         figure("Total", unit, (row) => row.total),
-        share("Total %", whole, (row) => row.total),
+        { ...share("Total %", whole, (row) => row.total), minor: true },
         {
           title: "Function",
           kind: "main",

@@ -1,13 +1,16 @@
 // Puts the page together. All of it is drawn afresh from the state in the URL.
 
+import { notice } from "./ask.js";
 import { compareView } from "./compare-view.js";
 import { contextsView } from "./contexts-view.js";
 import { button, el, emptyState, refill } from "./dom.js";
+import { findingsView } from "./findings-view.js";
 import { flameView } from "./flame-view.js";
+import { visible } from "./format.js";
 import { functionsView } from "./functions-view.js";
 import { overview } from "./overview.js";
 import { applyTheme } from "./palette.js";
-import { hideTooltip } from "./popups.js";
+import { hideTooltip, renewTooltip } from "./popups.js";
 import { processesView } from "./processes-view.js";
 import { requestsView } from "./requests-view.js";
 import { Selection } from "./selection.js";
@@ -15,9 +18,10 @@ import { Source } from "./source.js";
 import { fragment, parse } from "./state.js";
 import { threadsView } from "./threads-view.js";
 import { legend, timeline } from "./timeline.js";
-import { filterBar, header, titleOf } from "./toolbar.js";
+import { clearButton, filterBar, header, titleOf } from "./toolbar.js";
 import { waitsView } from "./waits-view.js";
 
+/** @import { Child } from "./dom.js" */
 /** @import { State } from "./state.js" */
 /** @import { Summary } from "./summary.js" */
 
@@ -28,14 +32,15 @@ import { waitsView } from "./waits-view.js";
  * @property {State} state
  * @property {Selection} selection
  * @property {Float64Array} totals The selection's, by state.
- * @property {string} status
+ * @property {Source} source
  * @property {(change: Partial<State>) => void} set Makes a step that Back undoes, and redraws.
  * @property {(change: Partial<State>) => void} note Changes only the URL.
  */
 
-/** @type {[string, string, (app: App) => HTMLElement[]][]} */
+/** @type {[string, string, (app: App) => Child[]][]} */
 const VIEWS = [
-  ["", "Flame graph", flameView],
+  ["findings", "Findings", findingsView],
+  ["flame", "Flame graph", flameView],
   ["functions", "Functions", functionsView],
   ["contexts", "Contexts", contextsView],
   ["waits", "Waits", waitsView],
@@ -48,10 +53,27 @@ const VIEWS = [
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
 
 /** @param {App} app */
+const isOutside = ({ state, selection }) => !!state.range && selection.from >= selection.to;
+
+/** @param {App} app */
+function outside(app) {
+  const { filters } = app.whole;
+  const limit = filters.length ? `, which ${filters.join(" ")} limits` : "";
+  const advice = `It is not within the time that the page now shows${limit}.`;
+  return emptyState("The selected range has gone out of view", advice, clearButton(app));
+}
+
+/** @param {string} text */
+const showStatus = (text) => root.querySelector(".status")?.replaceChildren(visible(text));
+
+/** @param {App} app */
 function views(app) {
-  const offered = app.whole.timeless ? VIEWS.slice(0, 2) : VIEWS;
-  const current = offered.find(([name]) => name === app.state.view) ?? offered[0];
-  const open = (/** @type {string} */ view) => app.set({ view, sort: "", pick: "", search: "" });
+  const offered = app.whole.timeless ? VIEWS.slice(1, 3) : VIEWS;
+  const { view, group } = app.state;
+  const wanted = view || (group || app.whole.group ? "flame" : "");
+  const current = offered.find(([name]) => name === wanted) ?? offered[0];
+  const open = (/** @type {string} */ view) =>
+    app.set({ view, sort: "", pick: "", part: "", search: "" });
   const tabs = offered.map(([name, title]) => {
     const selected = name === current[0];
     const marks = selected ? { "data-key": "tab" } : { tabindex: -1 };
@@ -62,7 +84,11 @@ function views(app) {
     const step = altKey ? 0 : Number(key === "ArrowRight") - Number(key === "ArrowLeft");
     if (step) open(offered[(offered.indexOf(current) + step + tabs.length) % tabs.length][0]);
   });
-  const panel = el("main", { role: "tabpanel", "aria-label": current[1] }, current[2](app));
+  const panel = el(
+    "main",
+    { role: "tabpanel", "aria-label": current[1] },
+    isOutside(app) ? outside(app) : current[2](app),
+  );
   return [el("nav", {}, list, !app.whole.timeless && legend(app)), panel];
 }
 
@@ -79,34 +105,45 @@ function render(source) {
     state,
     selection,
     totals: selection.totals(),
-    status: source.status,
+    source,
     note: (change) => history.replaceState(null, "", changed(change)),
     set(change) {
       if (changed(change) !== changed({})) history.pushState(null, "", changed(change));
+      hideTooltip();
       render(source);
     },
   };
   applyTheme(state.theme);
-  hideTooltip();
-  document.title = `${titleOf(source.whole)} – sprofile`;
-  const overTime = app.whole.timeless ? [] : [overview(app), ...timeline(app)];
-  refill(root, [header(app), filterBar(app), ...overTime, ...views(app)]);
+  renewTooltip();
+  document.title = `${visible(titleOf(source.whole))} – sprofile`;
+  const overTime = app.whole.timeless
+    ? []
+    : [overview(app), ...(isOutside(app) ? [] : timeline(app))];
+  const gone = app.whole.gone && notice(el("b", "mark loss", app.whole.gone));
+  refill(root, [header(app), filterBar(app), gone, ...overTime, ...views(app)]);
+  showStatus(source.status);
+  root.setAttribute("aria-busy", String(source.isLoading));
 }
 
 async function start() {
   applyTheme(parse(location.hash).theme);
-  const source = await Source.open();
+  const source = await Source.open(() => {
+    root.replaceChildren(
+      emptyState("Waiting for logs", "There are none yet. They show here as soon as there are."),
+    );
+  });
   const redraw = () => render(source);
   // News waits while a redraw would pull something from under the user's hand.
   let waiting = 0;
   source.changed = () => {
     clearTimeout(waiting);
-    const held = document.querySelector(".band, .menu, .tooltip, :active, select:focus");
-    if (!held || source.detail.part !== shown) redraw();
-    else waiting = setTimeout(source.changed, 300);
-    shown = source.detail.part;
+    const held = document.querySelector(".band, .menu, :active, :is(select:open)");
+    const isSelecting =
+      !!String(getSelection()) && !(document.activeElement instanceof HTMLInputElement);
+    if (!held && !isSelecting) return redraw();
+    showStatus(held ? "Paused while you choose" : "Paused while text is selected");
+    waiting = setTimeout(source.changed, 300);
   };
-  let shown = "";
   addEventListener("popstate", redraw);
   addEventListener("resize", () => {
     for (const list of root.querySelectorAll(".scroll")) list.dispatchEvent(new Event("scroll"));

@@ -9,6 +9,7 @@ import { columnsOf, describeUsage, drawArea, drawMarks, marksOf, peak, usageOf }
 import { drawAxis, onDrag, rangeForKey, scale, timeAt } from "./time-axis.js";
 
 /** @import { App } from "./main.js" */
+/** @import { State } from "./state.js" */
 /** @import { Range } from "./time-axis.js" */
 
 /** The lower edges of the axis and the two charts, which layout.css matches. */
@@ -20,9 +21,9 @@ const [AXIS, CPU, MEMORY] = [20, 62, 92];
  * @param {Selection} selection
  */
 function matchingCores(selection) {
-  const { state, cutsStacks, cutsContexts, summary } = selection;
-  const cuts = cutsStacks || cutsContexts || summary.request;
-  if (!cuts && !state.thread.length && !state.state.length) return null;
+  const { state, cutsStacks, cutsContexts, cutsRoutes, summary } = selection;
+  const cuts = cutsStacks || cutsContexts || cutsRoutes || summary.request;
+  if (!cuts && ![state.thread, state.state, state.wait].flat().length) return null;
   const { cells, grid, lanes, processes } = summary;
   const running = summary.states.findIndex(({ measure }) => measure === "cpu");
   const cores = new Float64Array(grid.buckets);
@@ -36,9 +37,9 @@ function matchingCores(selection) {
   return { cores, grid, interval };
 }
 
-/** @type {(app: App, range: Range) => void} */
-export const selectRange = ({ whole, set }, { from, to }) =>
-  set({ range: from <= whole.from && to >= whole.to ? "" : `${from}-${to}` });
+/** @type {(app: App, range: Range, more?: Partial<State>) => void} */
+export const selectRange = ({ whole, set }, { from, to }, more) =>
+  set({ range: from <= whole.from && to >= whole.to ? "" : `${from}-${to}`, ...more });
 
 /**
  * Lets keys move, zoom and clear the selected range.

@@ -45,11 +45,18 @@ const STATES = {
   other: "rest stripes",
   sleep: "rest dots",
   idle: "rest",
+  file: "disk dots",
+  profiler: "rest stripes",
+  queued: "ready stripes",
+  timer: "rest dots",
+  socket: "io",
+  semaphore: "lock dots",
+  task: "sync dots",
 };
 
 /** @type {(pen: CanvasRenderingContext2D, state: string) => string | CanvasPattern} */
 export const stateFill = (pen, state) => {
-  const [hue, texture] = (STATES[state] ?? "disk dots").split(" ");
+  const [hue, texture] = (STATES[state] ?? "rest stripes").split(" ");
   if (!texture) return ink(hue);
   const known = cache.get(state);
   if (known) return known;

@@ -19,6 +19,21 @@ const place = (popup, { clientX: x, clientY: y }, gap) => {
 
 export const hideTooltip = () => tooltip.remove();
 
+/** @type {PointerEvent | undefined} */
+let lastMove;
+addEventListener("pointermove", (event) => (lastMove = event));
+
+/** Hides the tooltip, and asks for it again once what is under the pointer has been redrawn. */
+export function renewTooltip() {
+  if (!tooltip.isConnected) return;
+  hideTooltip();
+  const point = () => {
+    const target = lastMove && document.elementFromPoint(lastMove.clientX, lastMove.clientY);
+    target?.dispatchEvent(new PointerEvent("pointermove", lastMove));
+  };
+  requestAnimationFrame(() => setTimeout(point));
+}
+
 /** @type {(at: Point, content: Child[] | null) => void} */
 export const showTooltip = (at, content) => {
   if (!content || menu.isConnected) return hideTooltip();

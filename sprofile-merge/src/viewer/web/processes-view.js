@@ -1,7 +1,8 @@
 // Each process's CPU, memory and ending, and all that limits the answers.
 
 import { canvas, el } from "./dom.js";
-import { clock } from "./format.js";
+import { clock, sentence } from "./format.js";
+import { Selection } from "./selection.js";
 import { drawProcess, marksOf, peak } from "./series.js";
 import { toggle } from "./state.js";
 import { figure, sortable, withDetails } from "./table.js";
@@ -24,7 +25,11 @@ const details = ({ whole, summary }, processes) => {
     );
   if (marks.length > MARKS_SHOWN)
     events.push(el("p", "hint", `and ${marks.length - MARKS_SHOWN} more`));
-  const notes = [...whole.notes, ...(summary.thinning ? [summary.thinning] : [])];
+  const notes = [
+    ...(whole.gone ? [whole.gone] : []),
+    ...whole.notes.map(sentence),
+    ...(summary.thinning ? [summary.thinning] : []),
+  ];
   return [
     el("h3", {}, "Events"),
     ...(marks.length ? events : [el("p", "hint", "No gap, loss, panic or abrupt end.")]),
@@ -34,7 +39,13 @@ const details = ({ whole, summary }, processes) => {
 
 /** @param {App} app */
 export function processesView(app) {
-  const { selection, summary, state } = app;
+  const { state } = app;
+  // Those that are not chosen stay in the table, so that they can be added.
+  const summary =
+    app.summary.processes.length < app.whole.processes.length && state.process.length
+      ? app.whole
+      : app.summary;
+  const selection = new Selection(summary, { ...state, process: [] });
   const sums = summary.processes.map(() => new Float64Array(summary.states.length));
   selection.each({ lane: true }, (value, at, _, __, lane) => {
     sums[summary.lanes[lane].process][at] += value;
@@ -46,7 +57,7 @@ export function processesView(app) {
     const points = [selection.first, selection.last].map((bucket) => Math.max(0, bucket - first));
     return [{ process, sums: sums[at], resident: peak(process.resident.subarray(...points)) }];
   });
-  if (!rows.length) return [nothingSelected(app)];
+  if (!rows.length) return [withDetails(nothingSelected(app), details(app, []))];
 
   const shown = summary.measures.filter(
     ({ name }) => ["cpu", "ready", "wait"].includes(name) || name === selection.measure.name,
@@ -64,17 +75,19 @@ export function processesView(app) {
     },
     {
       title: "CPU and memory over time",
+      minor: true,
       value: ({ process }) => process.from,
       show: ({ process }) =>
         canvas({ class: "spark", "aria-hidden": true }, (pen, width, height) =>
           drawProcess(pen, process, summary.grid, selection, width, height),
         ),
     },
-    ...shown.map(({ name, unit, states }) =>
-      figure(measureTitle(name), unit, (/** @type {Row} */ row) =>
+    ...shown.map(({ name, unit, states }) => ({
+      ...figure(measureTitle(name), unit, (/** @type {Row} */ row) =>
         states.reduce((sum, at) => sum + row.sums[at], 0),
       ),
-    ),
+      minor: name !== selection.measure.name,
+    })),
     figure("Memory", "bytes", (row) => row.resident),
     {
       title: "Ending",
@@ -93,13 +106,8 @@ export function processesView(app) {
     picked: ({ process }) => state.process.includes(process.id),
     pick: ({ process }) => app.set(toggle(state, "process", process.id)),
   });
-  return [
-    withDetails(
-      table,
-      details(
-        app,
-        rows.map(({ process }) => process),
-      ),
-    ),
-  ];
+  const chosen = rows
+    .map(({ process }) => process)
+    .filter(({ id }) => !state.process.length || state.process.includes(id));
+  return [withDetails(table, details(app, chosen))];
 }

@@ -4,10 +4,10 @@ import { parseRange } from "./state.js";
 import { labelsOf, narrowed } from "./summary.js";
 
 /** @import { State } from "./state.js" */
-/** @import { Lane, Process, Summary, Tree } from "./summary.js" */
+/** @import { Process, Summary, Tree } from "./summary.js" */
 
-/** @typedef {(value: number, state: number, stack: number, context: number, lane: number) => void} Visit */
-/** @typedef {{ stack?: boolean, context?: boolean, lane?: boolean }} Needs What is told apart. */
+/** @typedef {(value: number, state: number, stack: number, context: number, lane: number, route: number) => void} Visit */
+/** @typedef {{ stack?: boolean, context?: boolean, lane?: boolean, route?: boolean }} Needs What is told apart. */
 
 /** @type {(wanted: string[], ...values: string[]) => boolean} */
 const passes = (wanted, ...values) => !wanted.length || values.some((v) => wanted.includes(v));
@@ -26,32 +26,26 @@ export const admitsProcess = (state, process) => {
 };
 
 /**
- * How the thread filter names a lane's pool, and the lane itself.
- * @type {(summary: Summary, lane: Lane) => [string, string]}
+ * For each node, whether it or one above it is `marked`.
+ * @type {(tree: Tree, marked: (node: number) => boolean) => Uint8Array}
  */
-export const threadKeys = (summary, lane) => {
-  const pool = `${summary.processes[lane.process].id}/${lane.pool}`;
-  return [pool, lane.tid ? `${pool}/${lane.tid}` : pool];
-};
-
-/**
- * For each node, whether its path has one of the names.
- * @type {(tree: Tree, names: string[]) => Uint8Array}
- */
-const through = (tree, names) => {
-  const named = tree.names.map((name) => names.includes(name));
-  const found = new Uint8Array(tree.parent.length);
-  for (let node = 1; node < found.length; node++) {
-    found[node] = found[tree.parent[node]] | Number(named[tree.label[node]]);
-  }
+const below = ({ parent }, marked) => {
+  const found = new Uint8Array(parent.length);
+  for (let node = 1; node < found.length; node++)
+    found[node] = found[parent[node]] || Number(marked(node));
   return found;
 };
 
-/** @type {(tree: Tree, state: State) => Uint8Array} */
-const admitStacks = (tree, { include, exclude, focus }) => {
-  let kept = include.length ? through(tree, include) : new Uint8Array(tree.parent.length).fill(1);
-  if (exclude.length) kept = through(tree, exclude).map((has, node) => kept[node] & (has ^ 1));
-  for (const name of focus) kept = through(tree, [name]).map((has, node) => kept[node] & has);
+/** @type {(summary: Summary, state: State) => Uint8Array} */
+const admitStacks = ({ frames, stacks, labelOf }, { include, exclude, focus }) => {
+  const kept = new Uint8Array(stacks.node.length).fill(1);
+  for (const names of [include, exclude, ...focus.map((name) => [name])].filter(
+    (all) => all.length,
+  )) {
+    const labels = new Set(names.map((name) => labelOf.get(name)));
+    const has = below(frames, (node) => labels.has(frames.label[node]));
+    stacks.node.forEach((node, stack) => (kept[stack] &= has[node] ^ Number(names === exclude)));
+  }
   return kept;
 };
 
@@ -82,51 +76,70 @@ export class Selection {
 
     this.processes = summary.processes.map((process) => admitsProcess(state, process));
     this.lanes = summary.lanes.map(
-      (lane) =>
-        this.processes[lane.process] &&
-        passes(state.thread, lane.name, ...threadKeys(summary, lane)),
+      ({ process, name, tid, within }) =>
+        this.processes[process] && passes(state.thread, name, String(tid), ...within),
     );
-    this.states = summary.states.map(({ name }) => passes(state.state, name));
-    this.stacks = admitStacks(summary.stacks, state);
-    this.contexts = through(summary.contexts, state.context);
-    if (!state.context.length) this.contexts.fill(1);
-    this.contexts[0] = Number(passes(state.context, "[no context]"));
+    this.states = summary.states.map(
+      (it) =>
+        passes(state.wait, it.name) &&
+        passes(state.state, it.state) &&
+        passes(state.idle, it.idle ? "yes" : "no"),
+    );
+    this.routes = summary.routes.map(
+      ({ names }) => !!summary.request || passes(state.route, ...names),
+    );
+    const { paths } = summary.contexts;
+    this.contexts = below(summary.contexts, (node) => passes(state.context, paths[node]));
+    this.contexts[0] = Number(passes(state.context, paths[0]));
 
-    this.cutsStacks = state.include.length + state.exclude.length + state.focus.length > 0;
-    this.cutsContexts = state.context.length > 0;
-    this.isWhole =
-      !summary.request && this.last - this.first === grid.buckets && !this.lanes.includes(false);
     const labels = (/** @type {string[]} */ names) =>
-      names.map((name) => summary.stacks.names.indexOf(name));
+      names.flatMap((name) => summary.labelOf.get(name) ?? []);
     this.hidden = labels(state.hide);
     this.focused = labels(state.focus);
     /** @type {number[][]} */
-    this.paths = new Array(summary.stacks.parent.length);
+    this.paths = new Array(summary.stacks.node.length);
+    /** @type {string[]} */
+    this.sites = new Array(summary.stacks.node.length);
+    this.stacks = admitStacks(summary, state);
+    if (state.site.length) {
+      this.stacks = this.stacks.map(
+        (kept, stack) => kept & Number(state.site.includes(this.site(stack))),
+      );
+    }
+
+    this.cutsStacks = [state.include, state.exclude, state.focus, state.site].flat().length > 0;
+    this.cutsContexts = state.context.length > 0;
+    this.cutsRoutes = state.route.length > 0;
+    this.isWhole =
+      !summary.request && this.last - this.first === grid.buckets && !this.lanes.includes(false);
   }
 
   /**
-   * The tree whose exact totals can answer, if there is one.
+   * The exact totals that can answer, if there are any.
    * @param {Needs} needs
    */
-  treeFor(needs) {
+  totalsFor(needs) {
     const [stack, context] = [needs.stack || this.cutsStacks, needs.context || this.cutsContexts];
-    if (!this.isWhole || needs.lane || (stack && context)) return null;
-    return context ? this.summary.contexts : this.summary.stacks;
+    if (!this.isWhole || needs.lane || needs.route || this.cutsRoutes || (stack && context))
+      return null;
+    return context ? this.summary.byContext : this.summary.byStack;
   }
 
   /** @param {Needs} needs */
   isExact(needs) {
-    const detailed = needs.stack || needs.context || this.cutsStacks || this.cutsContexts;
-    return !this.summary.sampled || !detailed || this.treeFor(needs) !== null;
+    const cuts = this.cutsStacks || this.cutsContexts || this.cutsRoutes;
+    const detailed = needs.stack || needs.context || needs.route || cuts;
+    return !this.summary.sampled || !detailed || this.totalsFor(needs) !== null;
   }
 
   /**
-   * Whether a cell passes the filters on state, stack and context.
+   * Whether a cell passes the filters on state, stack, context and route.
    * @param {number} cell
    */
   admits(cell) {
-    const { state, stack, context } = this.summary.cells;
-    return this.states[state[cell]] && !!this.stacks[stack[cell]] && !!this.contexts[context[cell]];
+    const { state, stack, context, route } = this.summary.cells;
+    const isKept = this.states[state[cell]] && this.routes[route[cell]];
+    return isKept && !!this.stacks[stack[cell]] && !!this.contexts[context[cell]];
   }
 
   /**
@@ -135,19 +148,19 @@ export class Selection {
    * @param {Visit} visit
    */
   each(needs, visit) {
-    const { summary, states, stacks, contexts, first, last } = this;
-    const tree = this.treeFor(needs);
-    if (tree) {
-      const { node, state, value } = tree.totals;
-      const isStack = tree === summary.stacks;
+    const { summary, states, stacks, contexts, routes, first, last } = this;
+    const totals = this.totalsFor(needs);
+    if (totals) {
+      const { id, state, value } = totals;
+      const isStack = totals === summary.byStack;
       const kept = isStack ? stacks : contexts;
-      for (let at = 0; at < node.length; at++) {
-        if (!states[state[at]] || !kept[node[at]]) continue;
-        visit(value[at], state[at], isStack ? node[at] : 0, isStack ? 0 : node[at], 0);
+      for (let at = 0; at < id.length; at++) {
+        if (!states[state[at]] || !kept[id[at]]) continue;
+        visit(value[at], state[at], isStack ? id[at] : 0, isStack ? 0 : id[at], 0, 0);
       }
       return;
     }
-    const { bucket, state, stack, context, value } = summary.cells;
+    const { bucket, state, stack, context, route, value } = summary.cells;
     // The live heap is known at one moment only, which stands for the whole summary.
     const live = summary.states.findIndex(({ measure }) => measure === "live");
     summary.lanes.forEach(({ start, end }, lane) => {
@@ -156,7 +169,7 @@ export class Selection {
         if ((bucket[at] < first || bucket[at] >= last) && state[at] !== live) continue;
         // As `admits`, without a call for each of some hundred thousand cells.
         if (!states[state[at]] || !stacks[stack[at]] || !contexts[context[at]]) continue;
-        visit(value[at], state[at], stack[at], context[at], lane);
+        if (routes[route[at]]) visit(value[at], state[at], stack[at], context[at], lane, route[at]);
       }
     });
   }
@@ -174,7 +187,7 @@ export class Selection {
    */
   path(stack) {
     if (this.paths[stack]) return this.paths[stack];
-    let path = labelsOf(this.summary.stacks, stack);
+    let path = labelsOf(this.summary.frames, this.summary.stacks.node[stack]);
     for (const label of this.focused) path = path.slice(Math.max(0, path.indexOf(label)));
     if (this.hidden.length) path = path.filter((label) => !this.hidden.includes(label));
     return (this.paths[stack] = path.length ? path : [HIDDEN]);
@@ -182,16 +195,27 @@ export class Selection {
 
   /** @param {number} label */
   functionName(label) {
-    return label === HIDDEN ? "[hidden]" : this.summary.stacks.names[label];
+    return label === HIDDEN ? "[hidden]" : this.summary.frames.names[label];
   }
 
-  /** The time that its processes were recorded for, added up, in milliseconds. */
-  recorded() {
-    const inside = (/** @type {number} */ from, /** @type {number} */ to) =>
-      Math.max(0, Math.min(to, this.to) - Math.max(from, this.from));
-    return this.summary.processes
-      .filter((_, at) => this.processes[at])
-      .flatMap(({ from, to, gaps }) => [inside(from, to), ...gaps.map(([a, b]) => -inside(a, b))])
-      .reduce((sum, ms) => sum + ms, 0);
+  /**
+   * The function that names a stack: the first that is not hidden, in the command's order.
+   * @param {number} stack
+   */
+  site(stack) {
+    if (this.sites[stack]) return this.sites[stack];
+    const { blames, frames, stacks, origins } = this.summary;
+    /** @type {(tree: Tree, node: number) => number | undefined} */
+    const first = ({ parent, label }, node) => {
+      while (node && this.hidden.includes(label[node])) node = parent[node];
+      return node ? label[node] : undefined;
+    };
+    const label =
+      first(blames, stacks.own[stack]) ??
+      first(blames, stacks.other[stack]) ??
+      first(frames, stacks.node[stack]) ??
+      HIDDEN;
+    const name = this.functionName(label);
+    return (this.sites[stack] = name.slice(0, name.length - (origins[label]?.[2] ?? 0)));
   }
 }

@@ -2,13 +2,13 @@
 
 /** Lists. Values of one filter are alternatives; `zoom` is a path, and `open` unfolded pools. */
 export const FILTERS = /** @type {const} */ ([
-  ...["service", "host", "process", "tag", "thread", "state", "context"],
-  ...["include", "exclude", "hide", "focus"],
+  ...["service", "host", "process", "tag", "thread", "state", "wait", "idle", "context", "route"],
+  ...["site", "include", "exclude", "hide", "focus"],
 ]);
 const LISTS = /** @type {const} */ ([...FILTERS, "zoom", "open"]);
 const WORDS = /** @type {const} */ ([
-  ...["view", "measure", "range", "at", "group", "invert", "search", "sort", "pick"],
-  ...["compare", "before", "after", "scale", "request", "theme"],
+  ...["view", "measure", "range", "at", "group", "invert", "search", "sort", "pick", "part"],
+  ...["compare", "before", "after", "basis", "snapshot", "request", "theme"],
 ]);
 
 /** @typedef {typeof FILTERS[number]} Filter */

@@ -1,6 +1,9 @@
 // Reads the summary that summary/columns.rs writes. Times are Unix milliseconds.
 
-import { visible } from "./format.js";
+import { nest } from "./format.js";
+
+/** @import { Question } from "./ask.js" */
+/** @import { Waking } from "./wakers.js" */
 
 /**
  * @typedef {object} Process
@@ -23,40 +26,56 @@ import { visible } from "./format.js";
  */
 
 /**
- * A thread, or threads that were folded together. Its cells are from `start` up to `end`.
+ * A thread, or threads that were folded together. `within` are the pools that match it. Its cells are from `start` up to `end`.
  * @typedef {{ process: number, pool: string, tid: number, name: string, threads: number,
- *   start: number, end: number }} Lane
+ *   within: string[], start: number, end: number }} Lane
  */
 
 /**
- * Node 0 is the empty path, and parents come first. The totals are exact, over the whole range.
- * @typedef {{ names: string[], parent: Int32Array, label: Int32Array,
- *   totals: { node: Int32Array, state: Int32Array, value: Float64Array } }} Tree
+ * Node 0 is the empty path, and parents come first.
+ * @typedef {{ names: string[], parent: Int32Array, label: Int32Array }} Tree
+ */
+
+/**
+ * By stack or by context, and exact, over the whole range.
+ * @typedef {{ id: Int32Array, state: Int32Array, value: Float64Array }} Totals
+ */
+
+/**
+ * `name` is as under `--by wait`, and `state` as under `--by state`.
+ * @typedef {{ name: string, state: string, measure: string, idle: boolean }} StateInfo
+ */
+
+/**
+ * As `requests --json` has them.
+ * @typedef {{ service: string, request_name: string, count: number, errors: number } &
+ *   Record<"p50_ns" | "p90_ns" | "p99_ns", number>} Counted
+ * @typedef {Counted & { estimated_count: number | null, longest_ns: number }} NameRow
  */
 
 /** @typedef {Record<"cpu" | "ready" | "wait" | "awaiting" | "queued", number>} Times */
 
 /**
  * A part of a request. `offset`, from the request's start, and all lengths are in nanoseconds.
- * @typedef {{ name: string, run: string, process: string, depth: number, offset: number,
+ * @typedef {{ name: string, span: string, run: string, process: string, depth: number, offset: number,
  *   duration: number, ended: boolean, skew: string | null, times: Times,
  *   stacks: { site: string, frames: string[], wall: number, thread: string }[],
- *   locks: { wait: number, site: string, holder: string }[] }} Step
+ *   locks: Waking[] }} Step
  */
 
 /**
  * Its `cells` are a range of the summary's `traced`, unless there was no room for them.
  * @typedef {{ id: string, name: string, start: number, duration: number, ended: boolean,
- *   times: Times, steps: Step[], omitted: number, cells: [number, number] | null }} Request
+ *   times: Times, pending: number, steps: Step[], omitted: number, cells: [number, number] | null }} Request
  */
 
 /**
  * In order of lane and bucket.
- * @typedef {Record<"lane" | "bucket" | "state" | "context" | "stack", Int32Array> &
+ * @typedef {Record<"lane" | "bucket" | "state" | "context" | "stack" | "route", Int32Array> &
  *   { value: Float64Array }} Cells
  */
 
-/** @typedef {{ name: string, unit: string, states: number[] }} Measure */
+/** @typedef {{ name: string, unit: string, states: number[], absent: string | null }} Measure */
 /** @typedef {{ start: number, step: number, buckets: number }} Grid */
 
 /**
@@ -65,24 +84,38 @@ import { visible } from "./format.js";
  * @property {number} to
  * @property {Grid} grid
  * @property {string} measure The one to open on.
+ * @property {string[]} offered The measures that there is a use for.
  * @property {string} group
  * @property {string[]} filters Those that the command applied.
+ * @property {Question} given The options that the page's commands start from.
+ * @property {[Question, any][]} stored A report's answers.
  * @property {string[]} notes
+ * @property {string | null} [gone] Says which logs were lost while being served.
  * @property {boolean} sampled Whether the cells' stacks and contexts are only a sample.
  * @property {string | null} thinning
- * @property {{ name: string, measure: string }[]} states
+ * @property {StateInfo[]} states
  * @property {Measure[]} measures
  * @property {Process[]} processes
  * @property {Lane[]} lanes
  * @property {{ count: number, slowest: Request[] }} requests
- * @property {[number, string][]} origins Each function's claim to stand for a stack, and its file.
+ * @property {{ name: string, names: string[] }[]} routes A request's name, and those in its trace.
+ * @property {{ step: number, names: NameRow[], periods: (Counted & { time: string })[] }} counts
+ * @property {{ halves: number[], tags: Record<string, string[]> }} sides What there is to compare.
+ * @property {[number, string, number][]} origins For each function: whether it is the user's own, its
+ *   file, and how much of its name's end is left out where it names a stack.
+ * @property {Map<string, number>} labelOf Each function's place.
+ * @property {string[]} labels Those of `--label`.
  * @property {boolean} timeless Whether it was made from folded stacks, and has nothing else.
- * @property {Record<"deviations" | "threshold" | "drift" | "leastShare", number>} noise
- * @property {Tree} stacks
- * @property {Tree} contexts
+ * @property {Tree} frames
+ * @property {Tree} blames From a node to the root are the functions that name a stack, in turn.
+ * @property {Record<"node" | "own" | "other" | "label", Int32Array>} stacks Each one's node of
+ *   `frames`, its first and second of `blames`, and its label.
+ * @property {Tree & { paths: string[] }} contexts A path is as `--nest` takes it.
+ * @property {Totals} byStack
+ * @property {Totals} byContext
  * @property {Cells} cells
  * @property {Cells} traced Each request's own, end to end.
- * @property {Request} [request] The one that `cells` were narrowed to. The trees' totals were not.
+ * @property {Request} [request] The one that `cells` were narrowed to. The totals were not.
  */
 
 /** @type {(bytes: Uint8Array, at: number, layout: [string, string, number][]) => Record<string, any>} */
@@ -117,6 +150,17 @@ const withCells = (lanes, cells) => {
 };
 
 /**
+ * Undoes answers/stored.rs, in which an array or an object holds the places of its members.
+ * @type {(stored: { questions: [Question, number][], values: any[] }) => [Question, any][]}
+ */
+const readAnswers = ({ questions, values }) => {
+  for (const value of values) {
+    if (typeof value === "object") for (const key in value) value[key] = values[value[key]];
+  }
+  return questions.map(([question, place]) => [question, values[place]]);
+};
+
+/**
  * @param {Uint8Array<ArrayBuffer>} compressed
  * @returns {Promise<Summary>}
  */
@@ -125,24 +169,38 @@ export async function decode(compressed) {
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const end = bytes.indexOf(10);
   const json = new TextDecoder().decode(bytes.subarray(0, end));
-  const [head, layout] = JSON.parse(json, (_, v) => (typeof v === "string" ? visible(v) : v));
+  const [head, layout] = JSON.parse(json);
   const columns = readColumns(bytes, end + 1, layout);
   /** @type {(prefix: string, names: string) => Record<string, any>} */
   const table = (prefix, names) =>
     Object.fromEntries(names.split(" ").map((name) => [name, columns[`${prefix}.${name}`]]));
-  const tree = (/** @type {string} */ name, /** @type {string[]} */ names) => ({
-    names,
-    ...table(name, "parent label"),
-    totals: table(`${name}.totals`, "node state value"),
-  });
+  const { names, origins, labels } = head.functions;
   /** @type {Summary} */
   const summary = {
     ...head,
-    stacks: tree("stacks", head.functions),
-    contexts: tree("contexts", head.contexts),
-    cells: table("cells", "lane bucket state context stack value"),
-    traced: table("traced", "lane bucket state context stack value"),
+    origins,
+    labels,
+    labelOf: new Map(
+      names.map((/** @type {string} */ name, /** @type {number} */ at) => [name, at]),
+    ),
+    stored: head.stored ? readAnswers(head.stored) : [],
+    frames: { names, ...table("frames", "parent label") },
+    blames: { names, ...table("blames", "parent label") },
+    stacks: table("stacks", "node own other label"),
+    contexts: {
+      names: head.contexts,
+      paths: ["[no context]"],
+      ...table("contexts", "parent label"),
+    },
+    byStack: table("byStack", "id state value"),
+    byContext: table("byContext", "id state value"),
+    cells: table("cells", "lane bucket state context stack route value"),
+    traced: table("traced", "lane bucket state context stack route value"),
   };
+  const { parent, label, paths } = summary.contexts;
+  for (let node = 1; node < parent.length; node++) {
+    paths.push((parent[node] ? `${paths[parent[node]]} > ` : "") + head.contexts[label[node]]);
+  }
   let point = 0;
   for (const process of summary.processes) {
     process.cpu = columns["points.cpu"].subarray(point, point + process.points);
@@ -183,25 +241,11 @@ export const labelsOf = (tree, node) => {
 export const namesOf = (tree, node) => labelsOf(tree, node).map((label) => tree.names[label]);
 
 /** @type {(summary: Summary, context: number) => string} */
-export const contextName = (summary, context) => namesOf(summary.contexts, context).join(" › ");
-
-/** The claim of the user's own code. The standard library has the least. */
-const OWN = 2;
+export const contextName = (summary, context) =>
+  nest(namesOf(summary.contexts, context)) || "[no context]";
 
 /** @type {(summary: Summary, label: number) => boolean} */
-export const isOwn = ({ origins }, label) => origins[label]?.[0] === OWN;
-
-/**
- * The function that stands for a stack: the innermost of those with the greatest claim.
- * @type {(summary: Summary, stack: number) => number}
- */
-export const blame = ({ stacks: { parent, label }, origins }, stack) => {
-  let best = label[stack];
-  for (let node = stack; node !== 0 && origins[best][0] < OWN; node = parent[node]) {
-    if (origins[label[node]][0] > origins[best][0]) best = label[node];
-  }
-  return best;
-};
+export const isOwn = ({ origins }, label) => !!origins[label]?.[0];
 
 /** @type {(grid: Grid, time: number) => number} */
 export const bucketAt = (grid, time) =>

@@ -13,6 +13,7 @@ import { amount, count, percent } from "./format.js";
  * @property {(row: Row) => number | string} value What it sorts by. Numbers go greatest first.
  * @property {(row: Row) => Child | Child[]} [show]
  * @property {string} [kind] `figure`, `share`, `word`, or `main` for the one that has the button.
+ * @property {boolean} [minor] Whether to leave it out of a narrow table.
  */
 
 /**
@@ -21,7 +22,7 @@ import { amount, count, percent } from "./format.js";
  * @property {string} title
  * @property {Column<Row>[]} columns
  * @property {Row[]} rows
- * @property {string} sort The title of the column to sort by at first.
+ * @property {string} [sort] The title of the column to sort by at first, if not as they come.
  * @property {(row: Row) => string} key
  * @property {(row: Row) => void} pick
  * @property {(row: Row) => boolean} [picked]
@@ -62,26 +63,30 @@ export const share = (title, whole, value) => ({
  */
 export function sortable(app, { title, columns, rows, sort, key, pick, picked, menu }) {
   const reversed = app.state.sort.startsWith("-");
-  const titled = (/** @type {string} */ text) => columns.find((column) => column.title === text);
-  const by = titled(app.state.sort.replace(/^-/, "")) ?? titled(sort) ?? columns[0];
-  const values = rows.map(by.value);
+  const titled = (/** @type {string | undefined} */ text) =>
+    columns.find((column) => column.title === text);
+  const by = titled(app.state.sort.replace(/^-/, "")) ?? titled(sort);
+  const values = rows.map(by?.value ?? (() => 0));
   const descending = (typeof values[0] === "number") !== reversed;
   const order = [...rows.keys()].sort(
     (a, b) => (values[a] < values[b] ? -1 : Number(values[a] > values[b])) * (descending ? -1 : 1),
   );
 
+  const classes = (/** @type {Column<Row>} */ { kind = "", minor }) =>
+    minor ? `${kind} minor` : kind;
   const heads = columns.map((column) => {
     const direction = column === by ? (descending ? "descending" : "ascending") : undefined;
     const next = `${column === by && !reversed ? "-" : ""}${column.title}`;
     const act = () => app.set({ sort: next });
     const control = button({ "data-key": `sort ${column.title}` }, act, column.title);
-    return el("th", { class: column.kind, scope: "col", "aria-sort": direction }, control);
+    return el("th", { class: classes(column), scope: "col", "aria-sort": direction }, control);
   });
   const line = (/** @type {Row} */ row) => {
-    const cells = columns.map(({ value, show, kind }) => {
+    const cells = columns.map((column) => {
+      const { value, show, kind } = column;
       const content = show ? show(row) : String(value(row));
       const named = { type: "button", "data-key": `row ${key(row)}` };
-      return el("td", kind ?? "", kind === "main" ? el("button", named, content) : content);
+      return el("td", classes(column), kind === "main" ? el("button", named, content) : content);
     });
     const element = el("tr", { "aria-current": picked?.(row) }, cells);
     element.addEventListener("click", () => pick(row));
@@ -133,5 +138,8 @@ export const ranking = (title, unit, whole, items) => {
 };
 
 /** @type {(table: HTMLElement, details: Child[]) => HTMLElement} */
-export const withDetails = (table, details) =>
-  el("div", "split", table, el("aside", { "aria-label": "Details" }, details));
+export const withDetails = (table, details) => {
+  const aside = el("aside", { class: "scroll", "aria-label": "Details" }, details);
+  aside.dataset.key = `details ${aside.querySelector("h2")?.textContent}`;
+  return el("div", "split", table, aside);
+};

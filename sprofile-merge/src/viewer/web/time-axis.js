@@ -54,7 +54,7 @@ export const snap = ({ start, step }, one, other) => {
 
 /**
  * Lets the user drag out a range on any canvas within `area`.
- * @type {(area: HTMLElement, range: Range, grid: Grid, select: (range: Range) => void) => void}
+ * @type {(area: HTMLElement, range: Range, grid: Grid, select: (range: Range, track: HTMLElement) => void) => void}
  */
 export const onDrag = (area, range, grid, select) => {
   area.addEventListener("pointerdown", (down) => {
@@ -76,7 +76,7 @@ export const onDrag = (area, range, grid, select) => {
     };
     const finish = (/** @type {PointerEvent} */ event) => {
       dragging.abort();
-      if (band.isConnected && event.type === "pointerup") select(ends(event));
+      if (band.isConnected && event.type === "pointerup") select(ends(event), target);
       band.remove();
     };
     addEventListener("pointermove", move, dragging);

@@ -1,36 +1,71 @@
-// A lane for each thread or pool, under its service, host and process. Only the rows in sight
+// A chart for each route, and a lane for each thread or pool and for each process's tasks. Only the rows in sight
 // exist, so a fleet costs no more than a laptop's worth.
 
-import { button, canvas, el } from "./dom.js";
-import { isThreadless, laneHeight, laneTrack, wallStates } from "./lanes.js";
+import { button, canvas, el, longName } from "./dom.js";
+import { isThreadless, laneHeight, laneTrack, timeStates } from "./lanes.js";
 import { onRangeKeys, selectRange } from "./overview.js";
 import { swatch } from "./palette.js";
 import { onHover } from "./popups.js";
-import { Selection, threadKeys } from "./selection.js";
+import { chartedRoutes, routeTrack } from "./routes.js";
+import { Selection } from "./selection.js";
 import { describeUsage, drawProcess, marksOf, usageOf } from "./series.js";
 import { toggle } from "./state.js";
+import { instants } from "./threads-view.js";
 import { drawAxis, onDrag, scale, timeAt } from "./time-axis.js";
 
 /** @import { App } from "./main.js" */
 /** @import { Filter } from "./state.js" */
-/** @import { Process } from "./summary.js" */
+/** @import { NameRow, Process } from "./summary.js" */
 /** @typedef {{ height: number, kind: string, make: () => HTMLElement[] }} Row */
 
 /** The height that the user chose, in pixels. */
 let chosenHeight = NaN;
 
-/** @type {(app: App, filter: Filter, value: string, text: string, note?: string) => HTMLElement} */
-const filterButton = (app, filter, value, text, note) =>
-  button(
+/**
+ * A thread's button also selects its process, since other processes have like names.
+ * @type {(app: App, filter: Filter, value: string, text: string, note?: string, run?: string) => HTMLElement}
+ */
+const filterButton = ({ state, whole, set }, filter, value, text, note, run) => {
+  const isPressed = state[filter].includes(value);
+  const within = run && !isPressed && !state.process.length && whole.processes.length > 1;
+  return button(
     {
-      "aria-pressed": app.state[filter].includes(value),
-      "data-key": `${filter} ${value}`,
+      "aria-pressed": isPressed,
+      "data-key": `${filter} ${value} ${run}`,
       title: `Only ${filter} ${text}`,
     },
-    () => app.set(toggle(app.state, filter, value)),
-    el("span", {}, text),
+    () => set({ ...toggle(state, filter, value), ...(within && { process: [run] }) }),
+    longName(text, filter !== "route"),
     note && el("small", {}, note),
   );
+};
+
+/** @type {(app: App, route: NameRow) => Row} */
+const routeRow = (app, route) => ({
+  height: 42,
+  kind: "route",
+  make() {
+    const { request_name: name, service } = route;
+    const keys = ["rate", "p50", "p99"].map((key) => el("i", key, key));
+    const about = el("small", {}, keys, service);
+    return [
+      el("div", "gutter", filterButton(app, "route", name, name), about),
+      routeTrack(app, route),
+    ];
+  },
+});
+
+/** @type {(app: App, lanes: number[]) => Row} */
+const tasksRow = (app, lanes) => ({
+  height: laneHeight(app.summary, lanes),
+  kind: "lane",
+  make() {
+    const names = { title: "Show where tasks wait", "data-key": `tasks ${lanes[0]}` };
+    const show = () => app.set({ view: "waits", part: "tasks", pick: "" });
+    const name = button(names, show, el("span", {}, "tasks"), el("small", {}, "pending"));
+    return [el("div", "gutter", name), laneTrack(app, lanes, "tasks", true)];
+  },
+});
 
 /** @type {(app: App, process: Process) => Row} */
 const processRow = (app, process) => ({
@@ -61,26 +96,28 @@ const processRow = (app, process) => ({
  */
 const poolRows = (app, numbers) => {
   const { summary, state } = app;
+  const first = summary.lanes[numbers[0]];
+  const { id: run } = summary.processes[first.process];
+  const pool = `${run}/${first.pool}`;
   /** @type {(lanes: number[], kind: string) => Row} */
   const row = (lanes, kind) => ({
     height: laneHeight(summary, lanes),
     kind,
     make() {
       const lane = summary.lanes[lanes[0]];
-      const [pool, own] = threadKeys(summary, lane);
       const threads = lanes.reduce((sum, at) => sum + summary.lanes[at].threads, 0);
-      const [key, name] = lanes.length > 1 ? [pool, lane.pool] : [own, lane.name];
+      const [key, name] =
+        lanes.length > 1 ? [lane.pool, lane.pool] : [String(lane.tid || lane.name), lane.name];
       const note = threads > 1 ? `× ${threads}` : lane.tid ? String(lane.tid) : "";
       const names = { "aria-label": `Threads of ${name}`, "data-key": `open ${pool}` };
       const unfold = { class: "unfold", "aria-expanded": state.open.includes(pool), ...names };
       const controls = [
         lanes.length > 1 && button(unfold, () => app.set(toggle(state, "open", pool))),
-        filterButton(app, "thread", key, name, note),
+        filterButton(app, "thread", key, name, note, run),
       ];
-      return [el("div", "gutter", controls), laneTrack(app, lanes, name)];
+      return [el("div", "gutter", controls), laneTrack(app, lanes, name, false)];
     },
   });
-  const [pool] = threadKeys(summary, summary.lanes[numbers[0]]);
   const members = numbers.length > 1 && state.open.includes(pool) ? numbers : [];
   return [row(numbers, "lane"), ...members.map((lane) => row([lane], "lane member"))];
 };
@@ -91,12 +128,22 @@ function rowsOf(app) {
   const { cells } = summary;
   /** @type {Map<string, number[]>[]} */
   const pools = summary.processes.map(() => new Map());
+  /** @type {number[][]} */
+  const tasks = summary.processes.map(() => []);
+  const [ofThreads, ofTasks] = [false, true].map((ofTasks) => timeStates(summary, ofTasks));
   summary.lanes.forEach((lane, at) => {
-    // A lane with no thread is left out while it would be too faint to see.
     const { from, to } = summary.processes[lane.process];
-    const total = () => cells.value.subarray(lane.start, lane.end).reduce((a, b) => a + b, 0);
+    const total = (/** @type {boolean[]} */ states) =>
+      cells.value
+        .subarray(lane.start, lane.end)
+        .reduce(
+          (sum, value, cell) => (states[cells.state[lane.start + cell]] ? sum + value : sum),
+          0,
+        );
     if (lane.start === lane.end) return;
-    if (isThreadless(lane) && total() < 0.05 * (to - from) * 1e6) return;
+    if (!lane.tid && ofTasks.includes(true) && total(ofTasks)) tasks[lane.process].push(at);
+    // A lane with no thread is left out while it would be too faint to see.
+    if (isThreadless(lane) && total(ofThreads) < 0.05 * (to - from) * 1e6) return;
     if (cells.bucket[lane.start] >= selection.last) return;
     if (cells.bucket[lane.end - 1] < selection.first) return;
     const members = pools[lane.process].get(lane.pool) ?? [];
@@ -104,8 +151,7 @@ function rowsOf(app) {
     members.push(at);
   });
   const places = new Set(app.whole.processes.map(({ service, host }) => `${service}\n${host}`));
-  /** @type {Row[]} */
-  const rows = [];
+  const rows = chartedRoutes(app).map((route) => routeRow(app, route));
   let place = "";
   summary.processes.forEach((process, at) => {
     const { service, host, from, to } = process;
@@ -121,6 +167,7 @@ function rowsOf(app) {
     }
     place = `${service}\n${host}`;
     rows.push(processRow(app, process));
+    if (tasks[at].length) rows.push(tasksRow(app, tasks[at]));
     for (const lanes of pools[at].values()) rows.push(...poolRows(app, lanes));
   });
   return rows;
@@ -187,15 +234,14 @@ function splitter(list) {
  */
 export function legend(app) {
   const { summary, state } = app;
-  const totals = state.state.length
-    ? new Selection(summary, { ...state, state: [] }).totals()
+  const totals = state.wait.length
+    ? new Selection(summary, { ...state, wait: [] }).totals()
     : app.totals;
-  const wall = wallStates(summary);
-  const items = summary.states.map(({ name }, at) => {
-    const pressed = state.state.includes(name);
-    const attributes = { "aria-pressed": pressed, "data-key": `state ${name}` };
-    const act = () => app.set(toggle(state, "state", name));
-    return (pressed || (wall[at] && totals[at] > 0)) && button(attributes, act, swatch(name), name);
+  const [ofThreads, ofTasks] = [false, true].map((ofTasks) => timeStates(summary, ofTasks));
+  const seen = summary.states.filter((_, at) => (ofThreads[at] || ofTasks[at]) && totals[at] > 0);
+  const items = [...new Set([...seen.map(({ name }) => name), ...state.wait])].map((name) => {
+    const attributes = { "aria-pressed": state.wait.includes(name), "data-key": `wait ${name}` };
+    return button(attributes, () => app.set(toggle(state, "wait", name)), swatch(name), name);
   });
   return el("div", { class: "legend", role: "group", "aria-label": "States" }, items);
 }
@@ -219,14 +265,16 @@ export function timeline(app) {
     state.range && el("div", "axis", el("div", "gutter hint", "Selected range"), axis),
     list,
   );
-  const instant = scale(selection, 1)(Number(state.at));
-  if (state.view === "threads" && instant >= 0 && instant <= 1) {
+  const instant = state.view === "threads" ? scale(selection, 1)(instants(app).shown ?? NaN) : NaN;
+  if (instant >= 0 && instant <= 1) {
     const line = el("div", "instant");
     line.style.setProperty("--at", String(instant));
     list.firstElementChild?.after(line);
     line.style.height = `${list.querySelector("div")?.style.height}`;
   }
-  onDrag(element, selection, summary.grid, (range) => selectRange(app, range));
+  onDrag(element, selection, summary.grid, (range, { dataset: { route } }) =>
+    selectRange(app, range, route ? { route: [route], view: "requests", part: "", pick: "" } : {}),
+  );
   onRangeKeys(app, element);
   return [element, splitter(list)];
 }

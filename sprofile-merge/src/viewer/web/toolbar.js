@@ -1,7 +1,7 @@
 // The top of the page: what the logs are, the measures with their totals, and the filters' chips.
 
-import { button, el, emptyState } from "./dom.js";
-import { amount, count, date, duration, period, splitName, zone } from "./format.js";
+import { button, choice, el, emptyState, longName, segments } from "./dom.js";
+import { amount, count, date, duration, period, sentence, splitName, zone } from "./format.js";
 import { marksOf } from "./series.js";
 import { FILTERS, NO_FILTERS, parseRange, toggle } from "./state.js";
 
@@ -18,6 +18,8 @@ const MEANINGS = {
   wall: "CPU, ready and wait time together",
   alloc: "Bytes allocated",
   live: "Bytes still held at the end",
+  awaiting: "Time for which tasks were pending, until they were woken",
+  queued: "Time for which woken tasks waited for their executor",
 };
 
 /** @param {string} name */
@@ -30,6 +32,13 @@ export function titleOf({ processes }) {
   return services.length > 3 ? count(services.length, "service") : services.join(", ") || "No logs";
 }
 
+/**
+ * The measures that there is a use for.
+ * @param {App} app
+ */
+export const offered = ({ summary, whole, selection }) =>
+  summary.measures.filter((it) => whole.offered.includes(it.name) || it === selection.measure);
+
 /** @param {App} app */
 export function header(app) {
   const { whole, selection, totals } = app;
@@ -39,15 +48,11 @@ export function header(app) {
     `${date(whole.from)} ${zone(whole.from)}`,
     duration((whole.to - whole.from) * 1e6),
   ];
-  const measures = app.summary.measures.map(({ name, unit, states }) => {
+  /** @type {[string, ...HTMLElement[]][]} */
+  const measures = offered(app).map(({ name, unit, states }) => {
     const value = states.reduce((sum, state) => sum + totals[state], 0);
-    const pressed = { "aria-pressed": name === selection.measure.name };
-    return button(
-      { ...pressed, title: MEANINGS[name], "data-key": `measure ${name}` },
-      () => app.set({ measure: name }),
-      measureTitle(name),
-      el("data", { value }, (selection.isExact({}) ? "" : "≈ ") + amount(value, unit)),
-    );
+    const total = el("data", { value }, (selection.isExact({}) ? "" : "≈ ") + amount(value, unit));
+    return [name, el("span", { title: MEANINGS[name] }, measureTitle(name), total)];
   });
   const dark = document.documentElement.dataset.theme === "dark";
   const theme = { class: "icon theme", "aria-label": "Dark theme", "aria-pressed": dark };
@@ -57,44 +62,47 @@ export function header(app) {
     el("span", "brand", "sprofile"),
     el("h1", {}, titleOf(whole)),
     el("span", "about", whole.timeless ? "Folded stacks" : about.join(" · ")),
-    el("div", { class: "segments", role: "group", "aria-label": "Measure" }, measures),
+    segments("Measure", measures, selection.measure.name, (measure) => app.set({ measure })),
     button({ ...theme, "data-key": "theme" }, () => app.set({ theme: dark ? "light" : "dark" })),
   );
 }
 
 /** @type {(app: App, filter: Filter, value: string) => string} */
 const chipText = ({ whole }, filter, value) => {
-  const process = whole.processes.find(({ id }) => value.startsWith(id));
-  if (filter === "process") return process?.name ?? value;
-  if (filter === "thread" && process) {
-    const thread = value.slice(process.id.length + 1).replace(/\/(\d+)$/, " #$1");
-    return `${thread} in ${process.name}`;
-  }
-  return ["include", "exclude", "hide", "focus"].includes(filter) ? splitName(value)[1] : value;
+  if (filter === "process") return whole.processes.find(({ id }) => id === value)?.name ?? value;
+  if (filter === "context") return value.replaceAll(" > ", " › ");
+  const lane = filter === "thread" && whole.lanes.find(({ tid }) => String(tid) === value);
+  if (lane) return `${lane.name} ${value}`;
+  return ["site", "include", "exclude", "hide", "focus"].includes(filter)
+    ? splitName(value)[1]
+    : value;
 };
 
 /** @param {App} app */
-function pills({ whole, summary, status, set }) {
-  const marks = whole.processes.flatMap(marksOf);
-  const some = (/** @type {string} */ kind) => marks.filter((mark) => mark.kind === kind).length;
-  /** @type {(kind: string, n: number, noun: string) => HTMLElement | false} */
-  const pill = (kind, n, noun) =>
-    n > 0 &&
-    button(
-      { class: `pill mark ${kind}`, "data-key": `pill ${kind}` },
-      () => set({ view: "processes", sort: "" }),
-      count(n, noun),
-    );
-  const thinned = { class: "pill", title: summary.thinning ?? "", "data-key": "thinned" };
+function pills({ whole, summary, set }) {
+  /** @type {(kind: string, text: string, process?: string[]) => HTMLElement} */
+  const pill = (kind, text, process) => {
+    const only = process && { ...NO_FILTERS, process: process.length <= 20 ? process : [] };
+    const show = () => set({ ...only, view: "processes", sort: "" });
+    return button({ class: `pill mark ${kind}`, "data-key": `pill ${text}` }, show, text);
+  };
+  const marks = whole.processes.flatMap((process) =>
+    marksOf(process).map(({ kind }) => [kind, process.id]),
+  );
+  const marked = Object.entries({
+    abrupt: "abrupt end",
+    panic: "panic",
+    loss: "loss",
+    gap: "gap",
+  }).map(([kind, noun]) => {
+    const runs = marks.filter((mark) => mark[0] === kind).map((mark) => mark[1]);
+    return runs.length > 0 && pill(kind, count(runs.length, noun), [...new Set(runs)]);
+  });
   return [
-    status && el("span", { class: "pill status", role: "status" }, status),
-    pill("abrupt", some("abrupt"), "abrupt end"),
-    pill("panic", some("panic"), "panic"),
-    pill("loss", some("loss"), "loss"),
-    pill("gap", some("gap"), "gap"),
-    pill("note", whole.notes.length, "note"),
-    summary.thinning &&
-      button(thinned, () => set({ view: "processes" }), "Detail thinned, totals exact"),
+    el("span", { class: "pill status", role: "status" }),
+    ...marked,
+    whole.notes.length > 0 && pill("note", count(whole.notes.length, "note")),
+    summary.thinning && pill("note", "Detail thinned, totals exact"),
   ];
 }
 
@@ -104,7 +112,7 @@ export function filterBar(app) {
   /** @type {(kind: string, text: string, title: string, remove: () => void) => HTMLElement} */
   const chip = (kind, text, title, remove) => {
     const names = { "aria-label": `Remove ${kind} ${text}`, "data-key": `chip ${kind} ${title}` };
-    const parts = [el("b", {}, kind), el("span", {}, text)];
+    const parts = [el("b", {}, kind), longName(text)];
     return button({ class: "chip", title, ...names }, remove, ...parts);
   };
   const chips = FILTERS.flatMap((filter) =>
@@ -118,14 +126,22 @@ export function filterBar(app) {
     const text = `${summary.request?.name ?? ""} ${state.request.slice(0, 8)}`.trim();
     chips.push(chip("request", text, state.request, () => app.set({ request: "" })));
   }
-  if (parseRange(state.range)) {
-    const { from, to } = selection;
+  const range = parseRange(state.range);
+  if (range) {
+    const [from, to] = selection.from < selection.to ? [selection.from, selection.to] : range;
     const text = `${period(from, to, summary.grid.step)} (${duration((to - from) * 1e6)})`;
     chips.unshift(chip("time", text, "", () => app.set({ range: "" })));
   }
   const fixed = whole.filters.map((text) =>
     el("span", { class: "chip fixed", title: "Given on the command line" }, text),
   );
+  const others = whole.processes.filter(({ id }) => !state.process.includes(id));
+  const adder =
+    state.process.length > 0 &&
+    others.length > 0 &&
+    choice("Add", [["", "a process"], ...others.map(({ id, name }) => [id, name])], "", (id) =>
+      app.set(toggle(state, "process", id)),
+    );
   const hint = whole.timeless
     ? "Right-click a frame to filter."
     : "Drag over a chart, click a lane's name or right-click a frame to filter.";
@@ -134,8 +150,9 @@ export function filterBar(app) {
     { class: "filters", role: "group", "aria-label": "Filters" },
     fixed,
     chips.length ? chips : el("span", "hint", hint),
+    adder,
     chips.length > 1 && button({ class: "link" }, () => app.set(NO_FILTERS), "Clear all"),
-    requestNote(selection),
+    !app.source.isLoading && requestNote(selection),
     el("span", "gap-filler"),
     pills(app),
   );
@@ -145,7 +162,7 @@ export function filterBar(app) {
  * Says so when the chosen request cannot filter a selection.
  * @type {(selection: Selection) => HTMLElement | false}
  */
-export const requestNote = ({ state, summary }) => {
+const requestNote = ({ state, summary }) => {
   const title = `The page lacks its samples. Run sprofile-merge with --request ${state.request}.`;
   const note = el("span", { class: "pill", title }, "Not filtered by this request");
   return !!state.request && !summary.request && note;
@@ -166,23 +183,42 @@ export const estimateNote = ({ selection }, needs) => {
 };
 
 /**
- * What a view shows when none of its measure is selected.
- * @type {(app: App, measure?: string) => HTMLElement}
+ * What a view shows when the page has none of some things, which `advice` says how to record.
+ * @type {(app: App, things: string, advice: string) => HTMLElement}
  */
-export const nothingSelected = (app, measure = app.selection.measure.name) => {
-  const { state, summary, totals } = app;
-  const filtered = state.range || state.request || FILTERS.some((filter) => state[filter].length);
-  const others = summary.measures.filter(
-    ({ name, states }) => name !== measure && states.some((at) => totals[at] > 0),
-  );
-  const offers = (measure === app.selection.measure.name ? others : []).map(({ name }) =>
-    button({ class: "plain" }, () => app.set({ measure: name }), `Show ${measureTitle(name)}`),
-  );
-  const wider = filtered ? "Remove a filter" : "Record for longer or at a shorter interval";
+export const noneInLogs = ({ whole: { filters, notes, processes } }, things, advice) => {
+  if (!filters.length) return emptyState(`These logs have no ${things}`, advice);
+  const why = processes.length ? "" : notes.map(sentence).join(" ");
+  const title = `No ${things} pass ${filters.join(" ")}`;
   return emptyState(
-    `No ${measure} samples ${filtered ? "pass these filters" : "in these logs"}`,
-    `${wider}${offers.length ? ", or look at another measure" : ""}.`,
-    ...offers,
-    filtered && button({ class: "plain" }, () => app.set(NO_FILTERS), "Clear the filters"),
+    title,
+    `${why} That was given on the command line; make the page again without it.`,
   );
 };
+
+/**
+ * What a view shows when none of its measure is selected.
+ * @type {(app: App, name?: string) => HTMLElement}
+ */
+export const nothingSelected = (app, name = app.selection.measure.name) => {
+  const { state, whole, totals } = app;
+  const { states = [], absent } = whole.measures.find((measure) => measure.name === name) ?? {};
+  const others = offered(app).filter(
+    (it) => it.name !== name && it.states.some((at) => totals[at] > 0),
+  );
+  const offers = (name === app.selection.measure.name ? others : []).map(({ name }) =>
+    button({ class: "plain" }, () => app.set({ measure: name }), `Show ${measureTitle(name)}`),
+  );
+  const isFiltered = state.range || state.request || FILTERS.some((filter) => state[filter].length);
+  const empty = absent
+    ? emptyState(`These logs have no ${name} samples`, sentence(absent))
+    : isFiltered && states.length
+      ? emptyState(`No ${name} samples pass these filters`, "Remove a filter.", clearButton(app))
+      : noneInLogs(app, `${name} samples`, "Record for longer or at a shorter interval.");
+  empty.lastElementChild?.append(...offers);
+  return empty;
+};
+
+/** @param {App} app */
+export const clearButton = ({ set }) =>
+  button({ class: "plain" }, () => set(NO_FILTERS), "Clear the filters");
