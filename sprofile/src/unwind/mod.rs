@@ -303,17 +303,18 @@ impl<M: Memory> Walker<'_, M> {
     #[inline(never)]
     fn derive(&mut self) -> Option<Rule> {
         let (Registers { pc, sp, .. }, modules) = (self.registers, &self.unwinder.modules);
-        if self.returning
-            && (native::is_root(self.memory, pc)
-                || !IS_X86 && aarch64::saved_link(self.memory, pc, sp) == Some(0))
-        {
+        if self.returning && native::is_root(self.memory, pc) {
             return Some(Rule::ROOT);
         }
         let is_code = |address| modules.find(address).is_some();
         let rules = (self.returning.then(|| follow::rules_below_root(self.memory, sp, is_code)))
             .flatten()
-            .or_else(|| follow::rules(self.memory, pc, self.returning))?;
-        Rule::new(&Row { rules, ..Row::default() })
+            .or_else(|| follow::rules(self.memory, pc, self.returning));
+        match rules {
+            Some(rules) => Rule::new(&Row { rules, ..Row::default() }),
+            None => (!IS_X86 && self.returning && aarch64::called_main(self.memory, pc, sp))
+                .then_some(Rule::ROOT),
+        }
     }
 
     fn by_derived(&mut self, rule: Rule) -> Result<(), Stop> {

@@ -52,9 +52,17 @@ pub(super) fn is_root(memory: &mut impl Memory, address: u64) -> bool {
     code == [Some(0xD280_0BA8), Some(0xD400_0001)]
 }
 
-/// The link register, as the straight line of code that leads to `address` saved it. musl's `_start`
-/// clears it, and jumps to the function that calls `main`.
-pub(super) fn saved_link(memory: &mut impl Memory, address: u64, mut sp: u64) -> Option<u64> {
+/// Whether `address`, in code that never returns, is where musl's call of `main` comes back. It calls
+/// through a register and then calls `exit`, and `_start` has jumped to it with no link register.
+pub(super) fn called_main(memory: &mut impl Memory, address: u64, sp: u64) -> bool {
+    let [before, after] = [address.wrapping_sub(4), address].map(|at| instruction(memory, at));
+    before.is_some_and(|code| code & 0xFFFF_FC1F == 0xD63F_0000)
+        && after.is_some_and(is_call)
+        && saved_link(memory, address, sp) == Some(0)
+}
+
+/// The link register, as the straight line of code that leads to `address` saved it.
+fn saved_link(memory: &mut impl Memory, address: u64, mut sp: u64) -> Option<u64> {
     const MOST_INSTRUCTIONS: u64 = 32;
     for back in 1..=MOST_INSTRUCTIONS {
         let effect = decode(memory, address.wrapping_sub(4 * back))?;
