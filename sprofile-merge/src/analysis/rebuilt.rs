@@ -14,7 +14,7 @@ impl Rebuilt {
             let mut builds = BTreeMap::<String, BTreeSet<&[u8]>>::new();
             let unnamed = profile.catalog.all_frames().filter(|frame| frame.symbol.is_empty());
             for module in unnamed.filter_map(|frame| frame.module.as_ref()) {
-                builds.entry(module.name().into()).or_default().insert(&module.build_id);
+                builds.entry(module.name()).or_default().insert(&module.build_id);
             }
             builds
         });
