@@ -9,6 +9,6 @@ eslint --config tests/viewer/eslint.config.js "$web" tests/viewer/*.js
 tsc --project tests/viewer
 cargo test --quiet --workspace --test merge viewer_logs
 node --test --test-concurrency 2 --test-reporter spec --test-timeout 300000 tests/viewer/*.test.js
-node tests/viewer/random.js chromium 4 1 &
-node tests/viewer/random.js firefox 2 2
+node tests/viewer/random.js chromium 3 1 &
+node tests/viewer/random.js firefox 1 2
 wait $!

@@ -86,6 +86,11 @@ test("a thinned report has every thread", async () => {
   );
 });
 
+test("the moment of a report's heap does not move its threads", async () => {
+  await open(report("leak", "-m", "live", "--at", "peak"), "view=threads");
+  assert.deepEqual(await rows(page), help.hangRows(view("hang", "leak")));
+});
+
 both("the slider chooses an instant", async (source) => {
   await open(source("demo"), "view=threads");
   await page.getByRole("slider").click();

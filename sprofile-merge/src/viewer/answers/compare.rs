@@ -96,7 +96,7 @@ impl Engine<'_> {
             Some((_, profiles)) => profiles,
             None => {
                 self.readings += 2;
-                let query = sides.narrow(&self.subject.brief, self.logs)?;
+                let query = self.query(&self.subject.brief, &sides)?;
                 let read = |option| {
                     let side: Side = sides.get(option).unwrap_or_default().parse()?;
                     side::profile(self.logs, &query, Some(&side), grouping.keep())

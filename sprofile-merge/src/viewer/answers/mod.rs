@@ -12,7 +12,7 @@ pub(super) use stored::store;
 use super::Subject;
 use super::summary::Draft;
 use crate::analysis::{hang::Hang, requests::RequestList, summary::Summary, waits::Waits};
-use crate::{Error, Logs, Profile};
+use crate::{At, Error, Logs, Profile, Query};
 use serde_json::{Value, json};
 
 pub(super) struct Engine<'a> {
@@ -46,6 +46,11 @@ impl<'a> Engine<'a> {
         answer
     }
 
+    /// The page's own `--at` is for the heap that it shows, and would move `hang`.
+    fn query(&self, given: &Query, question: &Question) -> Result<Query, Error> {
+        question.narrow(&Query { at: At::End, ..given.clone() }, self.logs)
+    }
+
     fn view(&mut self, question: &Question) -> Result<Value, Error> {
         let Self { logs, subject, draft, .. } = *self;
         let view = question.get("view").unwrap_or_default();
@@ -54,7 +59,7 @@ impl<'a> Engine<'a> {
         }
         self.readings += 1;
         let given = if view == "summary" { &subject.brief } else { &subject.query };
-        let query = question.narrow(given, logs)?;
+        let query = self.query(given, question)?;
         Ok(match view {
             "summary" => {
                 let summary = Summary::new(logs, &query, subject.measure)?;

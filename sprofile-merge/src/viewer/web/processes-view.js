@@ -39,12 +39,8 @@ const details = ({ whole, summary }, processes) => {
 
 /** @param {App} app */
 export function processesView(app) {
-  const { state } = app;
+  const { state, summary } = app;
   // Those that are not chosen stay in the table, so that they can be added.
-  const summary =
-    app.summary.processes.length < app.whole.processes.length && state.process.length
-      ? app.whole
-      : app.summary;
   const selection = new Selection(summary, { ...state, process: [] });
   const sums = summary.processes.map(() => new Float64Array(summary.states.length));
   selection.each({ lane: true }, (value, at, _, __, lane) => {

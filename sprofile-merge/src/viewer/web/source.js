@@ -135,9 +135,10 @@ export class Source {
     if (!this.isServed || (range && (range[1] <= whole.from || range[0] >= whole.to))) return whole;
     const runs = whole.processes.filter((process) => admitsProcess(state, process));
     const few = runs.length < Math.min(MOST_RUNS, whole.processes.length);
-    // Counts of requests cannot be split by process here. A comparison of tags reaches beyond them.
+    // Counts of requests cannot be split by process here.
     const helps = whole.thinning || whole.counts.periods.length;
-    const named = few && helps && !(state.view === "compare" && state.compare) ? runs : [];
+    const needsAll = state.view === "processes" || (state.view === "compare" && state.compare);
+    const named = few && helps && !needsAll ? runs : [];
     const part = [
       ...(range ?? []).map((ms, end) => [end ? "to" : "from", new Date(ms).toISOString()]),
       ...named.map(({ id }) => ["process", id]),
