@@ -54,6 +54,7 @@ pub(super) struct Ids {
     activities: Memo<ActivityRef>,
     requests: Memo<RequestRef>,
     awaits: HashMap<([StackId; 2], ContextId, bool), Awaited>,
+    polls: HashMap<(StackId, ContextId), StackRef>,
     admitted_contexts: Memo<bool>,
     admitted_threads: Memo<bool>,
 }
@@ -123,9 +124,11 @@ impl<'a> Epoch<'a> {
 
     /// The chain of functions and spans that a thread was in, named as a pending task's would be.
     pub fn polled(&mut self, stack: StackId, context: ContextId) -> StackRef {
-        let (catalog, stack) = (self.catalog, self.stack(stack));
-        let values = self.batch.tables.values(context).filter(|_| catalog.may_be_task(stack));
-        catalog.await_chain(stack, catalog.inlined_span(stack, values), false)
+        let (catalog, whole) = (self.catalog, self.stack(stack));
+        *self.ids.polls.entry((stack, context)).or_insert_with(|| {
+            let values = self.batch.tables.values(context).filter(|_| catalog.may_be_task(whole));
+            catalog.await_chain(whole, catalog.inlined_span(whole, values), false)
+        })
     }
 
     #[inline]

@@ -158,12 +158,12 @@ impl<S: Sink> Rollup<S> {
         self.samples.entry(key(kind)).and_modify(|sum| add_sample(sum, &part)).or_insert(part);
     }
 
-    fn add_task(&mut self, bucket: Span, task: TaskSample, interval_ns: u64) {
+    fn add_task(&mut self, bucket: Span, task: TaskSample) {
         let TaskSample { stack, beside, context, request, name, route, waker, .. } = task;
         let (stacks, kinds) = ([stack, beside, waker.stack], [task.from_span, task.count == 0]);
         let (contexts, requests) = ([context, waker.context], [request, waker.request]);
         let key = (bucket.from_ns, stacks, contexts, requests, [name, route], waker.thread, kinds);
-        self.tasks.entry(key).and_modify(|sum| task::add(sum, &task, interval_ns)).or_insert(task);
+        self.tasks.entry(key).and_modify(|sum| task::add(sum, &task)).or_insert(task);
     }
 
     fn flush(&mut self, epoch: &mut Epoch<'_>) {
@@ -321,7 +321,7 @@ impl<S: Sink> Sink for Rollup<S> {
                 if self.cuts_waits || task.end_ns.saturating_sub(task.start_ns) <= resolution.0 =>
             {
                 for (bucket, part) in resolution.cut_task(task) {
-                    self.add_task(bucket, part, epoch.batch().process.interval_ns);
+                    self.add_task(bucket, part);
                     self.flush_if_full(epoch);
                 }
             }

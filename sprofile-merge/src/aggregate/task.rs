@@ -86,10 +86,10 @@ pub(crate) fn cut(mut task: TaskSample, range: Span) -> Option<TaskSample> {
 }
 
 /// Adds the time of a like task. Those still pending are the ones that were at the later end.
-pub(super) fn add(sum: &mut TaskSample, task: &TaskSample, interval_ns: u64) {
-    if is_later(task, sum, interval_ns) {
+pub(super) fn add(sum: &mut TaskSample, task: &TaskSample) {
+    if task.end_ns > sum.end_ns {
         (sum.pending, sum.age_ns) = (task.pending, task.age_ns);
-    } else if !is_later(sum, task, interval_ns) && task.pending > 0 {
+    } else if task.end_ns == sum.end_ns && task.pending > 0 {
         sum.age_ns = task.age_ns.max(if sum.pending > 0 { sum.age_ns } else { 0 });
         sum.pending = sum.pending.saturating_add(task.pending);
     }
@@ -97,9 +97,4 @@ pub(super) fn add(sum: &mut TaskSample, task: &TaskSample, interval_ns: u64) {
     sum.awaiting_ns = sum.awaiting_ns.saturating_add(task.awaiting_ns);
     sum.queued_ns = sum.queued_ns.saturating_add(task.queued_ns);
     sum.count = sum.count.saturating_add(task.count);
-}
-
-/// Whether one ends at a later tick than the other, and so may be of the same tasks.
-pub(crate) fn is_later(one: &TaskSample, other: &TaskSample, interval_ns: u64) -> bool {
-    one.end_ns.saturating_sub(other.end_ns) > interval_ns / 2
 }

@@ -118,7 +118,7 @@ fn of_bytes(profile: &Profile, measure: Measure) -> Option<String> {
 fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
     let (catalog, total) = (&profile.catalog, profile.total.get(measure));
     let (mut unsampled, mut lost, mut cut, mut unnamed) = (0_u64, 0_u64, 0_u64, 0_u64);
-    let (mut stripped, mut inlined) = (BTreeSet::new(), 0_u64);
+    let (mut stripped, mut inlined, mut unknown) = (BTreeSet::new(), 0_u64, 0_u64);
     for row in &profile.rows {
         let value = row.totals.get(measure);
         let add = |sum: &mut u64| *sum = sum.saturating_add(value);
@@ -128,6 +128,9 @@ fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
             "[lost]" => add(&mut lost),
             "[cut]" => add(&mut cut),
             _ => {}
+        }
+        if measure.is_pending() && row.stack == Default::default() {
+            add(&mut unknown);
         }
         if measure == Measure::Cpu && catalog.is_in_hidden_callee(row.stack) {
             add(&mut inlined);
@@ -153,6 +156,7 @@ fn of_stacks(profile: &Profile, measure: Measure) -> Vec<String> {
              for the interval, or on threads that block the signal",
         ),
         (cut, 0.05, "is in stacks that are [cut] short of their root, so callers' totals are low"),
+        (unknown, 0.05, "has [no stack]: no await was captured there, and no span was open"),
         (unnamed, 0.05, &no_names),
         (
             inlined,

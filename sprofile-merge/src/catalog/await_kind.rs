@@ -34,7 +34,7 @@ use AwaitKind::*;
 /// it. The first match counts.
 const KINDS: [(AwaitKind, &str, &str); 9] = [
     (Lock, "[lock]", "::mutex:: ::rwlock:: ::once_cell::"),
-    (Reply, "[channel: reply]", "oneshot::"),
+    (Reply, "[channel: reply]", "sync::oneshot:: channel::oneshot:: oneshot::Receiver"),
     (
         Room,
         "[channel: room]",
@@ -56,7 +56,7 @@ const KINDS: [(AwaitKind, &str, &str); 9] = [
         "[socket]",
         "tokio::net:: tokio::runtime::io:: tokio::io::poll_evented:: async_io::Async async_net:: \
          async_io::reactor::Source async_io::reactor::Ready hyper::client:: hyper::body:: \
-         hyper_util::client:: h2:: reqwest:: tonic::transport::channel:: tokio_postgres::",
+         hyper_util::client:: h2::client:: h2::share:: reqwest:: tonic::transport::channel:: tokio_postgres::",
     ),
     (Task, "[task]", "::task::join:: ::join_set:: _read_output async_task::task::"),
     (Condition, "[condition]", "::notify:: ::barrier:: ::cancellation_token:: event_listener::"),
@@ -86,7 +86,7 @@ impl AwaitKind {
             Message => "awaiting a message on a channel",
             Room => "awaiting room in a channel",
             Lock => "awaiting an async lock",
-            Semaphore => "awaiting a semaphore's permit",
+            Semaphore => "awaiting a permit",
             Task => "awaiting another task",
             Condition => "awaiting a notification",
             Other => "pending",

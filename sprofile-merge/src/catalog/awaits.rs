@@ -5,7 +5,7 @@
 //! innermost span gets a frame if no function has its name.
 
 use super::names::{crate_of, owner};
-use super::roles::starts_task;
+use super::roles::{polls_own_code, starts_task};
 use super::{AwaitKind, Catalog, Frame, StackRef};
 use sprofile_format::FrameKind;
 
@@ -20,8 +20,19 @@ pub(crate) fn span_of(function: &str) -> Option<&str> {
     function.strip_suffix(SPAN)
 }
 
+/// Whether a context may be a span's: it has no key, and is named as a function is.
+pub(crate) fn is_span((key, value): &(&str, &str)) -> bool {
+    key.is_empty()
+        && value.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && value.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
 fn made_up(name: &str, kind: FrameKind) -> Frame {
     Frame { function: name.into(), symbol: name.into(), kind, ..Frame::default() }
+}
+
+fn is_ours(frame: &Frame) -> bool {
+    crate_of(&frame.function) == Some("sprofile")
 }
 
 /// Those after the innermost of the user's own.
@@ -32,7 +43,8 @@ fn callees<'a, 'b>(frames: &'b Frames<'a>) -> &'b [(&'a Frame, bool)] {
 /// The outermost callee that says what is awaited: tokio's mutex, and not the semaphore inside it.
 fn awaited<'a>(frames: &Frames<'a>) -> Option<(&'a Frame, AwaitKind)> {
     let kind = |frame| AwaitKind::of_marker(frame).or_else(|| AwaitKind::hint(frame));
-    callees(frames).iter().find_map(|&(frame, _)| Some((frame, kind(frame)?)))
+    let below = callees(frames).rsplit(|(frame, _)| polls_own_code(&frame.function)).next()?;
+    below.iter().find_map(|&(frame, _)| Some((frame, kind(frame)?)))
 }
 
 /// An `async fn`'s body is a closure in it. With line tables alone, an inlined one has no name.
@@ -45,13 +57,11 @@ fn as_written(frame: &Frame) -> Frame {
 }
 
 impl Catalog {
-    /// The frames within the innermost task, without the recorder's.
+    /// The frames within the innermost task.
     fn task_frames(&self, stack: StackRef) -> Frames<'_> {
         let frames = self.recorded_frames(stack).take_while(|(it, _)| !starts_task(&it.function));
-        let is_kept = |(frame, _): &(&Frame, bool)| {
-            let is_unknown = matches!(&*frame.function, "[no stack]" | "[unsampled]");
-            !is_unknown && crate_of(&frame.function) != Some("sprofile")
-        };
+        let is_kept =
+            |(it, _): &(&Frame, bool)| !matches!(&*it.function, "[no stack]" | "[unsampled]");
         let mut frames = Vec::from_iter(frames.filter(is_kept));
         frames.reverse();
         frames
@@ -64,17 +74,13 @@ impl Catalog {
     }
 
     /// The innermost span around a task's stack, unless the stack names a function at least as deep.
-    /// `values` are its contexts, innermost first. A span is one with no key, named as a function is.
+    /// `values` are its contexts, innermost first.
     pub(crate) fn inlined_span<'a>(
         &self,
         stack: StackRef,
         values: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Option<&'a str> {
-        let is_name = |text: &str| {
-            text.starts_with(|c: char| c.is_alphabetic() || c == '_')
-                && text.chars().all(|c| c.is_alphanumeric() || c == '_')
-        };
-        let spans = Vec::from_iter(values.filter(|it| it.0.is_empty() && is_name(it.1)));
+        let spans = Vec::from_iter(values.filter(is_span));
         let (&(_, span), frames) = (spans.first()?, self.task_frames(stack));
         let callers = &frames[..frames.len() - callees(&frames).len()];
         let names_it = |(frame, is_own): &(&Frame, bool)| {
@@ -82,7 +88,12 @@ impl Catalog {
         };
         let enters_one = |(frame, _): &&(&Frame, bool)| frame.function.contains("::Instrumented");
         let are_all_outside = callers.iter().filter(enters_one).count() >= spans.len();
-        (!callers.iter().any(names_it) && !are_all_outside).then_some(span)
+        // A plain function has no `async fn` inlined into it.
+        let ends_in_plain = callers.last().is_some_and(|(frame, _)| {
+            let name = &*frame.function;
+            !frame.symbol.is_empty() && owner(name) == name && !name.contains("::poll")
+        }) && !callees(&frames).iter().any(|it| enters_one(&it));
+        (!callers.iter().any(names_it) && !are_all_outside && !ends_in_plain).then_some(span)
     }
 
     /// What a task that was polled in this stack came to await.
@@ -118,7 +129,7 @@ impl Catalog {
         for &(frame, is_own) in callers {
             let frame = match is_own {
                 true if !self.shape.instances => as_written(frame),
-                false if is_brief => continue,
+                false if is_brief || is_ours(frame) => continue,
                 _ => frame.clone(),
             };
             // An `#[instrument]`ed function has two bodies, one inside the other.
@@ -127,7 +138,8 @@ impl Catalog {
         }
         chain.extend(span.map(|span| made_up(&format!("{span}{SPAN}"), FrameKind::Logical)));
         let callees = callees.iter().map(|it| it.0).filter(|_| has_leaf);
-        let callees = callees.filter(|frame| AwaitKind::of_marker(frame).is_none());
+        let callees =
+            callees.filter(|frame| !is_ours(frame) && AwaitKind::of_marker(frame).is_none());
         if !is_brief {
             chain.extend(callees.cloned());
         } else if chain.is_empty() {

@@ -14,7 +14,7 @@ mod table;
 mod wait_kind;
 
 pub(crate) use await_kind::AwaitKind;
-pub(crate) use awaits::span_of;
+pub(crate) use awaits::{is_span, span_of};
 pub(crate) use demangle::{defining_crate, demangle, demangle_in_full};
 pub(crate) use entries::FrameRef;
 pub use entries::{

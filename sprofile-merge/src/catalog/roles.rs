@@ -34,6 +34,14 @@ pub(super) fn starts_task(function: &str) -> bool {
         || super::owner(name).ends_with("::block_on")
 }
 
+/// Whether a function polls a future of the user's, which may have been inlined into it. What called
+/// it then says nothing of what that future waits for.
+pub(super) fn polls_own_code(function: &str) -> bool {
+    let wrappers = "tracing::instrument::Instrumented sprofile::annotate::work::";
+    starts_task(function)
+        || starts(function.trim_start_matches('<'), wrappers) && function.contains("::poll")
+}
+
 pub(super) fn starts(text: &str, prefixes: &str) -> bool {
     prefixes.split(' ').any(|prefix| text.starts_with(prefix))
 }

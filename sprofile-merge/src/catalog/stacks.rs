@@ -29,6 +29,7 @@ pub(super) struct FrameFacts {
     /// It only calls, and no debug information tells what was inlined into it.
     may_hide_callee: bool,
     allocates: bool,
+    polls_own_code: bool,
     hint: Option<WaitKind>,
     label: Option<u16>,
 }
@@ -98,6 +99,7 @@ impl Catalog {
             standard: owner == Owner::Standard || AwaitKind::of_marker(frame).is_some(),
             may_hide_callee: frame.file.is_empty() && roles::only_calls(&frame.function),
             allocates: roles::is_allocator(frame, self.shape.hide_boilerplate),
+            polls_own_code: library && roles::polls_own_code(&frame.function),
             hint: library.then(|| wait_kind::hint(frame)).flatten(),
             label: (0..).zip(&self.shape.labels).find(|(_, l)| matches(&l.pattern)).map(|l| l.0),
         }
@@ -146,7 +148,11 @@ impl Catalog {
             },
             entry: above.entry.or(own),
             site: own.or(above.site),
-            hint: if own.is_some() { None } else { above.hint.or(facts.hint) },
+            hint: if own.is_some() || facts.polls_own_code {
+                None
+            } else {
+                above.hint.or(facts.hint)
+            },
             label: facts.label.or(above.label),
             allocating: if facts.allocates && parent != EMPTY { above.allocating } else { id },
             included: above.included || facts.included,

@@ -106,7 +106,7 @@ const HINTS: [(&str, WaitKind); 12] = [
         "Condvar Barrier thread::park functions::park Parker pthread_cond sem_wait",
         WaitKind::Condition,
     ),
-    ("condvar:: barrier::", WaitKind::Condition),
+    ("condvar:: barrier:: parking::Inner::park", WaitKind::Condition),
     (
         "Mutex RwLock mutex:: rwlock:: sync::once pthread_mutex pthread_rwlock lll_lock",
         WaitKind::Lock,
@@ -131,6 +131,10 @@ pub(super) fn hint(frame: &Frame) -> Option<WaitKind> {
     let name = name.trim_start_matches('<');
     let method = name.rsplit("::").next().unwrap_or_default();
     let name = name.split_once('<').map_or(name.into(), |(path, _)| format!("{path}::{method}"));
+    // Its `oneshot` is no channel, but one call of a service.
+    if name.starts_with("tower::") {
+        return None;
+    }
     let mentions = |parts: &str| parts.split(' ').any(|part| name.contains(part));
     HINTS.iter().find(|(parts, _)| mentions(parts)).map(|&(_, kind)| kind)
 }

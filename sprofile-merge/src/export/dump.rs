@@ -287,6 +287,7 @@ impl<W: Write + Send> Sink for JsonLines<W> {
                     "route": name(task.route),
                     "pending": task.pending,
                     "age_ns": task.age_ns,
+                    "waker": party(task.waker, epoch),
                 });
                 let mut second =
                     place((ThreadId::NONE, task.context, task.request), awaited.chain, epoch);

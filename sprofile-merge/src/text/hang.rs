@@ -99,14 +99,14 @@ impl TaskGroup {
         page.heading(&format!("{tasks} {}", self.site.after(self.await_kind.phrase())));
         for row in self.tasks.iter().take(MEMBERS) {
             let age = human::duration(row.age_ns);
+            let within = Vec::from_iter(row.request_name.iter().chain(&row.contexts).cloned());
             let facts = [
                 Some(match row.count {
                     1 => format!("for {age}"),
                     many => format!("{}, the oldest for {age}", human::number(many)),
                 }),
-                row.request_name.as_ref().map(|name| format!("in {name}")),
-                row.request_id.as_ref().map(|id| format!("({id})")),
-                (!row.contexts.is_empty()).then(|| format!("in {}", figures::path(&row.contexts))),
+                (!within.is_empty()).then(|| format!("in {}", figures::path(&within))),
+                row.request_id.as_ref().map(|id| format!("(request {id})")),
             ];
             page.item(Tone::Plain, "  ", &Vec::from_iter(facts.into_iter().flatten()).join(" "));
         }

@@ -1,6 +1,6 @@
 //! Chains of awaits, and what the summary, `hang` and `requests` make of them.
 
-use crate::support::{Folder, Log, MS, assert_has, columns, lines};
+use crate::support::{Folder, Log, MS, assert_has, columns, futex, lines};
 use serde_json::Value;
 use sprofile_format::{
     Band, Event, Request, RequestCount, RequestEnd, SpanId, TaskSample, TraceId,
@@ -108,7 +108,7 @@ fn a_slow_await_and_an_exhausted_pool_are_named_with_their_route() {
         assert_eq!(found["share"], ms as f64 / (ms + 10) as f64);
     }
     for (quick_ms, leaf, ms) in
-        [(1, TIMER, 30), (90, TIMER, 80), (1, MESSAGE, 500), (20, PERMIT, 2)]
+        [(1, TIMER, 30), (0, TIMER, 200), (90, TIMER, 80), (1, MESSAGE, 500), (20, PERMIT, 2)]
     {
         assert_eq!(
             findings(&mut route(quick_ms, leaf, ms)),
@@ -116,6 +116,21 @@ fn a_slow_await_and_an_exhausted_pool_are_named_with_their_route() {
             "{leaf} {ms}"
         );
     }
+}
+
+#[test]
+fn what_polls_an_inlined_handler_is_not_what_it_waits_for() {
+    let above = format!(
+        "{POLL};<tower::util::oneshot::Oneshot as core::future::future::Future>::poll;\
+         <tracing::instrument::Instrumented as core::future::future::Future>::poll"
+    );
+    let mut log = after_a_minute();
+    let task = log.context("save").pending(&format!("{above};{TIMER}"), 50, 0);
+    let lock = format!("{above};std::sys::sync::mutex::futex::Mutex::lock_contended;syscall");
+    let folder = folder(log.task(task).wait(&lock, futex(0x100), 100));
+    let awaited = folder.folded("a -m awaiting --boilerplate hide");
+    assert_eq!(awaited, lines([("save [span];[timer]", 50)]));
+    assert_eq!(columns(&folder.json("waits a")["rows"], "/wait_kind"), ["lock"]);
 }
 
 #[test]
@@ -214,6 +229,24 @@ fn a_stuck_task_is_named_with_what_piled_up_behind_it() {
 }
 
 #[test]
+fn a_task_that_has_waited_since_before_any_request_is_not_blamed() {
+    let mut log = after_a_minute();
+    log.ended(5, "GET /a", 3).pass(9000).stays(1, "", "flush", "tracing::exit", 9100);
+    let found = findings(log.stays(4, "GET /a", "ask", REPLY, 9000));
+    assert_eq!(columns(&found.into(), "/kind /span"), ["stuck_task ask"]);
+}
+
+#[test]
+fn a_queue_whose_requests_are_woken_in_the_end_is_not_stuck() {
+    let mut log = with_idle_tasks();
+    log.stays(1, "", "job;rest", "tracing::exit", 20_000).stays(30, "GET /a", "ask", PERMIT, 5000);
+    let mut served = log.awaited("GET /a", "ask", PERMIT, 20_000);
+    served.waker.stack = served.stack;
+    let found = findings(log.task(served).ended(9, "GET /a", 20_000));
+    assert_eq!(columns(&found.into(), "/kind"), ["exhausted_pool"]);
+}
+
+#[test]
 fn requests_or_an_actor_can_be_stuck_alone() {
     let found = findings(with_idle_tasks().stays(4, "GET /a", "ask", SOCKET, 9000));
     assert_has(
@@ -227,4 +260,15 @@ fn requests_or_an_actor_can_be_stuck_alone() {
         columns(&findings(&mut log).into(), "/kind /span /requests"),
         ["stuck_task restock 0"]
     );
+}
+
+#[test]
+fn smol_s_spare_thread_is_idle_even_where_its_loop_was_inlined() {
+    const STACK: &str = "start_thread;std::sys::backtrace::__rust_begin_short_backtrace;\
+                         std::sys::sync::mutex::futex::Mutex::lock_contended;syscall";
+    for (name, count) in [("async-io", 0), ("worker", 1)] {
+        let mut log = Log::new("app", 1);
+        log.thread(2, name).wait(STACK, futex(0x100), 3000).cpu("start_thread", 1);
+        assert_eq!(findings(&mut log).len(), count, "{name}");
+    }
 }

@@ -123,6 +123,8 @@ fn describe<'a>(followed: &Followed, epoch: &mut Epoch<'a>) -> Thread<'a> {
     Thread {
         work: work.collect(),
         is_main: id != ThreadId::NONE && batch.tables.thread(id).tid == batch.process.pid,
+        // With LTO, no function of smol's need be left on this thread's stack.
+        is_spare: batch.tables.string(batch.tables.thread(id).name) == "async-io",
         wall_ns: followed.life.wall_ns,
         cpu_ns: followed.cpu_ns,
         interval_ns: batch.process.interval_ns,

@@ -30,6 +30,8 @@ pub(super) struct Stay<'a> {
 /// One thread in one epoch.
 pub(super) struct Thread<'a> {
     pub is_main: bool,
+    /// Whether it does no work of its own, and only polls for events when no other thread does.
+    pub is_spare: bool,
     pub wall_ns: u64,
     pub cpu_ns: u64,
     pub interval_ns: u64,
@@ -269,6 +271,9 @@ impl Process {
 
     fn judge(&self, case: &Case<'_>) -> Verdict {
         let (stay, place) = (case.stay, &case.stay.place);
+        if case.thread.is_spare && place.is_futex {
+            return Verdict { purpose: Idle, if_finished: false };
+        }
         if let Some(reason) = self.reason(case) {
             return Verdict { purpose: HeldUp(reason), if_finished: false };
         }

@@ -5,6 +5,7 @@ use super::ranks::Ranking;
 use super::{NOTABLE_BYTES, Suspect};
 use crate::analysis::figures::{self, Time};
 use crate::analysis::finding::Finding;
+use crate::catalog::span_of;
 use crate::{Catalog, Measure, Overview, ProcessRef, Run, human};
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -55,6 +56,10 @@ impl<'a> LiveHeaps<'a> {
 }
 
 fn place(function: &str, context: &[String]) -> String {
+    let (function, context) = match (span_of(function), context) {
+        (Some(span), [outer @ .., last]) if last == span => (span, outer),
+        _ => (function, context),
+    };
     if context.is_empty() {
         function.into()
     } else {

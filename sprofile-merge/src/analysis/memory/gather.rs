@@ -1,6 +1,7 @@
 //! What the memory view needs from one reading of the logs.
 
 use crate::analysis::timeline::Grid;
+use crate::catalog::{is_span, span_of};
 use crate::{
     ContextRef, Epoch, FrameRef, HeapSample, Merge, ProcessRef, RequestRef, Sink, Span, Totals,
 };
@@ -68,7 +69,16 @@ pub(super) struct Sites {
 }
 
 fn site(sample: &Sample, epoch: &mut Epoch<'_>) -> Site {
-    let function = epoch.catalog().blame(epoch.heap_stack(sample.stack));
+    let catalog = epoch.catalog();
+    // An `async fn` that was inlined is known only by its span.
+    let span = epoch
+        .batch()
+        .tables
+        .values(sample.context)
+        .any(|value| is_span(&value))
+        .then(|| catalog.blame(epoch.polled(sample.stack, sample.context)))
+        .filter(|&frame| span_of(&catalog.frame(frame).function).is_some());
+    let function = span.unwrap_or_else(|| catalog.blame(epoch.heap_stack(sample.stack)));
     Site { process: epoch.process(), function, context: epoch.context(sample.context) }
 }
 

@@ -153,6 +153,8 @@ impl Summary {
         let mut routes = routes.finish(&counts);
         let ((by_stack, by_process), ((latest, (waits, workers)), (lock_waits, resident))) = sink;
         let mut judged = waits.finish(&catalog, &overview);
+        // An async server never blocks in `accept`.
+        judged.listeners.extend(tasks.by_run.iter().filter(|it| it.1.serves).map(|it| *it.0));
         let (profile, by_process) = (&by_stack.finish(catalog, overview), by_process.into_rows());
         let (mut by_run, mut locks) =
             (HashMap::<_, Totals>::default(), HashMap::<_, Vec<_>>::default());

@@ -50,6 +50,9 @@ struct Sum {
     time_ns: u64,
     samples: u64,
     for_events_ns: u64,
+    /// How many followed requests were woken from it, and how many of them by one of their own name.
+    woken: u64,
+    woken_by_peer: u64,
 }
 
 impl Merge for Sum {
@@ -57,6 +60,8 @@ impl Merge for Sum {
         self.time_ns.merge(other.time_ns);
         self.samples.merge(other.samples);
         self.for_events_ns.merge(other.for_events_ns);
+        self.woken.merge(other.woken);
+        self.woken_by_peer.merge(other.woken_by_peer);
     }
 }
 
@@ -107,8 +112,15 @@ impl Sink for Gather {
                 Measure::Queued => (Doing::Queued, Default::default()),
                 _ => (Doing::Awaiting(awaited.kind), awaited.chain),
             };
-            let for_events_ns = if awaited.is_for_events { time_ns } else { 0 };
-            let sum = Sum { time_ns, samples: sample.count.into(), for_events_ns };
+            // Where names do not tell, a long poll still has its timeout beside it.
+            let may_poll = awaited.kind == AwaitKind::Other && task.beside != StackId::NONE;
+            let for_events_ns = if awaited.is_for_events || may_poll { time_ns } else { 0 };
+            let is_woken = task.request != RequestId::NONE && task.waker != Default::default();
+            let is_by_peer = task.waker.request != task.request
+                && epoch.batch().tables.request(task.waker.request).name == task.name;
+            let [woken, woken_by_peer] = [is_woken, is_woken && is_by_peer].map(u64::from);
+            let samples = sample.count.into();
+            let sum = Sum { time_ns, samples, for_events_ns, woken, woken_by_peer };
             self.tasks.entry((task.route, doing, chain)).or_default().merge(sum);
         }
     }
@@ -124,7 +136,7 @@ impl Sink for Gather {
                 let chain = if doing == Doing::Ready { Default::default() } else { chain };
                 let (time_ns, samples) =
                     (totals.get(doing.measure()), totals.samples(doing.measure()));
-                let sum = Sum { time_ns, samples, for_events_ns: 0 };
+                let sum = Sum { time_ns, samples, ..Sum::default() };
                 self.tasks.entry((route, doing, chain)).or_default().merge(sum);
             }
         }
@@ -160,6 +172,9 @@ pub(crate) struct Part {
     pub samples: u64,
     #[serde(skip)]
     pub is_for_events: bool,
+    /// Whether its requests wait for their turn, which shows also where a semaphore was inlined.
+    #[serde(skip)]
+    pub is_for_turn: bool,
 }
 
 impl Part {
@@ -203,6 +218,13 @@ impl Route {
             share: ratio(sum.time_ns, time_ns),
             samples: sum.samples,
             is_for_events: sum.for_events_ns > sum.time_ns / 2,
+            is_for_turn: match doing {
+                Doing::Awaiting(AwaitKind::Semaphore) => true,
+                Doing::Awaiting(AwaitKind::Condition | AwaitKind::Other) => {
+                    sum.woken_by_peer >= 3 && ratio(sum.woken_by_peer, sum.woken) >= 0.8
+                }
+                _ => false,
+            },
         };
         let mut parts = Vec::from_iter(BTreeMap::from_iter(parts).into_iter().map(part));
         parts.sort_by_key(|part| Reverse(part.time_ns));

@@ -47,7 +47,6 @@ pub(crate) struct Stuck<'a> {
 }
 
 struct Judge<'a> {
-    run: &'a Run,
     catalog: &'a Catalog,
     waiting: &'a [&'a Waiting],
     long_ns: u64,
@@ -58,9 +57,9 @@ struct Judge<'a> {
 impl Judge<'_> {
     /// The task outside any request that stopped between a route's last success and `since_ns`.
     fn cause(&self, since_ns: u64, history: &History) -> Option<usize> {
-        let worked_ns = history.quick_until_ns.unwrap_or(since_ns).min(since_ns);
-        let earliest = worked_ns.saturating_sub(COUNTED_WITHIN_NS + self.slack_ns);
-        let begun_ns = self.run.process.started_ns.saturating_add(self.slack_ns);
+        let worked_ns = history.quick.map_or(since_ns, |quick| quick.to_ns.min(since_ns));
+        let earliest = worked_ns.saturating_sub(self.slack_ns.saturating_add(COUNTED_WITHIN_NS));
+        let begun_ns = history.quick.map_or(u64::MAX, |quick| quick.from_ns);
         let rank = |(at, task): (usize, &&Waiting)| {
             let (from_ns, is_nested) =
                 (task.span.from_ns, self.catalog.values(task.context).len() > 1);
@@ -68,7 +67,7 @@ impl Judge<'_> {
                 && task.span.duration_ns() >= self.long_ns
                 && (earliest..=since_ns.saturating_add(self.slack_ns)).contains(&from_ns)
                 && !task.awaited.is_restful()
-                // What has waited from the start, or waits as a server does, needs more against it.
+                // It takes more to blame one that waited while the route worked, or as a server does.
                 && (is_nested || from_ns > begun_ns && !task.is_idle());
             could_be.then(|| (!is_nested, from_ns.abs_diff(since_ns), at))
         };
@@ -82,8 +81,13 @@ impl Judge<'_> {
         // Clients give up, so the trouble can be older than any request that is left.
         let since_ns = history.waited.last().map_or(oldest.span.from_ns, |span| span.from_ns);
         let cause = self.cause(since_ns, history);
-        let halfway_ns = since_ns.midpoint(oldest.span.to_ns).saturating_add(COUNTED_WITHIN_NS);
-        let has_stopped = history.quick_until_ns.is_some_and(|until_ns| until_ns <= halfway_ns);
+        // A queue that grows gets slow by degrees, and its requests are woken in the end.
+        let is_dead_end =
+            |&[seen_ns, woken_ns]: &[u64; 2]| seen_ns > since_ns && woken_ns <= since_ns;
+        let counted_ns = since_ns.saturating_add(self.slack_ns.saturating_add(COUNTED_WITHIN_NS));
+        let has_stopped = history.quick.is_some_and(|quick| quick.to_ns <= counted_ns)
+            && oldest.span.to_ns.saturating_sub(since_ns) / LONGER > history.longest_quick_ns
+            && history.chains.values().any(is_dead_end);
         let is_unheard_of = match (oldest.awaited.kind, history.longest_ns) {
             (Other, _) | (Socket | Task, None) => false,
             (_, longest_ns) => age_ns > longest_ns.unwrap_or(0).saturating_mul(LONGER),
@@ -123,7 +127,7 @@ pub(crate) fn find<'a>(run: &Run, tasks: &'a Tasks, catalog: &Catalog) -> Vec<St
     let (waiting, interval_ns) = (at_end(run, tasks, catalog), run.header.interval_ns);
     let (long_ns, slack_ns) =
         (long_ns(interval_ns), interval_ns.saturating_mul(2).max(100_000_000));
-    let judge = Judge { run, catalog, waiting: &waiting, long_ns, slack_ns };
+    let judge = Judge { catalog, waiting: &waiting, long_ns, slack_ns };
 
     let mut piles = BTreeMap::<&str, Vec<_>>::new();
     for &task in waiting.iter().filter(|it| !it.route.is_empty() && !it.awaited.is_restful()) {

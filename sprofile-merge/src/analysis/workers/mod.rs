@@ -44,8 +44,10 @@ pub(crate) struct Executors {
     pub worker_ns: u64,
     /// That of the wrapped futures, if any was seen pending.
     pub queued_ns: Option<u64>,
-    /// Whether its workers were known only as threads that wait for events, for want of names.
+    /// Whether its workers were known only as threads that wait for events, for want of names,
     pub is_unnamed: bool,
+    /// and were too few to rule out that one had handed its tasks over.
+    pub has_room: bool,
 }
 
 impl Merge for Executors {
@@ -53,6 +55,7 @@ impl Merge for Executors {
         self.kept.merge(other.kept);
         self.worker_ns.merge(other.worker_ns);
         self.is_unnamed |= other.is_unnamed;
+        self.has_room |= other.has_room;
         other.queued_ns.inspect(|&more| self.queued_ns.get_or_insert(0).merge(more));
     }
 }
@@ -192,14 +195,15 @@ impl Sink for Gather {
         let batch = epoch.batch();
         self.threads.retain(|_, thread| thread.is_worker || thread.is_unnamed_loop);
         let serials = self.threads.keys().map(|&id| batch.tables.thread(id).serial);
-        let is_crowded = HashSet::from_iter(serials).len() > batch.process.cores as usize;
+        let (workers, cores) = (HashSet::from_iter(serials).len(), batch.process.cores as usize);
         for (_, mut thread) in self.threads.drain() {
             let run = self.runs.entry(batch.epoch.run).or_default();
             run.worker_ns.merge(thread.wall_ns);
-            if thread.may_have_handed_over(is_crowded) {
+            if thread.may_have_handed_over(workers > cores) {
                 continue;
             }
             run.is_unnamed |= !thread.is_worker;
+            run.has_room |= !thread.is_worker && workers < cores;
             thread.end_stretch();
             // On a worker that seldom parks, short polls follow each other just as closely.
             let is_busy = thread.parked_ns < thread.wall_ns / 2;

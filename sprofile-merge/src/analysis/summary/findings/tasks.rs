@@ -10,18 +10,21 @@ use crate::analysis::tasks::routes::{Doing, Part, Route};
 use crate::analysis::tasks::{Site, stuck};
 use crate::{AwaitKind, human};
 use serde_json::json;
+use std::collections::BTreeSet;
 
 /// How many are named for one kind of finding.
 const NAMED: usize = 3;
 const MS: u64 = 1_000_000;
 /// An await is slow if it has this much of its route's time, and takes this long in a mean request,
-const SLOW: (f64, u64) = (0.5, 100 * MS);
-/// or these, among other awaits.
-const SLOW_AMONG_OTHERS: (f64, u64) = (0.75, 50 * MS);
+const SLOW: (f64, u64) = (0.5, 250 * MS);
+/// or either of these, if it stands out among other awaits.
+const SLOW_AMONG_OTHERS: [(f64, u64); 2] = [(0.5, 100 * MS), (0.75, 50 * MS)];
 /// Waiting for one's turn does no work, so less of it matters.
 const CONTENDED: (f64, u64) = (0.25, 20 * MS);
 /// A route whose slowest hundredth take this long is slow, whatever the mean.
 const TAIL_NS: u64 = 1000 * MS;
+/// Calls seldom take this long.
+const STREAM_NS: u64 = 2000 * MS;
 
 pub(super) fn stuck(facts: &Facts<'_>) -> Vec<Finding> {
     let (catalog, overview) = (&facts.profile.catalog, &facts.profile.overview);
@@ -39,6 +42,7 @@ pub(super) fn stuck(facts: &Facts<'_>) -> Vec<Finding> {
             "process": run.name, "service": run.process.service, "function": function, "span": span,
             "await_kind": first.awaited.kind, "contexts": catalog.context_names(first.context),
             "time": Time(stuck.since_ns), "stuck_ns": run.span().to_ns.saturating_sub(stuck.since_ns),
+            "request_names": BTreeSet::from_iter(stuck.requests.iter().map(|it| &it.route)),
             "request_name": stuck.route(), "requests": stuck::count(&stuck.requests),
         });
         let view = ["hang", "--process", &figures::selector(run)];
@@ -53,16 +57,19 @@ fn matters(route: &Route, part: &Part, delay_ns: u64) -> bool {
     let (Doing::Awaiting(kind), Some(mean_ns)) = (part.doing, route.mean_ns) else { return false };
     let each_ns = (part.share * mean_ns as f64) as u64;
     let reaches = |(share, least_ns)| part.share >= share && each_ns >= least_ns;
-    let awaits = route.parts.iter().filter(|it| it.await_kind.is_some() && it.site != part.site);
+    let is_other = |it: &Part| it.await_kind.is_some() && !it.is_for_turn && it.site != part.site;
+    let has_others = route.parts.iter().any(is_other);
     let is_slow = match kind {
-        // It could be a long poll.
-        AwaitKind::Other => false,
-        AwaitKind::Semaphore | AwaitKind::Lock | AwaitKind::Room if reaches(CONTENDED) => true,
+        _ if part.is_for_turn && reaches(CONTENDED) => true,
+        _ if part.is_for_events => false,
+        // It could be a stream of events.
+        AwaitKind::Other if route.p99_ns >= Some(STREAM_NS) => false,
+        AwaitKind::Lock | AwaitKind::Room if reaches(CONTENDED) => true,
         _ if part.share >= SLOW.0 && route.p99_ns >= Some(TAIL_NS) => true,
-        _ => reaches(SLOW) || reaches(SLOW_AMONG_OTHERS) && awaits.count() > 0,
+        _ => reaches(SLOW) || SLOW_AMONG_OTHERS.into_iter().any(reaches) && has_others,
     };
     let is_sure = part.time_ns >= LEAST_NS && (part.samples >= 3 || part.time_ns >= 3 * TAIL_NS);
-    is_slow && is_sure && !part.is_for_events && each_ns > delay_ns
+    is_slow && is_sure && each_ns > delay_ns
 }
 
 /// Who ended most of the awaits at a part's site.
@@ -94,15 +101,16 @@ fn describe(
         human::duration(each_ns),
         human::duration((*mean_ns)?),
     );
-    let kind = match part.await_kind? {
-        AwaitKind::Semaphore => {
-            text += " That is the wait for a turn, not the work behind it: the pool or limit is \
-                     exhausted.";
+    let kind = match part.is_for_turn {
+        true => {
+            text +=
+                " It waits for its turn at a pool or another limit, not for the work behind it.";
             "exhausted_pool"
         }
-        _ => "slow_await",
+        false => "slow_await",
     };
-    let waker = waker(facts, route, part);
+    // Without names, the executor that ends every timer would pass for a function of the user's.
+    let waker = waker(facts, route, part).filter(|(name, _)| !name.contains("+0x"));
     text.extend(waker.map(|(waker, verb)| format!(" It is mostly {verb} by {waker}.")));
     let evidence = json!({
         "releaser": waker.map(|(waker, _)| waker),
@@ -125,7 +133,9 @@ pub(super) fn slow(facts: &Facts<'_>, earlier: &[Finding]) -> Vec<Finding> {
             let is_here = |it: &&Finding| it.evidence["service"] == *route.service;
             earlier.iter().filter(move |it| it.kind == kind).filter(is_here).map(|it| &it.evidence)
         };
-        if of_kind("stuck_task").any(|it| it["request_name"] == *route.name) {
+        let mut stuck =
+            of_kind("stuck_task").filter_map(|it| it["request_names"].as_array()).flatten();
+        if stuck.any(|name| *name == *route.name) {
             continue;
         }
         let delay =

@@ -45,8 +45,11 @@ fn describe(
     let share = ratio(time_ns, super::sum(executors().map(|it| it.worker_ns))).min(1.0);
     let queued_ns = executors().filter_map(|it| it.queued_ns).reduce(u64::saturating_add);
     // Samples do not show where a poll ends. Only futures that queued show that it did not yield.
-    // Without names, only they show that the thread is an executor's.
-    let needs_queue = kind.is_none() || executors().all(|it| it.is_unnamed);
+    let needs_queue = kind.is_none() || executors().all(|it| it.has_room);
+    // Without names, only pending tasks show that an event loop is an executor's.
+    if queued_ns.is_none() && executors().all(|it| it.is_unnamed) {
+        return None;
+    }
     if needs_queue && queued_ns.is_none_or(|queued_ns| queued_ns < time_ns / 20) {
         return None;
     }
@@ -104,6 +107,13 @@ pub(super) fn blocked(facts: &Facts<'_>) -> Vec<Finding> {
                 let parts = causes.entry((site, kind)).or_default().entry(run).or_default();
                 parts.push((stack, name, kept));
             }
+        }
+    }
+    // Without names, only some of the waits at one futex are known to be for a lock.
+    let locks = Vec::from_iter(causes.keys().copied().filter(|it| it.1 == Some(WaitKind::Lock)));
+    for lock @ (site, _) in locks {
+        for (run, parts) in causes.remove(&(site, Some(WaitKind::Other))).unwrap_or_default() {
+            causes.entry(lock).or_default().entry(run).or_default().extend(parts);
         }
     }
     let finding = |(cause, mut runs): (Cause<'_>, BTreeMap<RunId, Parts<'_>>)| {
