@@ -5,6 +5,7 @@ source .ci/env.sh
 reuse_zstd
 
 cargo fmt --check --manifest-path tests/bench/Cargo.toml
+cargo fmt --check --manifest-path tests/executors/Cargo.toml
 cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 find tests/programs -name "*.rs" -exec rustfmt --check --edition 2024 {} +
 # With the workspace's settings, the dependencies that it has checked are not checked again.

@@ -134,7 +134,9 @@ impl Recording {
     }
 
     fn add(&mut self, file: File) {
-        let mut reader = Reader::new(file);
+        // On a busy machine, a live log can grow faster than it is read.
+        let length = file.metadata().unwrap().len();
+        let mut reader = Reader::new(std::io::Read::take(file, length));
         while let Some(item) = reader.read().unwrap() {
             let Item::Batch(batch) = item else {
                 self.damage.extend(if let Item::Damage(damage) = item {

@@ -167,10 +167,16 @@ impl Running {
 
     /// Waits for it to end, however it does.
     #[track_caller]
-    pub fn wait(mut self) -> Outcome {
+    pub fn wait(self) -> Outcome {
+        let outcome = self.wait_unread();
+        Outcome { log: Recording::read(&outcome.dir.path().join("logs")), ..outcome }
+    }
+
+    /// The same with an empty `log`, since deep stacks are slow to read in a debug build.
+    #[track_caller]
+    pub fn wait_unread(mut self) -> Outcome {
         self.until(|host| host.child.0.try_wait().unwrap().is_some());
-        let (status, log) =
-            (self.child.0.wait().unwrap(), Recording::read(&self.dir().join("logs")));
+        let (status, log) = (self.child.0.wait().unwrap(), Recording::default());
         Outcome {
             status,
             stdout: self.stream("stdout"),

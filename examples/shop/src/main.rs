@@ -1,41 +1,47 @@
-//! Runs two HTTP services on loopback, one calling the other, and loads them. One request is slow.
+//! Runs two HTTP services on loopback, loads them for a few seconds, and prints why they were slow.
 //!
-//! The logs go in `logs/shop`, and that request's call tree is printed. With `--no-merge` it only
-//! records.
+//! The logs go in `logs/shop`. With `--no-merge` it only records. `serve` has all that a service
+//! needs in order to be profiled.
 
-mod front;
-mod stock;
+mod carrier;
+mod store;
 
 use axum::Router;
 use axum::body::Body;
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use tracing_subscriber::prelude::*;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Client = legacy::Client<HttpConnector, Body>;
 
 const LOGS: &str = "logs/shop";
-const CLIENTS: u32 = 4;
-const ORDERS_EACH: u32 = 60;
+const LOAD_TIME: Duration = Duration::from_secs(4);
+/// A path, its number of customers, and the milliseconds that each rests between calls.
+const CUSTOMERS: [(&str, u32, u64); 3] =
+    [("/checkout/7", 6, 50), ("/search", 6, 10), ("/invoices/7", 1, 210)];
 
 fn main() -> Result {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["stock"] => runtime.block_on(serve("stock", stock::routes())),
-        ["front", stock] => runtime.block_on(serve("front", front::routes(stock))),
-        ["--no-merge"] => runtime.block_on(record()).map(drop),
-        [] => merge(&runtime.block_on(record())?),
+        ["carrier"] => runtime.block_on(serve("carrier", carrier::routes())),
+        ["store", carrier] => runtime.block_on(serve("store", store::routes(carrier))),
+        ["--no-merge"] => runtime.block_on(record()),
+        [] => runtime.block_on(record()).and_then(|()| merge()),
         _ => Err("usage: shop [--no-merge]".into()),
     }
 }
 
 /// Prints its address, and serves until its input closes.
 async fn serve(name: &str, routes: Router) -> Result {
-    sprofile::Config::new().service(name).dir(LOGS).interval(Duration::from_millis(10)).start();
+    // The run is short, so it is sampled far more often than a real service needs to be.
+    sprofile::Config::new().service(name).dir(LOGS).interval(Duration::from_millis(20)).start();
+    tracing_subscriber::registry().with(sprofile::tracing::layer()).init();
     let app = routes.layer(sprofile::tower::ServerLayer::new());
 
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -45,8 +51,8 @@ async fn serve(name: &str, routes: Router) -> Result {
     Ok(())
 }
 
-fn client() -> Client<HttpConnector, Body> {
-    Client::builder(TokioExecutor::new()).build_http()
+fn client() -> Client {
+    legacy::Client::builder(TokioExecutor::new()).build_http()
 }
 
 fn spawn_service(arguments: &[&str]) -> Result<(Child, String)> {
@@ -57,53 +63,44 @@ fn spawn_service(arguments: &[&str]) -> Result<(Child, String)> {
     Ok((child, address.trim().into()))
 }
 
-/// Returns the slow request's id, which the front service puts in its response.
-async fn record() -> Result<String> {
+async fn record() -> Result {
     let _ = std::fs::remove_dir_all(LOGS);
-    let (stock, stock_address) = spawn_service(&["stock"])?;
-    let (front, address) = spawn_service(&["front", &stock_address])?;
+    let (carrier, carrier_address) = spawn_service(&["carrier"])?;
+    let (store, address) = spawn_service(&["store", &carrier_address])?;
 
-    let customers = Vec::from_iter((0..CLIENTS).map(|customer| {
-        let orders = customer * ORDERS_EACH..(customer + 1) * ORDERS_EACH;
-        tokio::spawn(place_orders(address.clone(), orders))
-    }));
-    let mut slow = None;
-    for customer in customers {
-        slow = slow.or(customer.await??);
+    let mut customers = tokio::task::JoinSet::new();
+    for (path, count, rest_ms) in CUSTOMERS {
+        for _ in 0..count {
+            customers.spawn(keep_calling(format!("http://{address}{path}"), rest_ms));
+        }
     }
-    for mut service in [front, stock] {
+    customers.join_all().await.into_iter().collect::<Result>()?;
+    for mut service in [store, carrier] {
         drop(service.stdin.take());
         service.wait()?;
     }
-    let slow = slow.ok_or("the slow order was not placed")?;
-    println!("slow request: {slow}");
-    Ok(slow)
+    Ok(())
 }
 
-async fn place_orders(address: String, orders: std::ops::Range<u32>) -> Result<Option<String>> {
-    let (client, mut slow) = (client(), None);
-    for order in orders {
-        let response = client.get(format!("http://{address}/orders/{order}").parse()?).await?;
+async fn keep_calling(url: String, rest_ms: u64) -> Result {
+    let (client, began) = (client(), Instant::now());
+    while began.elapsed() < LOAD_TIME {
+        let response = client.get(url.parse()?).await?;
         if !response.status().is_success() {
-            return Err(format!("order {order}: {}", response.status()).into());
-        }
-        if order == stock::BUNDLE {
-            slow = Some(response.headers()["x-request-id"].to_str()?.into());
+            return Err(format!("{url}: {}", response.status()).into());
         }
         axum::body::to_bytes(Body::new(response.into_body()), 1024).await?;
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        tokio::time::sleep(Duration::from_millis(rest_ms)).await;
     }
-    Ok(slow)
+    Ok(())
 }
 
-fn merge(slow: &str) -> Result {
-    let tool = std::env::current_exe()?.with_file_name("sprofile-merge");
-    for options in [["--top", "5"], ["--request", slow]] {
-        println!("\n$ sprofile-merge requests {LOGS} {}", options.join(" "));
-        let status = Command::new(&tool).args(["requests", LOGS]).args(options).status();
-        if !status.map_err(|error| format!("{error}; build it with `cargo build`"))?.success() {
-            return Err("sprofile-merge failed".into());
-        }
+fn merge() -> Result {
+    println!("$ sprofile-merge {LOGS}");
+    let status =
+        Command::new(std::env::current_exe()?.with_file_name("sprofile-merge")).arg(LOGS).status();
+    if !status.map_err(|error| format!("{error}; build it with `cargo build`"))?.success() {
+        return Err("sprofile-merge failed".into());
     }
     Ok(())
 }

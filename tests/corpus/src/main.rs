@@ -4,6 +4,10 @@
 //! `#[inline(never)]` marks the functions that would be too large to inline in a real program.
 
 #[cfg(target_os = "linux")]
+mod async_services;
+#[cfg(target_os = "linux")]
+mod endpoints;
+#[cfg(target_os = "linux")]
 mod healthy_jobs;
 #[cfg(target_os = "linux")]
 mod healthy_services;
@@ -39,6 +43,9 @@ fn main() {
         healthy_services: shared_receiver two_pools condvar_pool labelled_workers event_loop
             dispatcher thread_per_connection subscriber tickers parked_main signal_daemon
             warm_cache routes brief_locks;
+        async_services: slow_call blocking_call exhausted_pool actor_asks_itself unbounded_cache
+            held_mutex six_problems six_problems_on_one_thread quick_calls call_on_pool ample_pool
+            sound_actor bounded_cache brief_mutex six_cures six_cures_on_one_thread;
     };
     let arguments = Vec::from_iter(std::env::args().skip(1));
     match &Vec::from_iter(arguments.iter().map(String::as_str))[..] {

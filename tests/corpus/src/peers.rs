@@ -58,6 +58,24 @@ pub fn play(role: &[&str]) {
                 sleep(delay);
             }
         }
+        "gets" => {
+            let request = format!("GET {} HTTP/1.1\r\nhost: corpus\r\n\r\n", role[2]);
+            // As real clients do, these give up: after 10 s, or when 40 calls are unanswered.
+            let calls = std::sync::Arc::new(());
+            loop {
+                if std::sync::Arc::strong_count(&calls) <= 40 {
+                    let Ok(mut stream) = TcpStream::connect(role[1]) else { break };
+                    let (request, call) = (request.clone(), calls.clone());
+                    spawn(move || {
+                        let _call = call;
+                        stream.set_read_timeout(Some(ms(10_000)))?;
+                        stream.write_all(request.as_bytes())?;
+                        stream.read(&mut [0; 512])
+                    });
+                }
+                sleep(delay);
+            }
+        }
         "stays" => {
             let mut streams = [(); 4].map(|()| TcpStream::connect(role[1]).unwrap());
             while streams.iter_mut().all(|stream| {

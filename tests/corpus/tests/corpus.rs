@@ -1,29 +1,32 @@
 //! Records the corpus, and compares each summary's findings with the truth.
 #![cfg(target_os = "linux")]
 
-use End::{Busy, BusyUntilTerminated, Exits, Stuck, Terminated};
+use End::{Busy, BusyUntilTerminated, Exits, Serves, Stuck, Terminated};
 use serde_json::Value;
 use sprofile_tests::{Host, Outcome, sibling};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const CORPUS: &str = env!("CARGO_BIN_EXE_corpus");
-/// How much of a program that never ends is recorded.
-const RECORDED_NS: u64 = 3_000_000_000;
 
 /// How a program ends. Those that need a core run alone, and the rest side by side.
 #[derive(Clone, Copy, PartialEq)]
 enum End {
     Exits,
     Terminated,
+    /// Terminated, after twice as long, since a task must be stuck for a while.
+    Serves,
     /// Terminated, once it has used no CPU time for a while.
     Stuck,
     Busy,
     BusyUntilTerminated,
 }
 
-/// A name, an end, the kinds of finding that would be right, and what one must name.
+/// A name, an end, the kinds of finding that would be right, and all that one must name.
 type Program = (&'static str, End, &'static str, &'static str);
+
+/// In place of kinds: it has the problem of each other program that `Serves`, and no more.
+const ALL_SIX: &str = "all";
 
 const PROGRAMS: &[Program] = &[
     ("asks_actor", Exits, "long_wait", "exchange_rate"),
@@ -74,6 +77,22 @@ const PROGRAMS: &[Program] = &[
     ("warm_cache", Terminated, "", ""),
     ("routes", Terminated, "", ""),
     ("brief_locks", Terminated, "", ""),
+    ("slow_call", Serves, "slow_await", "GET /checkout|quote_shipping"),
+    ("blocking_call", Serves, "blocked_worker", "GET /invoice|render_invoice"),
+    ("exhausted_pool", Serves, "exhausted_pool", "GET /search|connection"),
+    ("actor_asks_itself", Serves, "stuck_task", "GET /stock|restock"),
+    ("unbounded_cache", Serves, "leak", "GET /thumbnail|cache_thumbnail"),
+    ("held_mutex", Serves, "blocked_worker long_wait", "GET /prices|look_up_price|lock"),
+    ("six_problems", Serves, ALL_SIX, ""),
+    ("six_problems_on_one_thread", Serves, ALL_SIX, ""),
+    ("quick_calls", Serves, "", ""),
+    ("call_on_pool", Serves, "", ""),
+    ("ample_pool", Serves, "", ""),
+    ("sound_actor", Serves, "", ""),
+    ("bounded_cache", Serves, "", ""),
+    ("brief_mutex", Serves, "", ""),
+    ("six_cures", Serves, "", ""),
+    ("six_cures_on_one_thread", Serves, "", ""),
 ];
 
 fn record(binary: &Path, &(name, end, ..): &Program) -> Outcome {
@@ -81,19 +100,25 @@ fn record(binary: &Path, &(name, end, ..): &Program) -> Outcome {
     host.command
         .env_remove("RUST_BACKTRACE")
         .envs(std::env::var("CORPUS_INTERVAL").map(|time| ("SPROFILE_INTERVAL", time)));
+    let seconds = std::env::var("CORPUS_SECONDS").map_or(3, |text| text.parse().unwrap());
+    let recorded_ns = seconds * 1_000_000_000;
     let mut running = host.spawn();
-    if !matches!(end, Exits | Busy) {
+    if end == Serves {
+        running.until(|host| host.dir().join("logs").exists());
+        std::thread::sleep(std::time::Duration::from_nanos(2 * recorded_ns));
+        running.signal(libc::SIGTERM);
+    } else if !matches!(end, Exits | Busy) {
         running.until_logged(|log| {
             std::thread::sleep(std::time::Duration::from_millis(400));
             let mut ticks = log.ticks.iter();
             let worked =
                 ticks.rfind(|tick| end == Stuck && tick.cpu_ns > tick.profiler_ns + 1_000_000);
             let times = worked.or(log.ticks.first()).zip(log.ticks.last());
-            times.is_some_and(|(first, last)| last.time_ns - first.time_ns >= RECORDED_NS)
+            times.is_some_and(|(first, last)| last.time_ns - first.time_ns >= recorded_ns)
         });
         running.signal(libc::SIGTERM);
     }
-    let outcome = running.wait();
+    let outcome = running.wait_unread();
     assert_eq!(outcome.status.success(), matches!(end, Exits | Busy), "{name}: {}", outcome.stderr);
     outcome
 }
@@ -106,17 +131,29 @@ fn findings(outcome: &Outcome) -> Vec<Value> {
     summary["findings"].as_array().unwrap().clone()
 }
 
-/// What is wrong with a summary. Without names, a finding need only be of the right kind.
-fn mistake(&(name, _, kinds, place): &Program, findings: &[Value], named: bool) -> Option<String> {
-    let is_right = |finding: &Value| {
-        kinds.split(' ').any(|kind| finding["kind"] == kind)
-            && (!named || finding["text"].as_str().unwrap().contains(place))
-    };
+/// Without names, a finding need only be of the right kind.
+fn is_right(&(_, _, kinds, places): &Program, finding: &Value, named: bool) -> bool {
+    let text = finding["text"].as_str().unwrap();
+    kinds.split(' ').any(|kind| finding["kind"] == kind)
+        && (!named || places.split('|').all(|place| text.contains(place)))
+}
+
+/// What is wrong with a summary.
+fn mistake(
+    program @ &(name, _, kinds, _): &Program,
+    findings: &[Value],
+    named: bool,
+) -> Option<String> {
     // Other processes do starve these, and the kernel says so. That is no fault of the program's.
-    let is_true_anyway = |finding: &Value| finding["cause"] == "other_processes";
+    let own = || findings.iter().filter(|finding| finding["cause"] != "other_processes");
     let passes = match kinds {
-        "" => findings.iter().all(is_true_anyway),
-        _ => findings.iter().take(3).any(is_right),
+        "" => own().count() == 0,
+        ALL_SIX => {
+            let mut six =
+                PROGRAMS.iter().filter(|it| it.1 == Serves && !matches!(it.2, "" | ALL_SIX));
+            own().count() == 6 && six.all(|one| own().any(|finding| is_right(one, finding, named)))
+        }
+        _ => findings.iter().take(3).any(|finding| is_right(program, finding, named)),
     };
     let texts = Vec::from_iter(findings.iter().map(|finding| finding["text"].as_str().unwrap()));
     let verdict = if kinds.is_empty() { "false alarm" } else { "missed" };
@@ -125,13 +162,23 @@ fn mistake(&(name, _, kinds, place): &Program, findings: &[Value], named: bool) 
 
 fn mistakes(binary: &Path, programs: &[&Program], named: bool) -> Vec<String> {
     let check = |program: &Program| {
-        let outcome = record(binary, program);
-        let mistake = mistake(program, &findings(&outcome), named);
+        let mut tries = 0;
+        let (outcome, mistake) = loop {
+            let outcome = record(binary, program);
+            let findings = findings(&outcome);
+            let mistake = mistake(program, &findings, named);
+            // A service that other processes starve really does get slow, and its queues fill.
+            let was_starved = findings.iter().any(|it| it["cause"] == "other_processes");
+            tries += 1;
+            if !(mistake.is_some() && program.1 == Serves && was_starved && tries < 3) {
+                break (outcome, mistake);
+            }
+        };
         if let Some(kept) = std::env::var_os("CORPUS_KEEP") {
             let dir = Path::new(&kept).join(binary.file_name().unwrap()).join(program.0);
             std::fs::create_dir_all(&dir).unwrap();
-            for log in &outcome.log.files {
-                std::fs::copy(log, dir.join(log.file_name().unwrap())).unwrap();
+            for log in outcome.dir.path().join("logs").read_dir().unwrap().flatten() {
+                std::fs::copy(log.path(), dir.join(log.file_name())).unwrap();
             }
         }
         mistake
@@ -175,15 +222,22 @@ fn a_few_problems_are_named_and_no_alarm_is_false() {
 }
 
 #[test]
+fn an_async_service_s_six_problems_are_named_and_their_cures_are_not() {
+    let names = "six_problems six_problems_on_one_thread six_cures six_cures_on_one_thread";
+    check_some(CORPUS.as_ref(), names, true);
+}
+
+#[test]
 fn so_it_is_without_names() {
     let dir = tempfile::tempdir().unwrap();
     let names = "slow_database lock_order two_pools parked_main orderly_shutdown";
     check_some(&stripped(CORPUS.as_ref(), dir.path()), names, false);
 }
 
-/// The benchmark. `CORPUS_INTERVAL` sets the interval, and `CORPUS_KEEP` a folder for the logs.
+/// The benchmark. `CORPUS_INTERVAL` sets the interval, `CORPUS_SECONDS` how long a program that never
+/// ends is recorded, and `CORPUS_KEEP` a folder for the logs.
 #[test]
-#[ignore = "builds twice in release, and records for three minutes"]
+#[ignore = "builds twice in release, and records for four minutes"]
 fn whole() {
     let dir = tempfile::tempdir().unwrap();
     let build = |name: &str, lto: &str| {
@@ -198,12 +252,16 @@ fn whole() {
     };
     let (release, lto) = (build("release", "false"), build("lto", "fat"));
     let builds = [(stripped(&release, dir.path()), false), (release, true), (lto, true)];
-    let healthy = PROGRAMS.iter().filter(|program| program.2.is_empty()).count();
-    let (planted, mut all) = (PROGRAMS.len() - healthy, 0);
-    for (binary, named) in builds {
-        let mistakes = mistakes(&binary, &Vec::from_iter(PROGRAMS), named);
+    let mut all = 0;
+    for ((binary, named), is_async) in
+        [false, true].iter().flat_map(|it| builds.iter().zip([*it; 3]))
+    {
+        let programs = Vec::from_iter(PROGRAMS.iter().filter(|it| (it.1 == Serves) == is_async));
+        let healthy = programs.iter().filter(|program| program.2.is_empty()).count();
+        let (planted, mistakes) = (programs.len() - healthy, mistakes(binary, &programs, *named));
         let missed = mistakes.iter().filter(|mistake| mistake.starts_with("missed")).count();
         let (build, alarms) = (binary.file_name().unwrap().display(), mistakes.len() - missed);
+        let build = if is_async { format!("{build}, async") } else { build.to_string() };
         println!("| {build} | {} of {planted} | {alarms} of {healthy} |", planted - missed);
         mistakes.iter().for_each(|mistake| println!("  {mistake}"));
         all += mistakes.len();

@@ -243,26 +243,30 @@ fn the_locks_exclude() {
 }
 
 #[test]
-fn the_shop_s_slow_request_is_one_tree() {
+fn the_shop_s_slow_endpoints_are_explained() {
     let outcome = Host::new(sibling(FOLLOW, "shop"), &["--no-merge"]).run();
-    let id = outcome.text("slow request");
-    let report = view(&outcome, &["requests", "--request", id]);
-    let steps = report["trees"][0]["steps"].as_array().unwrap();
-    let line = |step: &Value| json!([step["depth"], step["service"], step["request_name"]]);
-    let expected = [
-        json!([0, "front", "GET /orders/{id}"]),
-        json!([1, "front", "call GET /prices/{id}"]),
-        json!([2, "stock", "GET /prices/{id}"]),
-        json!([3, "stock", "price"]),
-    ];
-    assert_eq!(Vec::from_iter(steps.iter().map(line)), expected);
-    assert!(seconds(&steps[1]["awaiting_ns"]) > 0.5, "{report:#}");
-    find(&steps[3]["functions"], "function", "shop::stock::price_bundle");
-    let holder = &find(&steps[3]["locks"], "lock_kind", "mutex")["holder"];
-    assert_eq!(holder["function"], "shop::stock::rebuild_index");
-    assert_eq!(holder["contexts"], json!(["index=by-sku"]));
-    let slow = view(&outcome, &["requests", "--slower-than", "700ms", "--top", "0"]);
-    find(&slow["slowest"], "request_id", id);
+    let findings = &view(&outcome, &[])["findings"];
+    for (route, kind, place) in [
+        ("GET /checkout/{id}", "slow_await", "a socket in shop::store::quote_shipping"),
+        ("GET /rates/{id}", "slow_await", "a timer in shop::carrier::ask_depots"),
+        ("GET /search", "exhausted_pool", "shop::store::connection"),
+        ("GET /invoices/{id}", "blocked_worker", "shop::store::render_pdf"),
+    ] {
+        let found = find(findings, "request_name", route);
+        assert!(found["kind"] == kind && found["text"].to_string().contains(place), "{found}");
+    }
+    let report = view(&outcome, &["requests", "--request", "GET /checkout/{id}"]);
+    let steps = |tree: &Value| {
+        let line = |step: &Value| json!([step["depth"], step["service"], step["request_name"]]);
+        Value::from_iter(tree["steps"].as_array().unwrap().iter().map(line))
+    };
+    let expected = json!([
+        [0, "store", "GET /checkout/{id}"],
+        [1, "store", "call GET /rates/{id}"],
+        [2, "carrier", "GET /rates/{id}"],
+    ]);
+    let mut trees = report["trees"].as_array().unwrap().iter();
+    assert!(trees.any(|tree| steps(tree) == expected), "{report:#}");
 }
 
 #[test]
