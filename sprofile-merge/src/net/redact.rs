@@ -49,7 +49,12 @@ fn without(said: &str, secrets: impl Iterator<Item = String>) -> String {
             said = said.replace(part, "[secret]");
         }
     }
-    said.trim().chars().take(MAX_CHARS).collect()
+    // The cause comes last.
+    let said = Vec::from_iter(said.trim().chars());
+    match said.len().checked_sub(MAX_CHARS) {
+        Some(excess @ 1..) => said[..100].iter().chain(&['…']).chain(&said[100 + excess..]).collect(),
+        _ => said.iter().collect(),
+    }
 }
 
 #[cfg(test)]
@@ -64,5 +69,7 @@ mod tests {
             let secrets = ["Authorization=Bearer%20opensesame,Org=7".to_owned()];
             assert_eq!(super::without(said, secrets.into_iter()), shown);
         }
+        let long = super::without(&format!("{} denied", "x".repeat(999)), [].into_iter());
+        assert!(long.len() < 500 && long.ends_with(" denied"));
     }
 }

@@ -42,7 +42,11 @@ fn failed(error: object_store::Error) -> io::Error {
         object_store::Error::NotFound { .. } => io::ErrorKind::NotFound,
         _ => io::ErrorKind::Other,
     };
-    io::Error::new(kind, redact::describe(&error))
+    let mut text = redact::describe(&error);
+    if text.ends_with("URL scheme is not allowed") {
+        text += "; for an endpoint without TLS, set AWS_ALLOW_HTTP, or its like, to true";
+    }
+    io::Error::new(kind, text)
 }
 
 /// Taken as it is spelled, `%` included.
