@@ -1,8 +1,7 @@
 //! The agent's options.
 
-use super::push::{Protocol, Receiver};
+use super::push::{Protocol, Receiver, Sender};
 use super::routes::Listener;
-use super::upload::Uploader;
 use crate::Error;
 use crate::net::store::Store;
 use crate::symbols::SymbolArgs;
@@ -56,15 +55,16 @@ fn period(text: &str) -> Result<Duration, Error> {
     period.filter(|period| allowed.contains(period)).ok_or_else(advice)
 }
 
-type Destinations = (Option<Listener>, Option<Uploader>, Vec<Receiver>);
+type Destinations = (Option<Listener>, Option<Store>, Vec<Receiver>);
 
 impl Agent {
     /// Finds every mistake that can be found before anything is read or sent.
     pub(super) fn destinations(&self) -> Result<Destinations, Error> {
         let pushes = [(Protocol::Pyroscope, &self.pyroscope), (Protocol::Otlp, &self.otlp)];
         let receivers =
-            pushes.into_iter().filter_map(|(it, url)| Some(Receiver::new(it, url.as_ref()?)));
-        let receivers: Vec<_> = receivers.collect::<Result<_, _>>()?;
+            pushes.into_iter().filter_map(|(it, url)| Some(Sender::new(it, url.as_ref()?)));
+        let receivers = receivers.map(|sender| Ok(Receiver::start(sender?)?));
+        let receivers: Vec<_> = receivers.collect::<Result<_, Error>>()?;
         let dir = self.dir.display();
         let remedy = if self.upload.is_none() && self.listen.is_none() && receivers.is_empty() {
             "say what the agent is to do: --upload, --listen, --pyroscope or --otlp".into()
@@ -77,7 +77,7 @@ impl Agent {
         } else {
             let store = self.upload.as_deref().map(Store::open).transpose()?;
             let listener = self.listen.map(Listener::bind).transpose()?;
-            return Ok((listener, store.map(Uploader::new), receivers));
+            return Ok((listener, store, receivers));
         };
         Err(Error::Usage(remedy))
     }

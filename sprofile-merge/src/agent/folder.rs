@@ -4,19 +4,17 @@
 //! its file. No file is kept open, so retention frees the disk as it means to.
 
 use super::Trouble;
-use crate::load::{Part, Source, epoch_start};
+use super::epoch::Epoch;
+use crate::load::{Part, Source};
 use crate::text::console::say;
-use crate::{Logs, Process, Span};
-use sprofile_format::{Batch, Ending, EpochId, Event, NoteKind, Segment, Tick};
+use crate::{Logs, Span};
+use sprofile_format::{EpochId, Segment};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-
-/// Where logs cannot be locked, one that has stood still for this long is taken to be over.
-const QUIET: Duration = Duration::from_secs(3);
+use std::time::SystemTime;
 
 pub(super) struct Folder {
     dir: PathBuf,
@@ -25,6 +23,8 @@ pub(super) struct Folder {
     /// Those that have been deleted since this was last taken.
     pub gone: Vec<Epoch>,
     pub trouble: Trouble,
+    /// Whether it says nothing of what is wrong, since another reader does.
+    pub is_quiet: bool,
 }
 
 /// A file's length and time.
@@ -34,108 +34,7 @@ struct Seen {
     stamp: Stamp,
     is_live: bool,
     last: Option<Segment>,
-}
-
-pub(super) struct Epoch {
-    pub part: Part,
-    modified: SystemTime,
-    /// How many bytes have been read, and whether more was expected then.
-    read: (u64, bool),
-    /// The rest is as of that reading. Without a whole chunk there is no process.
-    pub process: Option<Process>,
-    pub span: Span,
-    pub interval_ns: u64,
-    has_end: bool,
-    pub last_tick: Option<Tick>,
-    pub is_degraded: bool,
-    pub samples_heap: bool,
-}
-
-/// What a reading added.
-pub(super) struct Gain {
-    pub span: Span,
-    pub is_damaged: bool,
-}
-
-impl Epoch {
-    fn new(part: Part, modified: SystemTime) -> Self {
-        let (read, process, span, interval_ns, last_tick) = Default::default();
-        let (has_end, is_degraded, samples_heap) = Default::default();
-        Self {
-            part,
-            modified,
-            read,
-            process,
-            span,
-            interval_ns,
-            has_end,
-            last_tick,
-            is_degraded,
-            samples_heap,
-        }
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.part.was_live && !self.has_end
-    }
-
-    /// The part that [`span`](Self::span) describes.
-    pub fn part_read(&self) -> Part {
-        let mut part = self.part.clone();
-        part.segment.bytes = part.segment.bytes.min(self.read.0);
-        part
-    }
-
-    pub fn is_all_read(&self) -> bool {
-        self.part.segment.bytes <= self.read.0
-    }
-
-    /// If so, whether it may yet grow.
-    pub fn needs_reading(&self, is_last: bool) -> Option<bool> {
-        let is_fresh = !is_last && self.modified.elapsed().is_ok_and(|age| age < QUIET);
-        let may_grow = self.part.was_live || is_fresh;
-        (!self.is_all_read() || self.read.1 && !may_grow && !self.has_end).then_some(may_grow)
-    }
-
-    /// Gives `visit` each batch from the start, and whether it is new.
-    pub fn read(&mut self, may_grow: bool, mut visit: impl FnMut(&Batch, bool)) -> Gain {
-        let (part, from_ns) = (self.part.clone(), self.span.to_ns);
-        let outcome = part.read_growth(self.read.0, may_grow, |batch, is_new| {
-            if is_new {
-                self.note(batch);
-            }
-            visit(batch, is_new);
-        });
-        let span = Span::new(from_ns.max(self.span.from_ns), self.span.to_ns);
-        let damage = match outcome {
-            Ok(damage) => damage,
-            // The next look finds it under another name, or gone.
-            Err(sprofile_format::Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
-                return Gain { span, is_damaged: false };
-            }
-            Err(error) => Some(crate::Notice::unreadable(&part.source.name, error)),
-        };
-        self.read = (part.segment.bytes, may_grow);
-        let damage = damage.filter(crate::Notice::is_damage);
-        damage.iter().for_each(|notice| say("warning", &notice.text));
-        Gain { span, is_damaged: damage.is_some() }
-    }
-
-    fn note(&mut self, batch: &Batch) {
-        if self.process.is_none() {
-            (self.process, self.span.from_ns) = (Some(Process::of(batch)), epoch_start(batch));
-            self.interval_ns = batch.process.interval_ns;
-        }
-        self.span = Span::new(self.span.from_ns, self.span.to_ns.max(batch.time_ns));
-        self.has_end = batch.ending.is_some_and(|ending| ending != Ending::Abrupt);
-        self.last_tick = batch.ticks.last().copied().or(self.last_tick);
-        for event in &batch.events {
-            if let Event::Note(note) = event {
-                self.is_degraded |= note.kind == NoteKind::Degraded;
-                self.samples_heap |= note.kind == NoteKind::HeapInterval;
-            }
-        }
-    }
+    epochs: BTreeSet<EpochId>,
 }
 
 /// Links are not followed, since whoever can write a log could point one anywhere.
@@ -181,15 +80,27 @@ fn segments(
 }
 
 impl Folder {
-    pub fn new(dir: &Path) -> Self {
+    pub fn new(dir: &Path, is_quiet: bool) -> Self {
         let (files, epochs, gone, trouble) = Default::default();
-        Self { dir: dir.into(), files, epochs, gone, trouble }
+        Self { dir: dir.into(), files, epochs, gone, trouble, is_quiet }
+    }
+
+    /// Refreshes, and reads what is new only to learn whose it is and when.
+    pub fn catch_up(&mut self, is_last: bool) {
+        self.refresh();
+        for epoch in self.epochs.values_mut() {
+            if let Some(may_grow) = epoch.needs_reading(is_last) {
+                epoch.read(may_grow, self.is_quiet, |_, _| {});
+            }
+        }
     }
 
     /// Finds what has been added and deleted, and decompresses nothing.
     pub fn refresh(&mut self) {
         let (mut stamps, mut failed, mut parts) = (BTreeMap::new(), Vec::new(), Vec::new());
         walk(&self.dir, &mut stamps, &mut failed);
+        // An empty file may not have been locked by its recorder yet, and asking would be in its way.
+        stamps.retain(|_, stamp| stamp.0 > 0);
         failed.retain(|(path, error)| error.kind() != io::ErrorKind::NotFound || *path == self.dir);
         // What cannot be looked at is not known to be gone.
         let is_hidden = |path: &Path| {
@@ -201,8 +112,7 @@ impl Folder {
         self.files.retain(|path, _| {
             stamps.contains_key(path) || is_hidden(path) || !stale.insert(path.clone())
         });
-        // An empty file may not have been locked by its recorder yet, and asking would be in its way.
-        for (path, stamp) in stamps.into_iter().filter(|(_, stamp)| stamp.0 > 0) {
+        for (path, stamp) in stamps {
             match self.look(&path, stamp, &mut parts) {
                 Ok(is_whole) => stale.extend(is_whole.then_some(path)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -210,6 +120,7 @@ impl Folder {
             }
         }
         match failed.first() {
+            _ if self.is_quiet => {}
             Some((path, error)) => self.trouble.failed(&format!(
                 "cannot read {}: {error}; the agent goes on trying",
                 path.display()
@@ -220,15 +131,32 @@ impl Folder {
         let is_stale = |epoch: &Epoch| stale.contains(&epoch.part.source.path);
         let mut missing =
             BTreeSet::from_iter(self.epochs.iter().filter(|it| is_stale(it.1)).map(|it| *it.0));
+        self.add(parts, &mut missing);
+        // Another file may hold a copy, as logrotate makes.
+        let copies = self.files.iter().filter(|(_, seen)| !seen.epochs.is_disjoint(&missing));
+        let copies = Vec::from_iter(copies.map(|(path, seen)| (path.clone(), seen.stamp)));
+        let mut parts = Vec::new();
+        for (path, stamp) in copies {
+            self.files.remove(&path);
+            // The next refresh tries again, and tells of a failure.
+            let _ = self.look(&path, stamp, &mut parts);
+        }
+        self.add(parts, &mut missing);
+        self.gone.extend(missing.iter().filter_map(|id| self.epochs.remove(id)));
+    }
+
+    /// Takes the epochs that it finds out of `missing`.
+    fn add(&mut self, parts: Vec<(EpochId, Part, SystemTime)>, missing: &mut BTreeSet<EpochId>) {
         for (id, part, modified) in parts {
-            let has_moved = missing.remove(&id);
-            let epoch = self.epochs.entry(id).or_insert_with(|| Epoch::new(part.clone(), modified));
+            let back = self.gone.extract_if(.., |epoch| epoch.part.epoch == Some(id)).last();
+            let has_moved = missing.remove(&id) || back.is_some();
+            let new = || back.unwrap_or_else(|| Epoch::new(part.clone(), modified));
+            let epoch = self.epochs.entry(id).or_insert_with(new);
             let is_longer = part.segment.bytes > epoch.part.segment.bytes;
             if has_moved || is_longer || part.source.path == epoch.part.source.path {
                 (epoch.part, epoch.modified) = (part, modified);
             }
         }
-        self.gone.extend(missing.iter().filter_map(|id| self.epochs.remove(id)));
     }
 
     /// Adds a file's epochs that may have changed, and says whether those are all that it has.
@@ -246,7 +174,7 @@ impl Folder {
         // Asked first: a recorder that finishes after this has written an end that we may not read.
         let is_live = source.is_live();
         let skip = |why: &str| {
-            if seen.is_none() {
+            if seen.is_none() && !self.is_quiet {
                 say("warning", &format!("{}: {why}, so the agent leaves it out", source.name));
             }
         };
@@ -261,15 +189,18 @@ impl Folder {
         let last = segments.last().copied();
         if segments.iter().any(|segment| segment.derived) {
             skip("a merge has rewritten what it holds");
-        } else if segments.len() > 1 && segments[0].epoch.is_none() {
+        } else if segments.len() > 1 && segments[0].epoch.is_none() && !self.is_quiet {
             say("warning", &format!("{}: its start is damaged, and is left out", source.name));
         }
+        let kept = self.files.remove(path).filter(|_| !is_whole);
+        let mut epochs = kept.map(|seen| seen.epochs).unwrap_or_default();
+        epochs.extend(segments.iter().filter_map(|segment| segment.epoch));
         for segment in segments.into_iter().filter(|segment| !segment.derived) {
             let (source, was_live) = (source.clone(), is_live && Some(segment) == last);
             let part = Part { source, segment, epoch: segment.epoch, was_live };
             parts.extend(segment.epoch.map(|id| (id, part, stamp.1)));
         }
-        self.files.insert(path.into(), Seen { stamp, is_live, last });
+        self.files.insert(path.into(), Seen { stamp, is_live, last, epochs });
         Ok(is_whole)
     }
 

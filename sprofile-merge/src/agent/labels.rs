@@ -25,7 +25,10 @@ pub(super) fn of_sample(row: &Row, catalog: &Catalog, keys: &[String]) -> Vec<(S
     let mut labels = BTreeMap::new();
     for (key, value) in catalog.values(row.context) {
         if keys.iter().any(|named| named == key) {
-            labels.insert(format!("context_{}", name(key)), value.to_owned());
+            labels.insert(
+                format!("context_{}", name(key)),
+                cut(&crate::human::escape(value), MAX_VALUE_BYTES).to_owned(),
+            );
         }
     }
     if row.request != Default::default() {

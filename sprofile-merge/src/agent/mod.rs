@@ -1,16 +1,19 @@
 //! `agent`: follows a folder of logs, and uploads, pushes and serves what is in it.
 //!
-//! One thread goes round: it looks at the folder, reads what is new for the metrics and the pushes,
-//! and sends. The listener's threads only read logs. Nothing is stored, and nothing is written in
-//! the folder, so the agent can be killed at any time.
+//! One thread uploads, and shares nothing but its counts, so that nothing else can hold it up.
+//! Another reads what is new for the metrics and the pushes, which each receiver's own thread sends.
+//! The listener's threads only read logs. Nothing is stored, and nothing is written in the folder, so
+//! the agent can be killed at any time.
 
 mod args;
+mod epoch;
 mod findings;
 mod folder;
 mod labels;
 mod metrics;
 mod pull;
 mod push;
+mod rounds;
 mod routes;
 mod stop;
 mod upload;
@@ -23,7 +26,9 @@ use crate::{Error, Query, Symbols};
 use folder::Folder;
 use metrics::Metrics;
 use push::Receiver;
+use rounds::{Counter, Round};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use stop::Stop;
 use upload::Uploader;
@@ -37,6 +42,7 @@ const SYMBOLS_LIFE: Duration = Duration::from_secs(3600);
 struct Shared {
     folder: Mutex<Folder>,
     metrics: Mutex<Metrics>,
+    receivers: Vec<Receiver>,
     /// The contexts that may be pushed and served.
     context_keys: Vec<String>,
     symbol_args: SymbolArgs,
@@ -44,6 +50,10 @@ struct Shared {
 }
 
 impl Shared {
+    fn is_all_pushed(&self) -> bool {
+        self.receivers.iter().all(|receiver| receiver.counts().1.queued_bytes == 0)
+    }
+
     fn query(&self) -> Query {
         let mut symbols = lock(&self.symbols);
         if symbols.0.elapsed() > SYMBOLS_LIFE {
@@ -84,120 +94,79 @@ impl Trouble {
     }
 }
 
-struct Rounds {
-    shared: Arc<Shared>,
+/// Gives up at the deadline, whatever a server is doing.
+fn finish(is_done: impl Fn() -> bool, is_cancelled: impl Fn() -> bool) -> Result<(), Error> {
+    let deadline = Instant::now() + LAST_TRIES;
+    while !is_done() {
+        if is_cancelled() || Instant::now() > deadline {
+            return Err(unsent());
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+fn unsent() -> Error {
+    Error::Refused("stopped with data unsent".into())
+}
+
+fn once(
+    shared: &Shared,
+    counter: Option<Counter>,
     uploader: Option<Uploader>,
-    receivers: Vec<Receiver>,
-    /// What has been said of symbols.
-    told: Vec<String>,
-}
-
-impl Rounds {
-    /// What is not `counted` is left out of the counters and the pushes.
-    fn read(&mut self, counted: bool, is_last: bool) {
-        let Self { shared, receivers, uploader, told } = self;
-        let (mut folder, query) = (lock(&shared.folder), shared.query());
-        folder.refresh();
-        for epoch in folder.epochs.values_mut() {
-            let Some(may_grow) = epoch.needs_reading(is_last) else { continue };
-            let mut tally = metrics::Tally::default();
-            let mut read = |also: &mut dyn FnMut(&sprofile_format::Batch, bool)| {
-                epoch.read(may_grow, |batch, is_new| {
-                    if is_new && counted {
-                        tally.add(batch);
-                    }
-                    also(batch, is_new);
-                })
-            };
-            let damaged = if counted && !receivers.is_empty() {
-                let (profile, gain) = query.profile_growth(push::keep(shared), read);
-                push::queue(receivers, shared, epoch, (&profile, gain.span));
-                gain.is_damaged
-            } else {
-                read(&mut |_, _| {}).is_damaged
-            };
-            lock(&shared.metrics).add(epoch.process.as_ref(), tally, damaged);
-        }
-        let gone = std::mem::take(&mut folder.gone);
-        if let Some(uploader) = uploader {
-            uploader.forget(gone, &folder);
-        }
-        lock(&shared.metrics).observe(&folder);
-        let notes = query.symbols.iter().flat_map(|symbols| symbols.notices()).collect();
-        let earlier = std::mem::replace(told, notes);
-        told.iter().filter(|note| !earlier.contains(note)).for_each(|note| say("note", note));
+) -> Result<(), Error> {
+    let is_uploaded = uploader.is_none_or(|mut it| it.round(true, &|| false) && it.has_read_all());
+    if let Some(mut counter) = counter {
+        counter.round(true, &|| false);
     }
-
-    /// Says whether all has been sent.
-    fn send(&mut self, is_late: &dyn Fn() -> bool) -> bool {
-        let uploaded = self.uploader.as_mut().is_none_or(|it| it.send(&self.shared, is_late));
-        self.push(is_late) && uploaded
-    }
-
-    /// Each receiver gets one try, even when it is late.
-    fn push(&mut self, is_late: &dyn Fn() -> bool) -> bool {
-        let push = |all, receiver: &mut Receiver| receiver.send(&self.shared, is_late) && all;
-        self.receivers.iter_mut().fold(true, push)
-    }
-
-    /// An upload that fails can simply be run again. A push cannot, so it is waited for.
-    fn once(&mut self) -> bool {
-        self.read(true, true);
-        let uploaded = self.uploader.as_mut().is_none_or(|it| it.send(&self.shared, &|| false));
-        let deadline = Instant::now() + LAST_TRIES;
-        while !self.push(&|| false) {
-            if Instant::now() > deadline {
-                return false;
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        let has_dropped = self.receivers.iter().any(Receiver::has_dropped);
-        uploaded && !has_dropped && !lock(&self.shared.folder).trouble.is_ongoing()
-    }
-}
-
-fn outcome(is_all_sent: bool) -> Result<(), Error> {
-    is_all_sent.then_some(()).ok_or_else(|| Error::Refused("stopped with data unsent".into()))
+    finish(|| shared.is_all_pushed(), || false)?;
+    let lost = shared.receivers.iter().map(|it| it.counts().1).map(|it| it.refused + it.dropped);
+    let is_pushed = lost.sum::<u64>() == 0 && !lock(&shared.folder).trouble.is_ongoing();
+    (is_uploaded && is_pushed).then_some(()).ok_or_else(unsent)
 }
 
 impl Agent {
     pub fn run(&self) -> Result<(), Error> {
-        let (listener, uploader, receivers) = self.destinations()?;
+        let (listener, store, receivers) = self.destinations()?;
         let shared = Arc::new(Shared {
-            folder: Folder::new(&self.dir).into(),
+            // What is wrong with the folder is said once.
+            folder: Folder::new(&self.dir, store.is_some()).into(),
             metrics: Mutex::default(),
+            receivers,
             context_keys: self.context_key.clone(),
             symbol_args: self.symbols.clone(),
             symbols: (Instant::now(), self.symbols.open_if_asked()).into(),
         });
-        let mut rounds = Rounds { shared: shared.clone(), uploader, receivers, told: Vec::new() };
+        let is_counted = listener.is_some() || !shared.receivers.is_empty();
+        let counter = is_counted.then(|| Counter::new(shared.clone()));
+        let uploader = store.map(|store| Uploader::new(store, &self.dir, shared.clone()));
         if self.once {
-            return outcome(rounds.once());
+            return once(&shared, counter, uploader);
         }
 
-        let stop = Stop::on_signals()?;
-        // An agent before this one may have counted and pushed what is there already.
-        rounds.read(false, false);
-        if let Some(listener) = listener {
-            listener.serve(shared, self.every)?;
+        let (stop, every, mut threads) = (Stop::on_signals()?, self.every, Vec::new());
+        let mut repeat = |mut work: Box<dyn Round + Send>| {
+            let stop = stop.clone();
+            thread::Builder::new()
+                .spawn(move || work.repeat(every, &stop))
+                .map(|it| threads.push(it))
+        };
+        uploader.map(|uploader| repeat(Box::new(uploader))).transpose()?;
+        if let Some(mut counter) = counter {
+            counter.start_now();
+            repeat(Box::new(counter))?;
         }
+        listener.map(|listener| listener.serve(shared.clone(), every)).transpose()?;
         say("note", &format!("following {}", self.dir.display()));
-        loop {
-            let next = Instant::now() + self.every;
-            rounds.send(&|| Instant::now() > next || stop.count() > 0);
-            if stop.wait(1, next) {
-                break;
-            }
-            rounds.read(true, false);
-        }
-        let deadline = Instant::now() + LAST_TRIES;
-        let is_late = || Instant::now() > deadline || stop.count() > 1;
-        loop {
-            rounds.read(true, true);
-            let is_all_sent = rounds.send(&is_late);
-            if is_all_sent || is_late() || stop.wait(2, Instant::now() + Duration::from_secs(1)) {
-                return outcome(is_all_sent);
+
+        while !stop.wait(1, Instant::now() + Duration::from_secs(5)) {
+            // Only a panic ends one early. Exiting gets the agent restarted.
+            if threads.iter().any(JoinHandle::is_finished) && stop.count() == 0 {
+                return Err(unsent());
             }
         }
+        let is_done = || threads.iter().all(JoinHandle::is_finished) && shared.is_all_pushed();
+        finish(is_done, || stop.count() > 1)?;
+        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| unsent()))
     }
 }

@@ -1,18 +1,35 @@
 //! `/debug/pprof`, as Go's `net/http/pprof` answers it, from the logs.
 
-use super::folder::{Epoch, Folder};
+use super::epoch::Epoch;
+use super::folder::Folder;
 use super::{Shared, labels, lock, now_ns};
 use crate::aggregate::Sums;
 use crate::export::pprof::{self, go::Layout};
 use crate::{Error, Filter, Keep, Moment, Overview, Row, Span};
 use std::collections::BTreeSet;
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 const SECOND: u64 = 1_000_000_000;
 /// As in Go.
 const USUAL_SECONDS: u64 = 30;
 const MAX_SECONDS: u64 = 3600;
+
+/// A request goes on when its client has given up, so more than this many are refused.
+const MAX_REQUESTS: usize = 200;
+/// One that has waited this long for its turn is not worked on.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+/// Over a longer range, keeping each request apart would take too much memory.
+const MAX_SPAN_IDS_NS: u64 = 600 * SECOND;
+
+/// One profile is added up at a time, so that many requests take no more memory than one. Each
+/// request holds a reference, which counts them.
+#[derive(Default)]
+pub(super) struct Turns(Arc<Mutex<()>>);
+
+fn busy() -> Error {
+    Error::Refused("too many profiles are being asked for; ask less often, or for less".into())
+}
 
 pub(super) struct Kind {
     layout: Layout,
@@ -103,8 +120,12 @@ pub(super) fn profile(
     shared: &Shared,
     kind: Kind,
     parameters: &str,
-    turn: &Mutex<()>,
+    turns: &Turns,
 ) -> Result<Vec<u8>, Error> {
+    let turn = turns.0.clone();
+    if Arc::strong_count(&turn) > MAX_REQUESTS {
+        return Err(busy());
+    }
     let (mut query, (filter, seconds)) = (shared.query(), parse(parameters)?);
     let range = match seconds {
         _ if filter.from.is_some() || filter.to.is_some() => Some(past(shared, &filter, seconds)?),
@@ -116,7 +137,10 @@ pub(super) fn profile(
     let (from, to) = range.map_or((None, None), |it| (bound(it.from_ns), bound(it.to_ns)));
     query.filter = Filter { from, to, ..filter };
 
-    let _turn = lock(turn);
+    let (asked, _turn) = (Instant::now(), lock(&turn));
+    if asked.elapsed() > MAX_WAIT {
+        return Err(busy());
+    }
     let mut folder = lock(&shared.folder);
     folder.refresh();
     let run = |epoch: &Epoch| epoch.part.epoch.map(|id| id.run);
@@ -126,9 +150,10 @@ pub(super) fn profile(
     });
     drop(folder);
 
-    // A sum that only grows must not keep every request apart.
+    let length = range.map(|range| range.within(Span::new(0, now_ns())).duration_ns());
     let keep = Keep::STACK | Keep::PROCESS;
-    let keep = if range.is_some() { keep | Keep::REQUEST } else { keep };
+    let keep =
+        if length.is_some_and(|ns| ns <= MAX_SPAN_IDS_NS) { keep | Keep::REQUEST } else { keep };
     let keep = if shared.context_keys.is_empty() { keep } else { keep | Keep::CONTEXT };
     let profile = match logs.map(|logs| query.profile(&logs, keep)) {
         None | Some(Err(Error::NoLogs(_))) => {

@@ -1,6 +1,7 @@
 //! The agent's listener: who may ask, and for what.
 
 use super::findings::Recent;
+use super::push::Receiver;
 use super::{Shared, lock, pull};
 use crate::Error;
 use crate::net::server::{self, Request, Response, StatusCode, text};
@@ -32,8 +33,7 @@ struct Routes {
     shared: Arc<Shared>,
     token: Option<String>,
     findings: Mutex<Recent>,
-    /// Held while a profile is added up, so that many requests take no more memory than one.
-    turn: Mutex<()>,
+    turns: pull::Turns,
 }
 
 impl Listener {
@@ -57,7 +57,7 @@ impl Listener {
         let (Self { socket, token }, findings) = (self, Recent::new(every).into());
         // Nobody need be reading.
         let _ = writeln!(io::stdout(), "http://{}/", socket.local_addr()?);
-        let routes = Routes { shared, token, findings, turn: Mutex::default() };
+        let routes = Routes { shared, token, findings, turns: pull::Turns::default() };
         std::thread::Builder::new().spawn(move || {
             if let Err(error) = server::serve(socket, move |request| routes.answer(request)) {
                 crate::text::console::say("warning", &format!("cannot serve: {error}"));
@@ -101,10 +101,14 @@ impl Routes {
         let (path, parameters) = (request.uri().path(), request.uri().query().unwrap_or_default());
         let kind = path.strip_prefix("/debug/pprof/").and_then(pull::Kind::named);
         match (path, kind) {
-            (_, Some(kind)) => match pull::profile(&self.shared, kind, parameters, &self.turn) {
+            (_, Some(kind)) => match pull::profile(&self.shared, kind, parameters, &self.turns) {
                 Ok(bytes) => server::respond(StatusCode::OK, "application/octet-stream", bytes),
                 Err(error) => {
-                    let mut response = text(StatusCode::BAD_REQUEST, format!("{error}\n"));
+                    let status = match error {
+                        Error::Usage(_) => StatusCode::BAD_REQUEST,
+                        _ => StatusCode::SERVICE_UNAVAILABLE,
+                    };
+                    let mut response = text(status, format!("{error}\n"));
                     // With this, `go tool pprof` shows the text.
                     response.headers_mut().insert("x-go-pprof", HeaderValue::from_static("1"));
                     response
@@ -113,7 +117,8 @@ impl Routes {
             ("/metrics", _) => {
                 let mut recent = lock(&self.findings);
                 let findings = recent.get(&self.shared);
-                let page = lock(&self.shared.metrics).page(findings).into_bytes();
+                let pushes = Vec::from_iter(self.shared.receivers.iter().map(Receiver::counts));
+                let page = lock(&self.shared.metrics).page(findings, &pushes).into_bytes();
                 server::respond(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page)
             }
             ("/" | "/debug/pprof" | "/debug/pprof/", _) => text(StatusCode::OK, INDEX),

@@ -1,8 +1,9 @@
 //! Copies epochs to a store. The logs on disk are the queue, and the store's listing is the record
 //! of what was sent.
 
-use super::folder::{Epoch, Folder};
+use super::folder::Folder;
 use super::metrics::Uploads;
+use super::rounds::Round;
 use super::{Shared, Trouble, lock, now_ns};
 use crate::load::Part;
 use crate::net::client::{self, AT_ONCE};
@@ -13,6 +14,8 @@ use crate::{RunId, human};
 use sprofile_format::EpochId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The most that is in memory at once, unless one epoch is larger.
@@ -22,6 +25,8 @@ const RENEWAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Uploader {
     store: Store,
+    folder: Folder,
+    shared: Arc<Shared>,
     stored: BTreeMap<EpochId, Stored>,
     /// For each run, the last epoch that has left the folder. Any loss up to there has been told.
     judged: BTreeMap<RunId, u32>,
@@ -60,10 +65,23 @@ impl Job {
     }
 }
 
+impl Round for Uploader {
+    fn round(&mut self, is_last: bool, is_late: &dyn Fn() -> bool) -> bool {
+        self.folder.catch_up(is_last);
+        self.forget();
+        self.send(is_late)
+    }
+}
+
 impl Uploader {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Store, dir: &Path, shared: Arc<Shared>) -> Self {
         let (stored, judged, counts, trouble, deleting) = Default::default();
-        Self { store, stored, judged, counts, trouble, deleting }
+        let folder = Folder::new(dir, false);
+        Self { store, folder, shared, stored, judged, counts, trouble, deleting }
+    }
+
+    pub fn has_read_all(&self) -> bool {
+        !self.folder.trouble.is_ongoing()
     }
 
     fn tell_loss(&mut self, what: &str) {
@@ -71,15 +89,15 @@ impl Uploader {
         say(
             "warning",
             &format!(
-                "{what} was deleted before it was all sent, so the store lacks some of that time; \
+                "{what} was deleted before it was known to be all sent, so the store may lack that time; \
                  raise SPROFILE_MAX_SIZE or SPROFILE_MAX_AGE, so that logs outlast an outage"
             ),
         );
     }
 
     /// Says which of the deleted epochs were lost.
-    pub fn forget(&mut self, gone: Vec<Epoch>, folder: &Folder) {
-        for epoch in gone {
+    fn forget(&mut self) {
+        for epoch in std::mem::take(&mut self.folder.gone) {
             let Some(id) = epoch.part.epoch else { continue };
             let sent = self.stored.remove(&id).map_or(0, |stored| stored.key.bytes);
             let is_empty = epoch.process.is_none() && epoch.is_all_read();
@@ -89,12 +107,13 @@ impl Uploader {
             let judged = self.judged.entry(id.run).or_default();
             *judged = id.number.max(*judged);
         }
-        let runs = BTreeSet::from_iter(folder.epochs.keys().map(|id| id.run));
+        let runs = BTreeSet::from_iter(self.folder.epochs.keys().map(|id| id.run));
         self.judged.retain(|run, _| runs.contains(run));
     }
 
     /// Newest last. With `renewing`, also the live epochs that the store has had for a while.
-    fn jobs(&self, folder: &Folder, renewing: bool) -> Vec<Job> {
+    fn jobs(&self, renewing: bool) -> Vec<Job> {
+        let folder = &self.folder;
         let jobs = folder.epochs.iter().filter_map(|(id, epoch)| {
             let (part, process) = (epoch.part_read(), epoch.process.as_ref()?);
             let is_live = epoch.is_live() || !epoch.is_all_read();
@@ -114,10 +133,11 @@ impl Uploader {
         jobs
     }
 
-    /// Sends the newest first, and says whether the store has everything.
-    pub fn send(&mut self, shared: &Shared, is_late: &dyn Fn() -> bool) -> bool {
-        let (mut jobs, mut listings) = (self.jobs(&lock(&shared.folder), true), Listings::new());
-        let mut failure = None;
+    /// Says whether the store has everything. It takes the newest and the oldest by turns, so that
+    /// neither a backlog nor the growing epochs keep the other waiting.
+    fn send(&mut self, is_late: &dyn Fn() -> bool) -> bool {
+        let (mut jobs, mut listings) = (self.jobs(true), Listings::new());
+        let (mut failure, mut failed_batches) = (None, 0);
         while !jobs.is_empty() {
             let mut bytes = 0;
             let fitting = jobs.iter().rev().take(AT_ONCE).take_while(|job| {
@@ -125,14 +145,15 @@ impl Uploader {
                 bytes <= BATCH_BYTES
             });
             let batch = jobs.split_off(jobs.len() - fitting.count().max(1));
+            jobs.reverse();
             let failures = match self.list(&batch, &mut listings) {
                 Ok(()) => self.send_batch(&batch, &listings),
                 Err(error) => batch.iter().map(|_| error.to_string()).collect(),
             };
             self.counts.failures += failures.len() as u64;
-            let is_down = failures.len() == batch.len();
+            failed_batches = if failures.len() == batch.len() { failed_batches + 1 } else { 0 };
             failure = failure.or(failures.into_iter().next());
-            if is_down || is_late() {
+            if failed_batches == 2 || is_late() {
                 break;
             }
         }
@@ -147,12 +168,12 @@ impl Uploader {
             let sent = self.stored.get(&job.key.epoch).map_or(0, |stored| stored.key.bytes);
             job.key.bytes.saturating_sub(sent)
         };
-        let left = self.jobs(&lock(&shared.folder), false);
+        let left = self.jobs(false);
         self.counts.unsent_bytes = left.iter().map(unsent).sum();
         if left.is_empty() {
             self.counts.complete_ns = now_ns();
         }
-        lock(&shared.metrics).uploads = Some(self.counts);
+        lock(&self.shared.metrics).uploads = Some(self.counts);
         left.is_empty()
     }
 

@@ -31,8 +31,10 @@ impl Serve {
         let Selection { logs, jobs, .. } = &self.selection;
         let (query, by) = (self.selection.query(Boilerplate::Hide), self.by.clone());
         let (brief, measure) = (self.selection.briefly(query.clone()), self.measure);
+        let fetch = super::remote::fetcher(logs, std::slice::from_ref(&query.filter), &query.at)?;
+        let stores = fetch.map(crate::load::Polled::new).transpose()?;
         let subject = Subject { query, brief, measure, by, max_bytes: u64::MAX };
-        let served = ServedLogs::open(logs.clone(), *jobs, subject)?;
+        let served = ServedLogs::open(logs.clone(), stores, *jobs, subject)?;
         let mut console = Console::default();
         console.add(served.notices());
         console.finish();

@@ -6,6 +6,8 @@ mod growth;
 mod inputs;
 mod parallel;
 mod part;
+#[cfg(feature = "serve")]
+mod polled;
 mod protect;
 mod repeats;
 mod source;
@@ -14,6 +16,8 @@ mod unpack;
 
 pub(crate) use inputs::{Fetch, Fetched, Inputs, is_address};
 pub(crate) use part::{Part, PartReader, ReadOutcome};
+#[cfg(feature = "serve")]
+pub(crate) use polled::Polled;
 #[cfg(feature = "parquet")]
 pub(crate) use protect::refuse_recorded;
 pub(crate) use source::{Bytes, Source, Spool};

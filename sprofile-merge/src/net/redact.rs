@@ -34,7 +34,7 @@ fn without(said: &str, secrets: impl Iterator<Item = String>) -> String {
         [
             // A store that refuses a request quotes it, with the session's token.
             (r"(?s)(<\?xml|<Error).*?<Code>([^<]*)</Code>.*", "$2"),
-            (r"://[^/\s]*@", "://"),
+            (r"://\S*@", "://"),
             (r"(://[^?\s]*)\?\S*", "$1"),
         ]
         .map(|(pattern, kept)| (Regex::new(pattern).expect("the pattern is valid"), kept))
@@ -52,7 +52,9 @@ fn without(said: &str, secrets: impl Iterator<Item = String>) -> String {
     // The cause comes last.
     let said = Vec::from_iter(said.trim().chars());
     match said.len().checked_sub(MAX_CHARS) {
-        Some(excess @ 1..) => said[..100].iter().chain(&['…']).chain(&said[100 + excess..]).collect(),
+        Some(excess @ 1..) => {
+            said[..100].iter().chain(&['…']).chain(&said[100 + excess..]).collect()
+        }
         _ => said.iter().collect(),
     }
 }
@@ -62,7 +64,7 @@ mod tests {
     #[test]
     fn only_what_helps_is_left() {
         for (said, shown) in [
-            ("GET https://me:pw@h/a?sig=x failed", "GET https://h/a failed"),
+            ("GET https://me:p/w@h/a?sig=x failed", "GET https://h/a failed"),
             ("403: <?xml?>\n<Error><Code>Denied</Code><Token>t</Token></Error>", "403: Denied"),
             ("401: no user has opensesame", "401: no user has [secret]"),
         ] {

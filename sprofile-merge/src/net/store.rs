@@ -55,24 +55,31 @@ fn path(key: &str) -> io::Result<Path> {
 }
 
 fn connect(scheme: &str, bucket: &str) -> Option<object_store::Result<Box<dyn ObjectStore>>> {
-    fn boxed(store: impl ObjectStore) -> Box<dyn ObjectStore> {
-        Box::new(store)
-    }
     client::choose_cryptography();
     // The default is three minutes, in which a user would be told nothing.
     let retry_timeout = 2 * client::CONNECT_TIMEOUT + Duration::from_secs(1);
     let retry = RetryConfig { max_retries: 5, retry_timeout, ..RetryConfig::default() };
     let url = format!("{scheme}://{bucket}");
+    // The builders are alike, but share no trait.
+    macro_rules! build {
+        ($builder:ty, $prefix:literal) => {{
+            let mut builder = <$builder>::from_env().with_url(url).with_retry(retry);
+            // By default a whole object must come in 30 s. Only silence should end a request so soon.
+            for (name, value) in [("timeout", "1h"), ("read_timeout", "30s")] {
+                let is_set = std::env::var_os([$prefix, &name.to_uppercase()].concat()).is_some();
+                if let (false, Ok(key)) = (is_set, name.parse()) {
+                    builder = builder.with_config(key, value);
+                }
+            }
+            builder.build().map(|store| Box::new(store) as _)
+        }};
+    }
     Some(match (scheme, bucket) {
-        ("file", "") => Ok(boxed(LocalFileSystem::new().with_fsync(true))),
+        ("file", "") => Ok(Box::new(LocalFileSystem::new().with_fsync(true))),
         (_, "") => return None,
-        ("s3", _) => AmazonS3Builder::from_env().with_url(url).with_retry(retry).build().map(boxed),
-        ("gs", _) => {
-            GoogleCloudStorageBuilder::from_env().with_url(url).with_retry(retry).build().map(boxed)
-        }
-        ("az", _) => {
-            MicrosoftAzureBuilder::from_env().with_url(url).with_retry(retry).build().map(boxed)
-        }
+        ("s3", _) => build!(AmazonS3Builder, "AWS_"),
+        ("gs", _) => build!(GoogleCloudStorageBuilder, "GOOGLE_"),
+        ("az", _) => build!(MicrosoftAzureBuilder, "AZURE_"),
         _ => return None,
     })
 }
@@ -100,6 +107,14 @@ impl Store {
         let objects = objects
             .map_err(|error| Error::Refused(format!("cannot use {root}: {}", failed(error))))?;
         Ok(Self { objects, root, prefix: prefix.into() })
+    }
+
+    /// Takes the last part off the address, and returns it.
+    pub fn pop(&mut self) -> String {
+        let whole = std::mem::take(&mut self.prefix);
+        let (folder, name) = whole.rsplit_once('/').unwrap_or(("", &whole));
+        self.prefix = folder.into();
+        name.into()
     }
 
     /// The key of something below the address.

@@ -36,13 +36,16 @@ impl Need {
         Span::new(span.from_ns.saturating_sub(reach), span.to_ns.saturating_add(reach))
     }
 
-    /// Whether a folder with this name can hold anything that is needed.
-    pub(super) fn looks_in(&self, folder: &str) -> bool {
+    /// Whether a folder can hold anything that is needed.
+    pub(super) fn looks_in(&self, key: &str) -> bool {
+        let mut parts = key.rsplit('/');
+        let folder = parts.next().unwrap_or_default();
+        let is_in_service = parts.next().is_some_and(|parent| parent.starts_with("service="));
         match folder.split_once('=') {
             Some(("service", name)) => {
                 self.admits(&self.filter.services, key::decode(name).as_deref())
             }
-            Some(("date", _)) if !self.is_relative => {
+            Some(("date", _)) if is_in_service && !self.is_relative => {
                 let Span { from_ns, to_ns } = self.range(Span::ALWAYS);
                 let [first, last] =
                     [from_ns.saturating_sub(LONGEST_NS), to_ns].map(partition::date);
@@ -52,7 +55,7 @@ impl Need {
         }
     }
 
-    /// Which of `keys` are needed. `are_all` says that there is no other input.
+    /// Which of `keys`, in order of epoch, are needed. `are_all` says that there is no other input.
     pub(super) fn choose(&self, keys: &[&Key], are_all: bool) -> Vec<bool> {
         let Filter { services, hosts, processes, tags, last, .. } = &self.filter;
         let names = Vec::from_iter(keys.iter().map(|key| key.names()));
@@ -60,7 +63,13 @@ impl Need {
             self.admits(services, service.as_deref()) && self.admits(hosts, host.as_deref())
         });
         let mut needed = Vec::from_iter(admitted);
+        let goes_back = |pair: &[&Key]| {
+            pair[0].epoch.run == pair[1].epoch.run
+                && (pair[1].span.from_ns < pair[0].span.from_ns
+                    || pair[1].span.to_ns < pair[0].span.to_ns)
+        };
         let knows_extent = are_all
+            && !keys.windows(2).any(goes_back)
             && processes.is_empty()
             && tags.is_empty()
             && names.iter().flatten().all(Option::is_some);

@@ -97,7 +97,7 @@ fn list(store: &Store, needs: &[Need]) -> io::Result<(Vec<Object>, bool)> {
         for found in client::all(std::mem::take(&mut folders).into_iter().map(look)) {
             let (below, more) = found?;
             for folder in below {
-                let is_needed = needs.iter().any(|need| need.looks_in(last_part(&folder)));
+                let is_needed = needs.iter().any(|need| need.looks_in(&folder));
                 folders.extend(is_needed.then_some(folder));
                 skipped |= !is_needed;
             }

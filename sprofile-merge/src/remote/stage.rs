@@ -14,9 +14,11 @@ pub(crate) fn write_file(
     address: &Path,
     write: impl FnOnce(&Path) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let text = address.to_string_lossy();
-    let (folder, name) = text.rsplit_once('/').unwrap_or_default();
-    let store = Store::open(&format!("{folder}/"))?;
+    let mut store = Store::open(&address.to_string_lossy())?;
+    let name = &store.pop();
+    if name.is_empty() {
+        return Err(Error::Usage("give the object a name, as in s3://BUCKET/NAME".into()));
+    }
     let existing = client::block_on(store.find(&store.key(name)));
     stage(&store, existing.map(Vec::from_iter), |root| write(&root.join(name)))
 }

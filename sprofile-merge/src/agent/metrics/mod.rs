@@ -9,7 +9,7 @@ use super::folder::Folder;
 use super::{labels, now_ns};
 use crate::Process;
 use sprofile_format::RequestCount;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Names beyond these limits share the label `[other]`.
 const MAX_SERVICES: usize = 100;
@@ -25,7 +25,6 @@ pub(super) struct Metrics {
     /// When the folder was last read.
     read_ns: u64,
     pub uploads: Option<Uploads>,
-    pub pushes: BTreeMap<&'static str, Pushes>,
 }
 
 #[derive(Default)]
@@ -99,6 +98,11 @@ impl Metrics {
     }
 
     pub fn observe(&mut self, folder: &Folder) {
+        // A service whose logs are all gone makes room for another.
+        let processes = folder.epochs.values().filter_map(|epoch| epoch.process.as_ref());
+        let present = BTreeSet::from_iter(processes.map(|it| self.label(&it.service)));
+        self.services.retain(|name, _| present.contains(&**name) || name == RequestCount::OTHER);
+        self.request_names = self.services.values().map(|it| it.total.requests.len()).sum();
         self.services.values_mut().for_each(|service| service.now = Gauges::default());
         for epoch in folder.epochs.values() {
             let Some(process) = &epoch.process else { continue };

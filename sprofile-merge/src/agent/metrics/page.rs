@@ -1,7 +1,7 @@
 //! The metrics in Prometheus's text format.
 
 use super::tally::{BOUNDS, STATES};
-use super::{Findings, Metrics, Service, Uploads};
+use super::{Findings, Metrics, Pushes, Service, Uploads};
 use std::ops::Range;
 
 /// A name, its help, and its value if it has one.
@@ -82,7 +82,7 @@ impl Page {
 }
 
 impl Metrics {
-    pub fn page(&self, findings: &Findings) -> String {
+    pub fn page(&self, findings: &Findings, pushes: &[(&str, Pushes)]) -> String {
         let mut page = Page::default();
         page.family("thread_seconds_total", "Threads' time, by state.");
         self.states(&mut page, 0..6);
@@ -104,14 +104,14 @@ impl Metrics {
         page.unlabelled(OF_AGENT, self);
         self.uploads.iter().for_each(|uploads| page.unlabelled(OF_UPLOADS, uploads));
         page.family("agent_pushes_total", "Pushes, by outcome.");
-        for (to, it) in &self.pushes {
+        for (to, it) in pushes {
             let outcomes = ["taken", "retried", "refused", "dropped"].into_iter();
             for (outcome, count) in outcomes.zip([it.taken, it.retried, it.refused, it.dropped]) {
                 page.value("", &[("to", to), ("outcome", outcome)], count as f64);
             }
         }
         page.family("agent_push_queue_bytes", "Bytes that wait to be pushed.");
-        for (to, pushes) in &self.pushes {
+        for (to, pushes) in pushes {
             page.value("", &[("to", to)], pushes.queued_bytes as f64);
         }
         page.text

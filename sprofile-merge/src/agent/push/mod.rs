@@ -2,13 +2,15 @@
 
 mod otlp;
 mod pyroscope;
-mod receiver;
+mod queue;
+mod sender;
 
-pub(super) use receiver::Receiver;
+pub(super) use queue::Receiver;
+pub(super) use sender::Sender;
 
 use super::Shared;
-use super::folder::Epoch;
-use crate::{Keep, Logs, Moment, Process, Profile, Span};
+use super::epoch::Epoch;
+use crate::{Keep, Logs, Moment, Process, Profile, Row, Span};
 use reqwest::StatusCode;
 
 #[derive(Clone, Copy)]
@@ -51,18 +53,35 @@ struct Push<'a> {
     context_keys: &'a [String],
 }
 
+/// Pyroscope's default limits are 16,000 samples, and 2 MB at once. It takes OTLP too.
+const MAX_SAMPLES: usize = 16_000;
+const MAX_BYTES: usize = 1 << 20;
+
+impl Push<'_> {
+    /// Encodes some rows in as few pieces as the limits allow.
+    fn pieces(&self, rows: &[&Row], encode: impl Fn(&[&Row], Span) -> Vec<u8>) -> Vec<Vec<u8>> {
+        let (mut pending, mut pieces) = (Vec::from_iter(rows.chunks(MAX_SAMPLES)), Vec::new());
+        while let Some(rows) = pending.pop() {
+            // The server takes two profiles of one series and time for copies.
+            let from_ns = self.span.from_ns.saturating_add(pieces.len() as u64 * 1_000_000);
+            let bytes = encode(rows, Span::new(from_ns, self.span.to_ns));
+            if bytes.len() > MAX_BYTES && rows.len() > 1 {
+                pending.extend(rows.chunks(rows.len().div_ceil(2)));
+            } else if !bytes.is_empty() {
+                pieces.push(bytes);
+            }
+        }
+        pieces
+    }
+}
+
 pub(super) fn keep(shared: &Shared) -> Keep {
     let keep = Keep::STACK | Keep::PROCESS | Keep::REQUEST;
     if shared.context_keys.is_empty() { keep } else { keep | Keep::CONTEXT }
 }
 
 /// Queues an epoch's gain, and its heap if it is still running.
-pub(super) fn queue(
-    receivers: &mut [Receiver],
-    shared: &Shared,
-    epoch: &Epoch,
-    (profile, span): (&Profile, Span),
-) {
+pub(super) fn queue(shared: &Shared, epoch: &Epoch, (profile, span): (&Profile, Span)) {
     let Some(process) = &epoch.process else { return };
     let heap = (epoch.samples_heap && epoch.is_live()).then(|| {
         let mut query = shared.query();
@@ -74,6 +93,6 @@ pub(super) fn queue(
     for (profile, is_heap) in [(profile, false)].into_iter().chain(heap.iter().map(|it| (it, true)))
     {
         let push = Push { profile, is_heap, process, span, interval_ns, context_keys };
-        receivers.iter_mut().for_each(|receiver| receiver.queue(&push));
+        shared.receivers.iter().for_each(|receiver| receiver.queue(&push));
     }
 }

@@ -43,11 +43,11 @@ fn reply(status: StatusCode, body: &[u8]) -> (String, bool) {
 
 fn requests(push: &Push<'_>) -> Vec<Vec<u8>> {
     let is_sent = |it: &Measure| *it != Measure::Wall && (*it == Measure::Live) == push.is_heap;
-    let contents = Contents {
-        measures: &Vec::from_iter(Measure::ALL.iter().copied().filter(is_sent)),
-        has_context: &|key| push.context_keys.iter().any(|named| named == key),
-        period: &|_| (push.span, push.interval_ns),
-    };
-    let bytes = otlp::encode(push.profile, &contents);
-    Vec::from_iter((!bytes.is_empty()).then(|| gzip(&bytes)))
+    let measures = &Vec::from_iter(Measure::ALL.iter().copied().filter(is_sent));
+    let pieces = push.pieces(&Vec::from_iter(&push.profile.rows), |rows, span| {
+        let has_context = &|key: &str| push.context_keys.iter().any(|named| named == key);
+        let contents = Contents { measures, has_context, period: &|_| (span, push.interval_ns) };
+        otlp::encode(push.profile, rows, &contents)
+    });
+    pieces.iter().map(|bytes| gzip(bytes)).collect()
 }

@@ -1,14 +1,10 @@
 //! Pyroscope's `push.v1.PusherService/Push`, as a unary call of the Connect protocol.
 
 use super::{Push, Rules};
+use crate::Row;
 use crate::agent::labels;
 use crate::export::pprof::{self, go::Layout};
-use crate::{Row, Span};
 use prost::Message;
-
-/// The server's default limits are 16,000 samples, and 2 MB at once.
-const MAX_SAMPLES: usize = 16_000;
-const MAX_BYTES: usize = 1 << 20;
 
 pub(super) const RULES: Rules = Rules {
     name: "pyroscope",
@@ -53,23 +49,11 @@ struct RawSample {
     raw_profile: Vec<u8>,
 }
 
-/// As few profiles as the limits allow.
 fn profiles(push: &Push<'_>, layout: &Layout) -> Vec<Vec<u8>> {
     let labels = |row: &Row| labels::of_sample(row, &push.profile.catalog, push.context_keys);
-    let (rows, mut profiles) = (layout.rows(push.profile), Vec::new());
-    let mut pending = Vec::from_iter(rows.chunks(MAX_SAMPLES));
-    while let Some(rows) = pending.pop() {
-        // The server takes two profiles of one series and time for copies.
-        let span =
-            Span::new(push.span.from_ns + profiles.len() as u64 * 1_000_000, push.span.to_ns);
-        let bytes = layout.encode((push.profile, rows), (span, push.interval_ns), labels);
-        if bytes.len() > MAX_BYTES && rows.len() > 1 {
-            pending.extend(rows.chunks(rows.len().div_ceil(2)));
-        } else {
-            profiles.push(bytes);
-        }
-    }
-    profiles
+    push.pieces(&layout.rows(push.profile), |rows, span| {
+        layout.encode((push.profile, rows), (span, push.interval_ns), labels)
+    })
 }
 
 fn requests(push: &Push<'_>) -> Vec<Vec<u8>> {

@@ -30,15 +30,19 @@ pub(crate) fn write(export: &Export<'_>, out: &mut dyn Write) -> Result<(), Erro
         let run = profile.overview.run(process.run);
         run.map(|run| (run.span(), run.header.interval_ns)).unwrap_or_default()
     };
-    let bytes = encode(&profile, &Contents { measures, has_context: &|_| true, period });
+    let bytes = encode(
+        &profile,
+        &Vec::from_iter(&profile.rows),
+        &Contents { measures, has_context: &|_| true, period },
+    );
     Ok(out.write_all(&bytes)?)
 }
 
 /// Empty if no row has any of the measures.
-pub(crate) fn encode(profile: &Profile, contents: &Contents<'_>) -> Vec<u8> {
+pub(crate) fn encode(profile: &Profile, rows: &[&Row], contents: &Contents<'_>) -> Vec<u8> {
     let (mut dictionary, mut processes) = (Dictionary::new(), BTreeMap::<_, Vec<_>>::new());
     let weighs = |row: &&Row| contents.measures.iter().any(|&measure| row.totals.get(measure) > 0);
-    for row in profile.rows.iter().filter(weighs) {
+    for row in rows.iter().copied().filter(weighs) {
         let identity = identity(row, &profile.catalog, contents, &mut dictionary);
         processes.entry(profile.catalog.process(row.process)).or_default().push((identity, row));
     }
@@ -119,14 +123,19 @@ fn of_measure(
     };
     let unit = if measure.is_time() { "nanoseconds" } else { "bytes" };
     let kind = messages::ValueType { name: dictionary.string(name), unit: dictionary.string(unit) };
-    let is_periodic = measure == Measure::Cpu;
+    // Pyroscope names a profile by its period's type, and knows `off_cpu` only without one.
+    let period = match measure {
+        Measure::Wait => 0,
+        _ if measure.is_time() => signed(interval_ns).max(1),
+        _ => 1,
+    };
     Some(messages::Profile {
         sample_type: Some(kind),
         samples: samples.collect(),
         time_ns: span.from_ns,
         duration_ns: span.duration_ns(),
-        period_type: is_periodic.then_some(kind),
-        period: if is_periodic { signed(interval_ns) } else { 0 },
+        period_type: (period > 0).then_some(kind),
+        period,
     })
 }
 

@@ -1,6 +1,6 @@
 //! The logs being served, opened afresh whenever they change.
 
-use crate::load::{Inputs, Source};
+use crate::load::{Inputs, Polled, Source};
 use crate::viewer::Subject;
 use crate::viewer::answers::{Engine, Question};
 use crate::viewer::summary::Draft;
@@ -16,6 +16,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// What `serve` was asked to show.
 pub(crate) struct ServedLogs {
     paths: Vec<PathBuf>,
+    /// For those of the paths that are addresses.
+    stores: Option<Polled>,
     jobs: Option<u16>,
     subject: Subject,
     /// Held while reading, which uses every core anyway.
@@ -70,9 +72,14 @@ impl Open {
 
 impl ServedLogs {
     /// A folder may have no logs yet.
-    pub fn open(paths: Vec<PathBuf>, jobs: Option<u16>, subject: Subject) -> Result<Self, Error> {
+    pub fn open(
+        paths: Vec<PathBuf>,
+        stores: Option<Polled>,
+        jobs: Option<u16>,
+        subject: Subject,
+    ) -> Result<Self, Error> {
         subject.check()?;
-        let served = Self { paths, jobs, subject, open: Mutex::default() };
+        let served = Self { paths, stores, jobs, subject, open: Mutex::default() };
         match served.reopen(&mut served.lock()) {
             Err(Error::NoLogs(_)) if served.paths.iter().any(|path| path.is_dir()) => {}
             opened => opened?,
@@ -89,13 +96,17 @@ impl ServedLogs {
 
     fn reopen(&self, open: &mut Open) -> Result<(), Error> {
         (open.version, open.logs, open.whole) = (self.version(), None, None);
-        let logs = open.logs.insert(Logs::open_as(&self.paths, Some(self.subject.measure))?);
+        let fetched = self.stores.as_ref().map(Polled::current);
+        let logs =
+            open.logs.insert(Logs::open_with(&self.paths, fetched, Some(self.subject.measure))?);
         if let Some(jobs) = self.jobs {
             logs.set_threads(jobs.into());
         }
         // Folded text is a new run each time that it changes.
         if !logs.is_folded() {
-            open.served.extend(logs.epochs().map(|(epoch, name)| (epoch, name.into())));
+            // An object that is no longer fetched may only have left the range.
+            let local = logs.epochs().filter(|(_, name)| !crate::load::is_address(name.as_ref()));
+            open.served.extend(local.map(|(epoch, name)| (epoch, name.into())));
         }
         Ok(())
     }
@@ -108,7 +119,7 @@ impl ServedLogs {
     }
 
     pub(super) fn version(&self) -> u64 {
-        version(&self.paths)
+        version(&self.paths) ^ self.stores.as_ref().map_or(0, Polled::version)
     }
 
     /// Gives `work` the logs that the page's overview shows, and their summary.

@@ -53,6 +53,25 @@ fn counters_hold_exactly_what_was_recorded_since_the_start() {
 }
 
 #[test]
+fn logs_that_turn_up_late_or_again_are_not_counted_as_new() {
+    let folder = Folder::with(&[]);
+    let agent = Running::agent(&folder, "--every 100ms --listen 0", &[]);
+    let running = || {
+        metrics(&agent)
+            .lines()
+            .find_map(|line| Some(line.split_once("\"running\"} ")?.1.to_owned()))
+    };
+    LiveFile::new(&folder, "old").add(&recent(1, 60_000).cpu("main", 100).exit());
+    LiveFile::new(&folder, "new").add(&recent(2, 0).cpu("main", 25).exit());
+    until("the new log", || running().as_deref() == Some("0.25"));
+    std::fs::rename(folder.path("logs"), folder.path("away")).unwrap();
+    until("the service to go", || running().is_none());
+    std::fs::rename(folder.path("away"), folder.path("logs")).unwrap();
+    until("it to be back", || running().is_some());
+    assert_eq!(running().unwrap(), "0");
+}
+
+#[test]
 fn findings_are_counted_by_kind() {
     let mut log = recent(1, 60_000);
     log.context("file=feed")
@@ -71,7 +90,8 @@ fn labels_are_bounded_and_totals_stay_whole() {
     let folder = Folder::with(&[]);
     let agent = Running::agent(&folder, "--every 100ms --listen 0", &[]);
     let logs = (0..120).flat_map(|pid| {
-        let mut log = Log::new(&format!("s{pid}"), pid + 1);
+        let mut log =
+            Log::with(&format!("s{pid}"), pid + 1, |it| it.started_ns = super::now_ms() * MS);
         (0..10).for_each(|name| serve_requests(&mut log, &format!("r{pid}-{name}")));
         log.pass(10).exit()
     });

@@ -76,10 +76,14 @@ impl Running {
         request(&format!("GET {}{path}", self.url()), "Host: localhost")
     }
 
-    /// Sends `SIGTERM`, and gives the exit status.
-    fn stop(&mut self) -> Option<i32> {
+    fn signal(&self) {
         let pid = rustix::process::Pid::from_child(&self.child);
         rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+    }
+
+    /// Sends `SIGTERM`, and gives the exit status.
+    fn stop(&mut self) -> Option<i32> {
+        self.signal();
         self.child.wait().unwrap().code()
     }
 }

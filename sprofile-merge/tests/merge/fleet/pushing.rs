@@ -142,7 +142,7 @@ fn what_may_be_tried_again_is_sent_again_unchanged() {
         let (folder, receiver) = (Folder::with(&[]), Receiver::start(vec![(status, b"")]));
         let mut agent =
             Running::agent(&folder, &format!("--every 100ms {option} {}", receiver.url), &[]);
-        LiveFile::new(&folder, "a").add(&recent(1, 1000).cpu("main", 1).exit());
+        LiveFile::new(&folder, "a").add(&recent(1, 0).cpu("main", 1).exit());
         agent.wait_for("works again");
         assert_eq!(agent.stop(), Some(0));
         assert!(matches!(&receiver.got()[..], [first, second] if first == second));

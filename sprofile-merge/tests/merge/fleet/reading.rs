@@ -1,6 +1,6 @@
 //! Views of a store, and outputs to one.
 
-use super::{files_below, store};
+use super::{Running, files_below, store, until};
 use crate::support::{Folder, Log, MS, PIPE, START_MS, assert_has, gzip};
 use std::fs;
 
@@ -103,4 +103,16 @@ fn outputs_go_to_a_store_as_they_would_to_a_disk() {
     fs::copy(folder.path("logs/a.sprof"), folder.path("store/a.sprof")).unwrap();
     let ran = folder.run(&format!("logs -o {store}/a.sprof"));
     assert_has(&ran.err, &["store/a.sprof holds a log as its recorder wrote it"]);
+}
+
+#[test]
+fn serve_follows_a_store() {
+    let (folder, store) = uploaded();
+    let server = Running::start(&mut folder.command(&format!("serve {store} --no-open")));
+    let (version, summary) = (server.get("version"), server.get("summary"));
+    assert_eq!((version.0, summary.0), (200, 200));
+    fs::write(folder.path("logs/d.sprof"), Log::new("new", 4).cpu("main", 1).exit()).unwrap();
+    folder.out(&format!("agent logs --once --upload {store}"));
+    until("the new object", || server.get("version") != version);
+    assert_ne!(server.get("summary"), summary);
 }

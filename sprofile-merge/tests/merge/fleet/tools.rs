@@ -34,9 +34,10 @@ fn go_tool_pprof_scrapes() {
 #[test]
 #[ignore = "needs prometheus"]
 fn prometheus_scrapes() {
-    let (folder, mut log, port) = (Folder::with(&[]), recent(1, 1000), free_port());
+    let (folder, port) = (Folder::with(&[]), free_port());
     let args = format!("--every 100ms --listen 0 --upload {}", super::store(&folder));
     let agent = Running::agent(&folder, &args, &[TOKEN]);
+    let mut log = recent(1, 0);
     serve_requests(&mut log, "GET \"/\\\n");
     LiveFile::new(&folder, "a").add(&log.cpu("main", 24).exit());
     let config = json!({"scrape_configs": [{

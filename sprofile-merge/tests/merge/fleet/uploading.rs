@@ -88,6 +88,32 @@ fn a_log_that_is_renamed_or_moved_up_in_its_file_is_not_lost() {
 }
 
 #[test]
+fn an_epoch_is_not_lost_while_the_folder_has_a_copy() {
+    let log = Log::new("api", 1).cpu("one", 1).exit();
+    let folder = Folder::with(&[("store", b""), ("logs/a.sprof", &log), ("logs/a.sprof.1", &log)]);
+    let mut agent = agent(&folder, "100ms");
+    agent.wait_for("cannot upload");
+    fs::write(folder.path("logs/a.sprof"), "")
+        .and_then(|()| fs::remove_file(folder.path("store")))
+        .unwrap();
+    assert_eq!((agent.stop(), objects(&folder)), (Some(0), vec!["0".into()]));
+    assert!(!agent.said().contains("deleted"), "{}", agent.said());
+}
+
+#[test]
+fn a_receiver_that_never_answers_holds_up_neither_the_upload_nor_the_exit() {
+    let (folder, silent) = (Folder::with(&[]), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let args =
+        format!("--upload {} --otlp http://{}", store(&folder), silent.local_addr().unwrap());
+    let mut agent = Running::agent(&folder, &args, &[]);
+    LiveFile::new(&folder, "a").add(&super::recent(1, 0).cpu("one", 1).exit());
+    agent.signal();
+    let _push = silent.accept().unwrap();
+    until("the upload", || folder.run(&store(&folder)).status == 0);
+    assert_eq!(agent.stop(), Some(1));
+}
+
+#[test]
 fn an_outage_loses_only_what_retention_deletes_and_that_is_told() {
     // Nothing can be written below a file.
     let (folder, mut log) = (Folder::with(&[("store", b"")]), Log::new("api", 1));
@@ -99,7 +125,7 @@ fn an_outage_loses_only_what_retention_deletes_and_that_is_told() {
     let mut agent = agent(&folder, "100ms");
     agent.wait_for("cannot upload");
     fs::remove_file(folder.path("logs/a.sprof")).unwrap();
-    agent.wait_for("epoch 0 in logs/a.sprof was deleted before it was all sent");
+    agent.wait_for("epoch 0 in logs/a.sprof was deleted before it was known to be all sent");
     fs::remove_file(folder.path("store")).unwrap();
     agent.wait_for("works again");
     assert_eq!((agent.stop(), agent.said().matches("warning").count()), (Some(0), 2));
@@ -133,7 +159,17 @@ fn mistakes_are_refused_and_repeat_no_secret() {
         ("logs --listen 0 --every 5m", "from 100ms to 1m"),
         (&inside, "is within logs"),
     ] {
-        let output = folder.command(&format!("agent {args}")).env_clear().output().unwrap();
+        let mut command = folder.command(&format!("agent {args}"));
+        // Should an address get through, no client looks for credentials or a server.
+        command.env_clear().envs([
+            ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+            ("AWS_ACCESS_KEY_ID", "x"),
+            ("AWS_SECRET_ACCESS_KEY", "x"),
+            ("AZURE_STORAGE_ENDPOINT", "http://127.0.0.1:1"),
+            ("AZURE_STORAGE_ACCOUNT_NAME", "x"),
+            ("AZURE_STORAGE_TOKEN", "x"),
+        ]);
+        let output = command.output().unwrap();
         let ran = crate::support::Ran::from(output);
         assert!(
             ran.status == 2 && ran.err.contains(remedy) && !ran.err.contains("hunter2"),
