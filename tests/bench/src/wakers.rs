@@ -1,8 +1,7 @@
 //! What the wrappers cost a program that `record` has put them in. The feature `wakers` has the same code.
 
 use crate::hot_paths::quickest;
-use crate::{merge_command, row};
-use sprofile_tests::Host;
+use crate::{child, row};
 use sprofile_tests::work::fact;
 use std::ffi::{CStr, c_int, c_long, c_void};
 use std::hint::black_box;
@@ -57,10 +56,8 @@ pub fn child_wakes() {
 }
 
 pub fn wakers() {
-    let program = std::env::current_exe().unwrap();
-    let arguments = ["record", "--no-symbols", "--", program.to_str().unwrap(), "child_wakes"];
-    let outcome = Host::new(merge_command(), &arguments).spawn().wait();
-    assert!(outcome.status.success(), "{}", outcome.stderr);
+    let library = std::env::current_exe().unwrap().with_file_name("deps/libsprofile_preload.so");
+    let outcome = child("child_wakes", &[]).env("LD_PRELOAD", library).run();
     for (name, what, most) in [
         ("syscall", "A futex wake that nobody sampled", 10.0),
         ("pthread_cond_signal", "`pthread_cond_signal`, no waiter", 10.0),

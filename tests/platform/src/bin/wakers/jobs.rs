@@ -11,7 +11,7 @@ use std::time::Duration;
 
 /// aarch64 is emulated, and many times slower.
 pub const INTERVAL: Duration =
-    Duration::from_millis(if cfg!(target_arch = "aarch64") { 60 } else { 8 });
+    Duration::from_millis(if cfg!(target_arch = "aarch64") { 100 } else { 8 });
 
 /// How long each wait lasts, at least.
 pub static LENGTH: LazyLock<Duration> = LazyLock::new(|| {
