@@ -140,7 +140,10 @@ fn conditions() -> [Job; 5] {
                 *OPEN.lock() = true;
                 OPENED.notify_all();
             },
-            wait: || turn(OPENED.wait_while(&mut OPEN.lock(), |open| !*open)),
+            wait: || {
+                OPENED.wait_while(&mut OPEN.lock(), |open| !*open);
+                Truth::Turn
+            },
         },
         Job {
             name: "barrier",
