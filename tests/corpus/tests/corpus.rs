@@ -167,10 +167,10 @@ fn mistakes(binary: &Path, programs: &[&Program], named: bool) -> Vec<String> {
             let outcome = record(binary, program);
             let findings = findings(&outcome);
             let mistake = mistake(program, &findings, named);
-            // A service that other processes starve really does get slow, and its queues fill.
+            // A program that other processes starve really does behave differently.
             let was_starved = findings.iter().any(|it| it["cause"] == "other_processes");
             tries += 1;
-            if !(mistake.is_some() && program.1 == Serves && was_starved && tries < 3) {
+            if !(mistake.is_some() && was_starved && tries < 3) {
                 break (outcome, mistake);
             }
         };
