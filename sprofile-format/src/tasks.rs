@@ -29,9 +29,9 @@ pub struct TaskSample {
     /// The name of the outermost request that the task had entered.
     pub route: StringId,
     /// The polling thread's stack at the await. Of several awaits at once, it is the one that ended
-    /// the wait, or else the first. It is none, or `[unsampled]`, if unknown.
+    /// the wait, if that is known. It is none, or `[unsampled]`, if unknown.
     pub stack: StackId,
-    /// Another await of the same wait, as in `select!` or `timeout`. It has no time of its own.
+    /// Another that held its waker, as in `select!` or `timeout`. It has no time of its own.
     pub beside: StackId,
     /// How long the oldest of the tasks had been in this very wait at `end_ns`.
     pub age_ns: u64,

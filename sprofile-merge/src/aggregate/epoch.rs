@@ -199,6 +199,9 @@ impl<'a> Epoch<'a> {
         match &self.catalog.chosen {
             _ if !filter.chooses_requests() => true,
             _ if id == RequestId::NONE => false,
+            _ if tables.request(id).span.0 == 0 => {
+                filter.takes_all_named(tables.string(tables.request(id).name))
+            }
             Some(chosen) => chosen.contains(&tables.request(id).trace),
             None => filter.names_request(tables, id) && filter.is_slow_by(tables, id, time_ns),
         }

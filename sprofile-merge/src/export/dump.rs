@@ -95,7 +95,8 @@ fn values(tables: &Tables, context: ContextId) -> Vec<Value<'_>> {
 fn request(tables: &Tables, id: RequestId) -> InRequest<'_> {
     let request = tables.request(id);
     if request.span.0 == 0 {
-        return InRequest::default();
+        let request_name = Some(tables.string(request.name)).filter(|name| !name.is_empty());
+        return InRequest { request_name, ..InRequest::default() };
     }
     InRequest {
         request_id: Some(request.trace.to_string()),

@@ -3,9 +3,11 @@
 use super::allocator::{records, table};
 use super::modules::ModuleWatch;
 use crate::annotate::stacks::Collector;
+use crate::annotate::stacks::Place;
 use crate::model::Tid;
 use crate::model::batch::{Doing, Site};
 use crate::model::heap::{Block, HeapSource, Record};
+use crate::model::work::forget_ids;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -63,6 +65,12 @@ impl HeapSource for Drained<'_> {
     fn origin(&self, words: &[u64]) -> Option<(Tid, String, Arc<Site>)> {
         let (tid, name, place) = records::parse_origin(words)?;
         Some((tid, name, self.1.site(place, Doing::default())))
+    }
+
+    fn without_ids(&self, words: &[u64]) -> Option<Vec<u64>> {
+        let Place { frames, context, .. } = records::parse_origin(words)?.2;
+        let mut words = words.to_vec();
+        forget_ids(&mut words[frames.len()..][..context?.len()]).then_some(words)
     }
 
     fn holds(&self, block: Block) -> bool {

@@ -35,6 +35,8 @@ pub(crate) trait HeapSource {
     fn losses(&self) -> (u64, u64);
     /// The id and name of a record's thread, and where it was.
     fn origin(&self, words: &[u64]) -> Option<(Tid, String, Arc<Site>)>;
+    /// The same words with only the names of their requests; `None` if they have no request.
+    fn without_ids(&self, words: &[u64]) -> Option<Vec<u64>>;
     fn holds(&self, block: Block) -> bool;
     /// The live blocks whose records found no room.
     fn orphans(&self) -> impl Iterator<Item = Block>;

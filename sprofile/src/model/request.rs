@@ -58,6 +58,12 @@ impl RequestHandle {
         Self { words }
     }
 
+    pub(crate) fn keep_only_name(words: &mut [u64]) {
+        if let Some([ids @ .., bytes]) = words.first_chunk_mut::<FIXED>() {
+            (*ids, *bytes) = (Default::default(), *bytes & 0xFF << (8 * NAME_LEN));
+        }
+    }
+
     /// The words in use.
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {

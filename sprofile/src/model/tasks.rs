@@ -84,7 +84,7 @@ impl Wait {
         self.was_asked() && self.unwoken_leaves.get().is_none()
     }
 
-    /// The await that gets the time, and another of the same wait: the one polled before it, or else
+    /// The await that gets the time, and another that holds a waker: the one polled before it, or else
     /// after.
     pub fn leaves(&self) -> Option<(&Arc<Leaf>, Option<&Arc<Leaf>>)> {
         let unwoken = self.unwoken_leaves.get().filter(|leaves| !leaves.is_empty());
@@ -93,9 +93,7 @@ impl Wait {
         let waker = times.filter(|&(_, time)| time != 0).min_by_key(|&(_, time)| time);
         let sure = if unwoken.is_some() { 0 } else { leaves.len().checked_sub(1)? };
         let at = waker.map_or(sure, |(at, _)| at);
-        let beside = leaves.get(if at == 0 { 1 } else { at - 1 });
-        // An earlier one that may have ended is no await of this wait.
-        Some((&leaves[at], beside.filter(|_| unwoken.is_some() || waker.is_some())))
+        Some((&leaves[at], leaves.get(if at == 0 { 1 } else { at - 1 })))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Tid;
 use super::batch::{Identity, Site};
-use super::entry::{self, Kind};
+use super::entry::{self, Header, Kind, NO_GUARD};
 use super::request::RequestHandle;
 use super::tasks::{Change, TaskRow};
 use sprofile_format::{Band, LockKind, WaitSource};
@@ -37,6 +37,20 @@ impl Waiting {
 pub(crate) fn requests(words: &[u64]) -> impl Iterator<Item = RequestHandle> {
     let entries = entry::visible(words).filter(|entry| entry.0 == Kind::Request);
     entries.map(|(_, entry)| RequestHandle::from_words(entry[1..].iter().copied()))
+}
+
+/// Makes a true copy of a buffer the same for all requests of the same names. Says if it has any.
+pub(crate) fn forget_ids(mut words: &mut [u64]) -> bool {
+    let mut has_request = false;
+    while let Some(header) = words.first().copied().map(Header) {
+        let Some(entry) = words.split_off_mut(..header.words()) else { break };
+        entry[0] |= NO_GUARD;
+        if header.kind() == Kind::Request {
+            RequestHandle::keep_only_name(&mut entry[1..]);
+            has_request = true;
+        }
+    }
+    has_request
 }
 
 #[derive(Clone)]

@@ -21,7 +21,9 @@ impl Interner {
         (request.trace, request.span) = (TraceId(handle.trace()), SpanId(handle.span()));
         (request.parent, request.remote) = (SpanId(handle.parent()), handle.is_remote());
         request.name = self.log.string(&escaped(handle.name()))?;
-        request.start_ns = self.exact_origin.wrapping_add(handle.start());
+        if handle.span() != 0 {
+            request.start_ns = self.exact_origin.wrapping_add(handle.start());
+        }
         self.log.request(request)
     }
 

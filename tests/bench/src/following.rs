@@ -34,7 +34,7 @@ pub fn following() {
     let in_context = poll_cost(sprofile::with_ctx!(file = text; never())) - bare;
     let in_request = poll_cost(Request::new("GET /orders/{id}").scope(never())) - bare;
     let result = format!("{in_context:.1} ns; in a request {in_request:.1} ns");
-    row("Added to a poll by `with_ctx!`", result, "15 ns", in_context.max(in_request) <= 15.0);
+    row("Added to a poll by `with_ctx!`", result, "10 ns", in_context.max(in_request) <= 10.0);
 
     let registers = || {
         let mut stored = None;

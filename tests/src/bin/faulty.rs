@@ -3,9 +3,11 @@
 
 #[cfg(target_os = "linux")]
 mod faults {
+    use sprofile::Request;
     use sprofile::{Error, ctx};
     use sprofile_tests::work::*;
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::task::{Context, Waker};
     use std::thread::sleep;
     use std::time::Instant;
 
@@ -42,14 +44,16 @@ mod faults {
         }
     }
 
-    /// Works before, during and after a fault, beside a thread that is idle throughout.
+    /// Works before, during and after a fault, beside a thread and a task that are idle throughout.
     fn through(fault: &AtomicBool, during: impl FnOnce(&sprofile::Profiler)) {
         spawn("idle", || hang());
+        let mut task = std::pin::pin!(sprofile::with_ctx!("idle"; std::future::pending::<()>()));
+        assert!(task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
         sleep(ms(100));
         let profiler = start(config(2));
         let (began, cpu) = (Instant::now(), thread_cpu());
         let work = |name| {
-            let _c = ctx!(name);
+            let _c = (ctx!(name), Request::new(name));
             burn(ms(150));
         };
         work("before");
@@ -82,6 +86,7 @@ mod faults {
                     drop(scope.spawn(|| assert!(matches!(profiler.flush(), Err(Error::TimedOut)))))
                 });
             });
+            drop(Request::new("dropped"));
             burn(ms(100));
             assert!(profiler.flush().is_err());
         });

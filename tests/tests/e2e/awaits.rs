@@ -1,6 +1,6 @@
 //! Where pending tasks await, and who wakes them.
 
-use sprofile_format::RequestId;
+use sprofile_format::{NoteKind, RequestId};
 use sprofile_tests::{Host, Outcome, Recording, TaskRow, assert_near};
 
 const FOLLOW: &str = env!("CARGO_BIN_EXE_follow");
@@ -103,12 +103,12 @@ fn nested_steps_are_counted_once() {
 }
 
 #[test]
-fn a_long_wait_costs_no_rows_and_survives_a_kill() {
+fn a_long_wait_costs_one_row_a_file_and_survives_a_kill() {
     let mut host = Host::new(FOLLOW, &["stuck"]).spawn();
-    host.until_logged(|log| log.tasks.iter().any(|row| row.task.awaiting_ns > 1_500_000_000));
+    host.until_logged(|log| log.epochs.len() >= 3);
     host.signal(libc::SIGKILL);
     let log = host.wait().log;
-    let (process, _, end) = &log.epochs[0];
+    let (process, _, end) = log.epochs.last().unwrap();
     let life = (end - process.started_ns) as f64 / 1e9;
     let at_end = Vec::from_iter(log.tasks.iter().filter(|row| row.task.end_ns == *end));
     assert_eq!(Vec::from_iter(at_end.iter().map(|row| row.task.pending)), [1; 4]);
@@ -117,7 +117,27 @@ fn a_long_wait_costs_no_rows_and_survives_a_kill() {
         assert_near("age", row.task.age_ns as f64 / 1e9, life, 0.1 + tolerance(&log));
     }
     assert_near("time", log.pending(|_| true) / 4.0, life, 0.1 + tolerance(&log));
-    assert!(log.tasks.len() <= 12, "{:#?}", log.tasks);
+    assert!(log.tasks.len() <= 4 * (2 + log.epochs.len()), "{:#?}", log.tasks);
+}
+
+#[test]
+fn a_waker_that_panics_is_tried_once_and_only_in_full_mode() {
+    for (mode, wake_ups) in [("full", 1), ("passive", 0), ("lite", 0)] {
+        let outcome = Host::new(FOLLOW, &["waker_panics"]).env("SPROFILE_MODE", mode).run();
+        let notes = outcome.log.notes_of(NoteKind::Degraded);
+        assert_eq!(notes.iter().filter(|note| note.contains("waker panicked")).count(), wake_ups);
+        assert_eq!(outcome.number("wake-ups"), wake_ups as f64);
+        assert!(outcome.log.pending(|row| row.at.within("task")) > 0.1);
+    }
+}
+
+#[test]
+fn a_leaf_that_wakes_the_waker_it_displaces_does_not_spin() {
+    let outcome = Host::new(FOLLOW, &["displacing_leaf"]).run();
+    assert!(outcome.number("polls") <= 12.0, "{}", outcome.stdout);
+    let (log, oldest) = (&outcome.log, outcome.log.tasks.iter().map(|row| row.task.age_ns).max());
+    assert!(oldest.unwrap() as f64 / 1e9 > 1.0 - tolerance(log), "{oldest:?}");
+    assert!(log.pending(|row| row.at.calls("::displace")) > 1.0 - tolerance(log));
 }
 
 #[test]
@@ -141,5 +161,6 @@ fn spans_give_pending_time_once_and_only_for_futures() {
         assert_near(&format!("{contexts} of {all:?}"), time, truth, tolerance);
     }
     assert_near(&format!("all of {all:?}"), log.pending(|_| true), 3.2, 4.0 * tolerance);
+    assert_eq!(log.pending(|row| row.at.within("cancelled")), 0.0);
     assert!(log.tasks.iter().all(|row| row.task.from_span == row.at.request.is_empty()));
 }

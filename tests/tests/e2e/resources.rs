@@ -183,6 +183,19 @@ fn check_recovery(outcome: &Outcome) {
             .is_some_and(|row| row.sample.wait_ns > 100_000_000)
     );
     assert!(log.damage.iter().all(|damage| damage.kind == DamageKind::Torn));
+    let last = log.tasks.iter().max_by_key(|row| row.task.end_ns).unwrap();
+    assert_eq!((last.task.end_ns, last.task.pending), (log.epochs.last().unwrap().2, 1));
+}
+
+/// The requests that were counted under their names, and as lost.
+fn counted(outcome: &Outcome) -> [u64; 2] {
+    let mut sums = [0; 2];
+    for event in &outcome.log.events {
+        if let sprofile_format::Event::RequestCount(row) = event {
+            sums[usize::from(row.name == sprofile_format::StringId::LOST)] += row.count;
+        }
+    }
+    sums
 }
 
 #[test]
@@ -190,6 +203,7 @@ fn disk_fills() {
     let outcome = faulty("disk_fills").spawn().wait();
     check_recovery(&outcome);
     assert_said_once(&outcome, "No space left");
+    assert_eq!(counted(&outcome), [2, 1]);
     assert!(outcome.text("error").contains("No space left") && outcome.number("lost") > 0.0);
     assert_eq!((outcome.log.notes_of(NoteKind::Loss).len(), outcome.log.files.len()), (1, 2));
     assert!(outcome.log.cpu(|row| row.calls("[lost]")) > 0.1);
@@ -200,6 +214,7 @@ fn disk_stalls() {
     let outcome = faulty("disk_stalls").spawn().wait();
     check_recovery(&outcome);
     assert_said_once(&outcome, "too slow");
+    assert_eq!(counted(&outcome), [3, 1]);
     assert!(
         outcome.log.notes_of(NoteKind::Loss)[0].contains("too slow")
             && outcome.log.cpu(|row| row.calls("[lost]")) > 0.05

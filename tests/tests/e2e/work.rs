@@ -59,7 +59,7 @@ fn a_thousand_tasks_keep_their_own_contexts() {
         }
         assert!(samples >= 100 && tasks.len() >= 80, "{runtime}: only {samples} samples");
         let (in_tasks, truth) = (
-            outcome.log.cpu(|row| !row.contexts.is_empty() && !row.calls("::follow::")),
+            outcome.log.cpu(|row| !row.contexts.is_empty() && !row.calls("::follow::awaits::")),
             outcome.number("cpu"),
         );
         let unplaced = outcome.log.cpu(|row| row.calls("[unsampled]"));
@@ -183,6 +183,22 @@ fn every_request_is_counted_and_the_slowest_kept() {
         assert!((0.98 * least..=1.02 * most).contains(&found), "{name}: {found}, not {least}");
     }
     find(&report["slowest"], "request_id", outcome.text("slowest"));
+}
+
+#[test]
+fn allocations_keep_their_request_s_name_when_its_ids_are_left_out() {
+    let outcome = run(&["allocating_requests"]);
+    let bytes = |request| {
+        let dump = view_text(&outcome, &["dump", "--request", request]);
+        let rows = dump.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let rows = Vec::from_iter(rows.filter(|row| row["alloc_bytes"].as_u64() > Some(0)));
+        let with_ids = rows.iter().filter(|row| row["request_id"].is_string()).count();
+        (rows.iter().map(|row| row["alloc_bytes"].as_f64().unwrap()).sum::<f64>(), with_ids)
+    };
+    let (small, with_ids) = bytes("small");
+    assert_near("small", small, 8e7, 8e5);
+    assert!((500..530).contains(&with_ids), "{with_ids}");
+    assert_eq!(bytes(outcome.text("id")), (f64::from(1 << 24), 1));
 }
 
 #[test]

@@ -6,6 +6,9 @@ use crate::model::time::SECOND;
 /// What may be spent each second for each 1% of a core in the profiler's budget.
 const SAMPLES_A_SECOND: f64 = 1000.0;
 const ROWS_A_SECOND: f64 = 48.0;
+/// Samples that keep their request's ids, which do not compress; and how many can be saved up.
+const IDS_A_SECOND: f64 = 0.2;
+const IDS_SAVED: f64 = 512.0;
 /// Saved up, so that a short job, or a burst after a lull, is sampled in full.
 const MOST_SAVED: f64 = 8192.0;
 
@@ -42,6 +45,8 @@ pub(super) struct Budget {
     rows: Allowance,
     /// All rows.
     log: Allowance,
+    /// How many more samples may keep their ids.
+    ids: f64,
     /// When the last was counted, and when the window opened.
     last: u64,
     window: u64,
@@ -52,12 +57,20 @@ impl Budget {
         let scale = (cpu_share / 0.01).clamp(0.1, 1000.0);
         let [samples, rows, log] = [SAMPLES_A_SECOND, ROWS_A_SECOND, ROWS_A_SECOND]
             .map(|rate| Allowance::new(rate * scale));
-        Self { asked: mean, mean, samples, rows, log, last: now, window: now }
+        Self { asked: mean, mean, samples, rows, log, ids: IDS_SAVED, last: now, window: now }
     }
 
     /// How many rows of blocks that are already freed the log has room for.
     pub fn spare_rows(&self) -> usize {
         (self.log.saved as usize).max(16)
+    }
+
+    /// Whether a sample of this weight may keep its request's ids, beside its name. That of a very
+    /// large block always may.
+    pub fn keeps_ids(&mut self, weight: u64) -> bool {
+        let has_room = self.ids >= 1.0;
+        self.ids -= f64::from(has_room);
+        has_room || weight / 16 >= self.mean
     }
 
     pub fn spend(&mut self, now: u64, samples: usize, [live_rows, other_rows]: [usize; 2]) {
@@ -66,7 +79,7 @@ impl Budget {
         self.samples.spend(samples, step);
         self.rows.spend(live_rows, step);
         self.log.spend(live_rows + other_rows, step);
-        self.last = now;
+        (self.ids, self.last) = ((self.ids + IDS_A_SECOND * step).min(IDS_SAVED), now);
         if window < 2.0 && (self.samples.saved > 0.0 || self.samples.spent < 512.0) {
             return;
         }

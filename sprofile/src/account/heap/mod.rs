@@ -83,7 +83,9 @@ impl Heap {
                 self.free(time, block.serial);
                 continue;
             }
-            let origin = self.origin(place, source, threads);
+            let by_name =
+                source.without_ids(place).filter(|_| !self.budget.keeps_ids(block.weight));
+            let origin = self.origin(by_name.as_deref().unwrap_or(place), source, threads);
             self.changes.add(
                 time,
                 origin,

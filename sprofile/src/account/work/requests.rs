@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 
 const MINUTE: u64 = 60 * SECOND;
 /// In bytes of the log, roughly.
-const ALLOWANCE: i64 = 80;
+const ALLOWANCE: i64 = 60;
 const SAVED: i64 = 16 << 10;
 const ROW: i64 = 20;
 const REQUEST: i64 = 45;
@@ -116,7 +116,7 @@ impl Requests {
     ) -> bool {
         let trace = requests.last().map(RequestHandle::trace_low);
         let is_begun =
-            trace.is_some() && trace == self.last_trace && self.spent < SAVED + 4 * ALLOWANCE;
+            trace.is_some() && trace == self.last_trace && self.spent < SAVED + 5 * REQUEST;
         if !(is_free
             || rank == Rank::Slowest
             || rank != Rank::Never && (self.spent < SAVED || is_begun))

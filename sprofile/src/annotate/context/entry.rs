@@ -61,3 +61,9 @@ pub(crate) fn disowned(entry: &[AtomicU64]) -> impl Iterator<Item = u64> {
     let words = entry.iter().map(|word| word.load(Relaxed));
     words.enumerate().map(|(at, word)| if at == 0 { word | NO_GUARD } else { word })
 }
+
+/// The header of a saved entry with no key.
+#[cfg(feature = "tower")]
+pub(crate) fn saved_header(kind: crate::model::entry::Kind, bytes: usize) -> u64 {
+    Header::new(0, kind, 0, bytes).0 | NO_GUARD
+}

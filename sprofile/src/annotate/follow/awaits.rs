@@ -16,11 +16,14 @@ use crate::model::time::MS;
 use crate::os::{self, time};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 use std::task::{Wake, Waker};
 
 /// Of the awaits of one wait, as in a `join_all`.
 const MOST_LEAVES: usize = 8;
+
+/// About what a poll in the window costs, in nanoseconds, beyond its stacks.
+const POLL: i64 = 100;
 
 /// How much longer the window allows the host to spend on stacks.
 static LEFT: AtomicI64 = AtomicI64::new(0);
@@ -43,11 +46,14 @@ pub(crate) fn take_place() -> Vec<u64> {
     let began = time::monotonic();
     let (place, now) = (stacks::own_place(local::tid()), time::monotonic());
     // Any more is a preemption.
-    let spent = (now - began).min(MS / 5) as i64;
-    if is_window_open() && LEFT.fetch_sub(spent, Relaxed) <= spent {
-        USED_UP.store(now, Relaxed);
-    }
+    spend((now - began).min(MS / 5) as i64);
     place
+}
+
+fn spend(time: i64) {
+    if is_window_open() && LEFT.fetch_sub(time, Relaxed) <= time {
+        USED_UP.store(time::monotonic(), Relaxed);
+    }
 }
 
 /// What one await holds in place of a plain clone, so that a wake-up tells which await it ends.
@@ -77,25 +83,57 @@ pub(super) enum Capture {
     NextUnwoken,
     /// Those of the wait that the sampler asked about, which goes on.
     Asked,
+    /// Nothing, and that wait still goes on: only a displaced waker caused this poll.
+    Settling,
+}
+
+/// Some leaves, such as smol's sockets, wake the waker that a different one displaces. So a poll that
+/// captures can cause another, whose plain waker causes a third. Those must not capture in turn.
+#[derive(Default)]
+pub(super) struct Displacing {
+    /// How many more such polls there may be.
+    polls: AtomicU8,
+    /// The thread that is in a poll that does not end the wait, or 0; and whether it woke the task.
+    thread: AtomicU32,
+    has_woken: AtomicBool,
+}
+
+impl Capture {
+    #[inline]
+    pub fn goes_on(self) -> bool {
+        matches!(self, Self::Asked | Self::Settling)
+    }
 }
 
 impl Slot {
+    /// From now on, a wake-up by the polling thread is a real one.
+    #[cold]
+    pub(super) fn stop_asking(&self) {
+        self.displacing.thread.store(0, Relaxed);
+    }
+
     /// Starts a poll in the window, or one that follows a watched wait.
     #[cold]
     #[inline(never)]
     pub(super) fn start_capture(&self, is_woken: bool) -> Capture {
+        spend(POLL);
         if let Ok(mut leaves) = self.leaves.try_lock() {
             leaves.clear();
         }
         // As when a future beside it is woken. The sampler would only ask again.
         let is_unwoken = self.is_watched.load(Relaxed) && !is_woken;
         let record = is_unwoken.then(|| self.record_of(self.wait.load(Relaxed))).flatten();
-        if record.as_ref().is_some_and(|record| record.is_unanswered()) {
-            return Capture::Asked;
+        let Displacing { polls, thread, has_woken } = &self.displacing;
+        let is_quiet = polls.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        let is_settling = has_woken.swap(false, Relaxed) && is_quiet;
+        if let Some(record) = record.as_ref().filter(|it| is_settling || it.is_unanswered()) {
+            thread.store(local::tid(), Relaxed);
+            return if record.is_unanswered() { Capture::Asked } else { Capture::Settling };
         }
         self.end_wait();
         self.is_watched.store(false, Relaxed);
         match record {
+            _ if is_quiet => Capture::Nothing,
             Some(record) if record.leaves().is_some() => Capture::NextUnwoken,
             _ if is_window_open() => Capture::Next,
             _ => Capture::Nothing,
@@ -123,8 +161,15 @@ impl Slot {
         let leaves = self.leaves.try_lock().map(|mut all| std::mem::take(&mut *all));
         let mut leaves = leaves.unwrap_or_default();
         leaves.retain(|leaf| awaits && leaf.is_awaited());
+        let (Displacing { polls, thread, has_woken }, is_woken) =
+            (&self.displacing, self.is_woken.load(Relaxed));
+        thread.store(0, Relaxed);
+        let is_by_older = is_woken && leaves.iter().all(|leaf| leaf.woke_at.load(Relaxed) == 0);
+        if capture != Capture::Settling && (is_by_older || has_woken.load(Relaxed)) {
+            polls.store(2, Relaxed);
+        }
         // After a real wake-up, the poll may be past the await that was asked about.
-        if capture == Capture::Asked && awaits && !self.is_woken.load(Relaxed) {
+        if capture.goes_on() && awaits && !is_woken {
             if let Some(record) = self.record_of(self.wait.load(Relaxed)) {
                 let _ = record.unwoken_leaves.set(leaves);
             }
@@ -153,6 +198,9 @@ impl Slot {
     #[inline]
     pub(super) fn set_woken(&self) {
         if self.is_watched.load(Relaxed) {
+            if self.displacing.thread.load(Relaxed) == local::tid() {
+                return self.displacing.has_woken.store(true, Relaxed);
+            }
             self.record_waker();
         }
         self.is_woken.store(true, Relaxed);

@@ -21,7 +21,7 @@ use crate::RequestHandle;
 use crate::annotate::context::registry::ThreadBuffer;
 use crate::model::entry::Kind;
 use crate::model::work::{Ended, Notice, Waiting, requests};
-use crate::os::time;
+use crate::os::{quick_clock, time};
 use sprofile_format::LockKind;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -99,7 +99,7 @@ pub(crate) fn end_request(request: &RequestHandle) {
         return sampled.into_iter().for_each(|mark| report(request, time::monotonic(), mark));
     }
     let failed = FAILED.take(request.span()).is_some() || std::thread::panicking();
-    let time = time::monotonic();
+    let time = quick_clock::now();
     counts::add(request, time, failed);
     if let Some(mark) = sampled {
         report(request, time, mark);

@@ -4,6 +4,7 @@
 //! in [`THINNING`], and otherwise has no slot. So memory grows with the logarithm of the number of
 //! tasks, and a slot's [`weight`](Slot::weight) makes up for those that have none.
 
+use super::awaits::Displacing;
 use super::local;
 use super::relay::Relay;
 use crate::annotate::context::buffer::Buffer;
@@ -44,6 +45,7 @@ pub(super) struct Slot {
     /// From 1.
     pub number: u32,
     next_free: AtomicU32,
+    pub displacing: Displacing,
     pub relay: Relay,
     pub contexts: Buffer<WORDS>,
     /// Of this wait or an earlier one. The sampler may put one here.
@@ -110,6 +112,7 @@ fn grow(tier: u32) -> Option<&'static Slot> {
         is_span,
         number: index + 1,
         next_free,
+        displacing: Displacing::default(),
         relay: Relay::new(),
         contexts: Buffer::new(),
         record,

@@ -11,7 +11,7 @@ use super::slots::{self, Slot, WORDS};
 use crate::RequestHandle;
 use crate::annotate::context::entry;
 use crate::annotate::context::registry::ThreadBuffer;
-use crate::model::entry::{DROPPED, Kind};
+use crate::model::entry::{DROPPED, Header, Kind};
 use crate::model::tasks::{PendingTask, Wait, WaitId};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -36,7 +36,6 @@ impl TaskId {
     /// Copies the contexts in force. Only the task itself may. If they are too many, the innermost request stays.
     #[inline(never)]
     pub fn publish(self, from: &ThreadBuffer) {
-        let Some(slot) = slots::get(self.0 as u32) else { return };
         let request = from.visible().filter(|entry| entry.0 == Kind::Request).last().map(|e| e.1);
         let (mut words, mut len) = ([0; WORDS], 0);
         let (mut room, mut cut) = (ROOM - request.map_or(0, <[_]>::len), false);
@@ -52,11 +51,32 @@ impl TaskId {
             len += entry.len();
         }
         words[len] = DROPPED;
-        let word = |at: usize| Some(request?.get(1 + at)?.load(Relaxed));
-        slot.request_start.store(word(RequestHandle::START).unwrap_or(u64::MAX), Relaxed);
-        slot.trace.store(word(RequestHandle::TRACE_LOW).unwrap_or(0), Relaxed);
+        self.publish_saved(&words[..len + usize::from(cut)]);
+    }
+
+    /// The same for saved entries, if they fit.
+    pub fn publish_saved(self, words: &[u64]) -> bool {
+        let Some(slot) = slots::get(self.0 as u32) else { return true };
+        if words.len() > ROOM + 1 {
+            return false;
+        }
+        let (mut rest, mut request) = (words, &[][..]);
+        while let Some(&header) = rest.first() {
+            let Some(entry) = rest.split_off(..Header(header).words()) else { break };
+            request = if Header(header).kind() == Kind::Request { &entry[1..] } else { request };
+        }
+        slot.request_start.store(*request.get(RequestHandle::START).unwrap_or(&u64::MAX), Relaxed);
+        slot.trace.store(*request.get(RequestHandle::TRACE_LOW).unwrap_or(&0), Relaxed);
         slot.contexts.clear();
-        slot.contexts.open(Kind::Barrier, &words[..len + usize::from(cut)], &[]);
+        slot.contexts.open(Kind::Barrier, words, &[]);
+        true
+    }
+
+    /// Whether it has had a lease, and has it no longer.
+    #[cfg(feature = "tracing")]
+    pub fn is_over(self) -> bool {
+        slots::get(self.0 as u32)
+            .is_some_and(|slot| slot.family.load(Relaxed) >> 32 != self.0 >> 32)
     }
 
     /// Changes its number of children, unless the lease is over.
@@ -98,8 +118,7 @@ impl Lease {
         let slot = slots::take()?;
         // SAFETY: a slot is handed out only when it is new or free.
         unsafe { slot.relay.own() };
-        let leases = (slot.family.load(Relaxed) >> 32).wrapping_add(1) << 32;
-        slot.family.store(leases, Relaxed);
+        let leases = slot.family.load(Relaxed) >> 32 << 32;
         slot.is_watched.store(false, Relaxed);
         slot.is_span.store(false, Relaxed);
         // So that its first wait is dated.
@@ -112,6 +131,7 @@ impl Drop for Lease {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
         self.slot.end_wait();
+        self.slot.family.store((self.id.0 >> 32).wrapping_add(1) << 32, Relaxed);
         // SAFETY: we own it, and a poll borrows the lease. Clones that outlive us keep the slot.
         if unsafe { self.slot.relay.disown() } {
             self.slot.give_back();

@@ -24,10 +24,10 @@ thread_local! {
 static PLAIN: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, release);
 static CAPTURING: RawWakerVTable = RawWakerVTable::new(clone_here, wake, wake_here, release);
 
-/// The waker for one poll. It must be dropped, not forgotten.
+/// One poll's use of a slot. It must be dropped, not forgotten.
 pub(crate) struct Loan<'a> {
-    pub lease: Option<&'a Lease>,
-    waker: ManuallyDrop<Waker>,
+    slot: Option<&'a Slot>,
+    pub id: TaskId,
     capture: Capture,
     follows_a_wake_up: bool,
 }
@@ -43,47 +43,48 @@ pub(crate) fn without_capture(executor: &Waker) -> impl std::ops::Deref<Target =
 
 impl<'a> Loan<'a> {
     /// Starts a poll. If clones still lead to another waker, they keep the old lease.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(lease: &'a mut Option<Lease>, executor: &'a Waker) -> Self {
         // SAFETY: a lease owns its relay, and our `Drop` ends the poll.
-        while lease.as_ref().is_some_and(|it| !unsafe { it.slot.relay.start_poll(executor) }) {
-            renew(lease);
+        if lease.as_ref().is_some_and(|it| !unsafe { it.slot.relay.start_poll(executor) }) {
+            renew(lease, executor);
         }
-        let (mut data, mut vtable) = (executor.data(), executor.vtable());
-        let (mut capture, mut follows_a_wake_up) = (Capture::Nothing, false);
-        if let Some(Lease { slot, .. }) = *lease {
-            follows_a_wake_up = slot.is_woken.load(Relaxed);
-            (data, vtable) = (ptr::from_ref(slot).cast(), &PLAIN);
-            if slot.is_watched.load(Relaxed) || awaits::is_window_open() {
-                capture = slot.start_capture(follows_a_wake_up);
-                vtable = if capture == Capture::Nothing { &PLAIN } else { &CAPTURING };
-            } else {
-                slot.end_wait();
-            }
-            if follows_a_wake_up {
-                slot.is_woken.store(false, Relaxed);
-            }
+        let Some(Lease { slot, id }) = *lease else {
+            let (id, capture) = (TaskId::UNTRACKED, Capture::Nothing);
+            return Self { slot: None, id, capture, follows_a_wake_up: false };
+        };
+        let (follows_a_wake_up, mut capture) = (slot.is_woken.load(Relaxed), Capture::Nothing);
+        if slot.is_watched.load(Relaxed) || awaits::is_window_open() {
+            capture = slot.start_capture(follows_a_wake_up);
+        } else {
+            slot.end_wait();
         }
-        // SAFETY: it is the executor's, or else the functions below keep `RawWaker`'s contract. It
-        // is only borrowed.
-        let waker = ManuallyDrop::new(unsafe { Waker::new(data, vtable) });
-        Self { lease: lease.as_ref(), waker, capture, follows_a_wake_up }
+        if follows_a_wake_up {
+            slot.is_woken.store(false, Relaxed);
+        }
+        Self { slot: Some(slot), id, capture, follows_a_wake_up }
     }
 
-    #[inline]
-    pub fn id(&self) -> TaskId {
-        self.lease.map_or(TaskId::UNTRACKED, |lease| lease.id)
-    }
-
-    #[inline]
-    pub fn waker(&self) -> &Waker {
-        &self.waker
+    /// Calls `poll` with the waker for it. That of a task with no slot is the `executor`'s.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn with_waker<R>(&self, executor: &Waker, poll: impl FnOnce(&Waker) -> R) -> R {
+        let vtable = if matches!(self.capture, Capture::Nothing | Capture::Settling) {
+            &PLAIN
+        } else {
+            &CAPTURING
+        };
+        let (data, vtable) = match self.slot {
+            Some(slot) => (ptr::from_ref(slot).cast(), vtable),
+            None => (executor.data(), executor.vtable()),
+        };
+        // SAFETY: the functions below keep `RawWaker`'s contract, and it is only borrowed.
+        poll(&ManuallyDrop::new(unsafe { Waker::new(data, vtable) }))
     }
 
     /// Says that the task is pending from now on, and whether that is because it `awaits`.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn set_pending(&mut self, awaits: bool) {
-        let Some(Lease { slot, .. }) = self.lease else { return };
+        let Some(slot) = self.slot else { return };
         let is_new = self.follows_a_wake_up || !awaits;
         match std::mem::replace(&mut self.capture, Capture::Nothing) {
             Capture::Nothing => slot.begin_wait(slot.next_wait(is_new)),
@@ -93,15 +94,19 @@ impl<'a> Loan<'a> {
 }
 
 #[cold]
-fn renew(lease: &mut Option<Lease>) {
+#[inline(never)]
+fn renew(lease: &mut Option<Lease>, executor: &Waker) {
     *lease = Lease::new();
+    // SAFETY: as in `Loan::new`. A new lease has no clones, so its poll starts.
+    lease.iter().for_each(|it| _ = unsafe { it.slot.relay.start_poll(executor) });
 }
 
 impl Drop for Loan<'_> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
-        let Some(Lease { slot, .. }) = self.lease else { return };
-        if self.capture == Capture::Asked {
+        let Some(slot) = self.slot else { return };
+        if self.capture.goes_on() {
+            slot.stop_asking();
             slot.end_wait();
         }
         // SAFETY: `new` started this poll, and borrows of the waker end with us.
@@ -173,6 +178,7 @@ unsafe fn wake_here(data: *const ()) {
     // SAFETY: it is the waker of a poll in progress.
     unsafe {
         slot_of(data).add_leaf().inspect(|leaf| leaf.woke_at.store(time::monotonic(), Relaxed));
+        slot_of(data).stop_asking();
         wake_by_ref(data);
     }
 }
@@ -216,10 +222,10 @@ mod tests {
     fn each_clone_wakes_and_keeps_the_executor_that_it_was_made_for() {
         let ((first, first_waker), (second, second_waker)) = (executor(), executor());
         let mut lease = Lease::new();
-        Loan::new(&mut lease, &first_waker).waker().wake_by_ref();
+        Loan::new(&mut lease, &first_waker).with_waker(&first_waker, Waker::wake_by_ref);
         assert_eq!(Arc::strong_count(&first), 2);
-        let early = Loan::new(&mut lease, &first_waker).waker().clone();
-        let late = Loan::new(&mut lease, &second_waker).waker().clone();
+        let early = Loan::new(&mut lease, &first_waker).with_waker(&first_waker, Waker::clone);
+        let late = Loan::new(&mut lease, &second_waker).with_waker(&second_waker, Waker::clone);
         drop((lease, first_waker, second_waker));
         early.wake();
         late.wake();
@@ -233,7 +239,7 @@ mod tests {
             let number = lease.as_ref().unwrap().slot.number;
             let mut poll = || {
                 let mut loan = Loan::new(&mut lease, &waker);
-                let clone = loan.waker().clone();
+                let clone = loan.with_waker(&waker, Waker::clone);
                 loan.set_pending(true);
                 (clone, tasks::pending(number).unwrap().id)
             };

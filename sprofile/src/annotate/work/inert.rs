@@ -47,6 +47,11 @@ impl Task {
         Self
     }
 
+    #[cfg(feature = "tower")]
+    pub fn of_request(_: Request) -> Self {
+        Self
+    }
+
     pub fn own(&mut self, _: Request) {}
 
     #[cfg(feature = "tower")]

@@ -9,7 +9,7 @@ pub(super) use crate::annotate::follow::local::random;
 use crate::annotate::follow::tasks::{Child, Lease, TaskId};
 use crate::annotate::follow::waker::{Loan, without_capture};
 use crate::model::entry::Kind;
-pub(super) use crate::os::time::monotonic as now;
+pub(super) use crate::os::quick_clock::now;
 use crate::{ContextGuard, Request, RequestHandle};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,7 +64,10 @@ impl<'a> Scope<'a> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn open(id: TaskId, kind: Kind, words: &[u64], held: &'a mut Vec<u64>) -> Self {
         let buffer = registry::claim();
-        let ticket = buffer.map_or(Ticket::default(), |buffer| buffer.open(kind, words, held));
+        let ticket = match buffer {
+            Some(buffer) => buffer.open(kind, words, held),
+            None => Ticket::default(),
+        };
         held.clear();
         Self { buffer, ticket, outer: CURRENT.replace(id), held }
     }
@@ -106,6 +109,24 @@ pub(super) fn current_request() -> Option<RequestHandle> {
     Some(RequestHandle::from_words(entry[1..].iter().map(|word| word.load(Relaxed))))
 }
 
+/// Says where a task is pending. `all` is what is in force, if those are just its saved words.
+#[cold]
+#[inline(never)]
+fn publish(
+    task: TaskId,
+    outer: TaskId,
+    buffer: &ThreadBuffer,
+    all: Option<&[u64]>,
+    child: &mut Option<Child>,
+) {
+    if !all.is_some_and(|words| task.publish_saved(words)) {
+        task.publish(buffer);
+    }
+    *child = Some(Child::of(if outer == TaskId::NONE { SPAN_TASK.get() } else { outer }));
+}
+
+const UNPUBLISHED: (TaskId, TaskId) = (TaskId::NONE, TaskId::NONE);
+
 /// What an [`InContext`](crate::InContext) keeps between polls.
 pub(super) struct Task {
     words: Vec<u64>,
@@ -118,7 +139,7 @@ pub(super) struct Task {
     /// While it is pending.
     child: Option<Child>,
     /// Its id and the scope around it when its contexts were last published, if those still hold.
-    published: Option<(TaskId, TaskId)>,
+    published: (TaskId, TaskId),
     request: Option<Box<Request>>,
 }
 
@@ -130,7 +151,7 @@ impl Task {
             held: Vec::new(),
             lease: None,
             child: None,
-            published: None,
+            published: UNPUBLISHED,
             request: None,
         }
     }
@@ -140,6 +161,18 @@ impl Task {
         let own_from = Some(around.len());
         own.splice(..0, around);
         Self { own_from, ..Self::replacing(own) }
+    }
+
+    /// One that nests `request`, and owns it.
+    #[cfg(feature = "tower")]
+    pub fn of_request(request: Request) -> Self {
+        let (bytes, _) = request.bytes().as_chunks::<8>();
+        let mut words = if CURRENT.get() == TaskId::NONE { visible() } else { Vec::new() };
+        let own_from = Some(words.len());
+        words.reserve_exact(1 + bytes.len());
+        words.push(entry::saved_header(Kind::Request, 8 * bytes.len()));
+        words.extend(bytes.iter().copied().map(u64::from_le_bytes));
+        Self { own_from, request: Some(Box::new(request)), ..Self::replacing(words) }
     }
 
     /// Ends `request` when the future is done or dropped.
@@ -166,32 +199,34 @@ impl Task {
             Some(from) if CURRENT.get() != TaskId::NONE => (Kind::Scope, &self.words[from..]),
             _ => (Kind::Barrier, &self.words[..]),
         };
-        let scope = Scope::open(loan.id(), kind, words, &mut self.held);
-        let poll = poll(&mut Context::from_waker(loan.waker()));
+        let scope = Scope::open(loan.id, kind, words, &mut self.held);
+        let poll = loan.with_waker(&executor, |waker| poll(&mut Context::from_waker(waker)));
         let next = if let Poll::Ready(result) = &poll { next(result) } else { Next::Pending };
         if let (Next::Pending, Some(buffer)) = (next, scope.buffer) {
             let holds_guards = !buffer.is_top(scope.ticket);
-            let place = Some((loan.id(), scope.outer));
-            if holds_guards || self.published != place {
-                loan.id().publish(buffer);
-                let parent =
-                    if scope.outer == TaskId::NONE { SPAN_TASK.get() } else { scope.outer };
-                self.child = Some(Child::of(parent));
-                self.published = place.filter(|_| !holds_guards);
+            if holds_guards || self.published != (loan.id, scope.outer) {
+                let all = Some(words).filter(|_| kind == Kind::Barrier && !holds_guards);
+                publish(loan.id, scope.outer, buffer, all, &mut self.child);
+                self.published = if holds_guards { UNPUBLISHED } else { (loan.id, scope.outer) };
             }
             loan.set_pending(poll.is_pending());
         }
         drop(scope);
         drop(loan);
         if next != Next::Pending {
-            (self.child, self.published) = (None, None);
+            self.leave(next);
         }
+        poll
+    }
+
+    #[inline(never)]
+    fn leave(&mut self, next: Next) {
+        (self.child, self.published) = (None, UNPUBLISHED);
         if next == Next::Failed {
             self.fail();
         }
         if matches!(next, Next::End | Next::Failed) {
             (self.lease, self.request) = (None, None);
         }
-        poll
     }
 }

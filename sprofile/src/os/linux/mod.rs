@@ -12,6 +12,7 @@ pub(crate) mod memory;
 pub(crate) mod perf;
 pub(crate) mod perf_map;
 pub(crate) mod proc;
+pub(crate) mod quick_clock;
 pub(crate) mod signals;
 #[cfg(feature = "signals")]
 pub(crate) mod sigterm;

@@ -20,7 +20,7 @@ use crate::capture::{WAKE_SAMPLER, handler};
 use crate::model::text::escaped;
 use crate::model::time::{MS, SECOND, nanos, whole_ms};
 use crate::model::{Error, Health, Mode, Tid};
-use crate::os::{self, time};
+use crate::os::{self, quick_clock, time};
 use crate::writer::Queue;
 use crossbeam_channel::TrySendError;
 use sprofile_format::{Ending, NoteKind, SnapshotReason};
@@ -52,6 +52,7 @@ struct Sampler {
     follower: Follower,
     awaits: Awaits,
     futex_waits: FutexWaits,
+    clock: Option<quick_clock::Setter>,
     memory: memory::Memory,
     paused: bool,
     is_ending: bool,
@@ -120,6 +121,7 @@ impl Sampler {
             memory: memory::Memory::new(&config, pace.budget(), &health),
             accounts: Accounts::new(pace, health.clone()),
             follower: Follower::default(),
+            clock: quick_clock::Setter::new(),
             awaits: Awaits::new(config.mode, health.clone()),
             futex_waits: FutexWaits::default(),
             health,
@@ -160,6 +162,7 @@ impl Sampler {
         pace.schedule(now);
         let sweep = pace.is_flush_due(out.flushed) || out.is_full();
         self.tick(TickKind { sweep, ..TickKind::default() }, is_late);
+        self.clock.iter_mut().for_each(quick_clock::Setter::set);
         self.awaits.after_tick(self.accounts.pace.interval);
         if sweep {
             self.flush(None);

@@ -2,9 +2,11 @@ use futures_lite::future;
 use sprofile::{Request, ctx, with_ctx};
 use sprofile_tests::work::{config, fact, hang, ms, spawn, start};
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::task::Poll;
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Mutex, Semaphore, oneshot};
@@ -211,8 +213,54 @@ pub fn stuck() {
         }
         sleep(ms(50)).await;
         // Only now, so that no poll of theirs has been seen.
-        start(config(20));
+        start(config(20).file_age(ms(1000)));
         std::mem::forget(held);
         hang()
     })
+}
+
+/// As an executor that keeps to one thread may.
+pub fn waker_panics() {
+    struct Local(AtomicU32);
+    impl Wake for Local {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    let local = Arc::new(Local(AtomicU32::new(0)));
+    let mut tasks = [(); 2]
+        .map(|()| oneshot::channel::<()>())
+        .map(|(send, receive)| (Box::pin(with_ctx!("task"; receive)), ManuallyDrop::new(send)));
+    for (task, _) in &mut tasks {
+        assert!(task.as_mut().poll(&mut Context::from_waker(&local.clone().into())).is_pending());
+    }
+    let profiler = start(config(5));
+    std::thread::sleep(ms(100));
+    profiler.stop().unwrap();
+    fact("wake-ups", local.0.load(Relaxed));
+}
+
+/// Wakes the waker that it displaces, as smol's sockets do.
+fn displace(stored: &mut Option<Waker>, cx: &Context<'_>) -> Poll<()> {
+    if !stored.as_ref().is_some_and(|stored| stored.will_wake(cx.waker())) {
+        stored.replace(cx.waker().clone()).into_iter().for_each(Waker::wake);
+    }
+    Poll::Pending
+}
+
+/// An idle socket, which is polled once more for another reason.
+pub fn displacing_leaf() {
+    let (profiler, mut stored, mut polls) = (start(config(10)), None, 0);
+    let socket = future::poll_fn(|cx| {
+        polls += 1;
+        displace(&mut stored, cx)
+    });
+    let timers = async {
+        sleep(ms(10)).await;
+        sleep(ms(1000)).await;
+    };
+    runtime(0).block_on(with_ctx!("task"; future::or(socket, timers)));
+    profiler.stop().unwrap();
+    fact("polls", polls);
 }

@@ -22,11 +22,11 @@ mod workers;
 fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
-        awaits: kinds crowd nested_steps stuck;
+        awaits: kinds crowd nested_steps stuck waker_panics displacing_leaf;
         http: http_names http_headers streamed_body http_errors;
         locks: releasers released_at_exit deadlock exclusion;
         futexes: pthread_owner primitives;
-        requests: sampled_requests counted_requests forked_requests;
+        requests: sampled_requests counted_requests forked_requests allocating_requests;
         spans: pending_spans;
         subscribers: beside_other_layers;
         tasks: interleaved inheritance pending spans detached;

@@ -89,3 +89,25 @@ pub fn forked_requests() {
         assert_eq!(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }, child);
     }
 }
+
+/// More requests allocate than can keep their ids.
+pub fn allocating_requests() {
+    use std::alloc::{GlobalAlloc, Layout};
+    let allocator = sprofile::Allocator::system();
+    // SAFETY: the size is not zero. This shows that the allocator is in use.
+    std::hint::black_box(unsafe { allocator.alloc(Layout::new::<u64>()) });
+    let profiler = start(config(10).allocation_interval(4096));
+    let serve = |name, bytes| {
+        let request = Request::new(name);
+        let _entered = request.enter();
+        // SAFETY: the size is not zero.
+        std::hint::black_box(unsafe { allocator.alloc(Layout::array::<u8>(bytes).unwrap()) });
+        request.id()
+    };
+    for n in 1..=2000 {
+        serve("small", 40_000);
+        (n % 100 == 0).then(|| profiler.flush().unwrap());
+    }
+    fact("id", serve("large", 1 << 24));
+    profiler.stop().unwrap();
+}

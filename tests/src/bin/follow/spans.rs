@@ -17,6 +17,7 @@ fn parse() {}
 /// Awaits as long within `query` as outside it.
 #[instrument]
 async fn handler() {
+    futures_lite::future::yield_now().await;
     parse();
     query().await;
     let held = info_span!("held by a task");
@@ -30,11 +31,11 @@ async fn around_a_request() {
     Request::new("within").scope(handler()).await;
 }
 
-/// Its child keeps its span open.
+/// Its child keeps its span open after it is cancelled.
 #[instrument]
-async fn finished() -> Span {
-    sleep(ms(5)).await;
-    info_span!("child")
+async fn cancelled(child: tokio::sync::oneshot::Sender<Span>) {
+    child.send(info_span!("child")).unwrap();
+    std::future::pending().await
 }
 
 pub fn pending_spans() {
@@ -56,7 +57,11 @@ pub fn pending_spans() {
         for _ in 0..5 {
             job(5).await.unwrap();
         }
-        let (_child, began) = (tokio::spawn(finished()).await.unwrap(), Instant::now());
+        let (send, child) = tokio::sync::oneshot::channel();
+        let (parent, _child) = (tokio::spawn(cancelled(send)), child.await);
+        sleep(ms(5)).await;
+        parent.abort();
+        let began = Instant::now();
         let wrapped = tokio::spawn(Request::new("wrapped").scope(handler()));
         for task in [tokio::spawn(handler()), wrapped, tokio::spawn(around_a_request()), job(800)] {
             task.await.unwrap();

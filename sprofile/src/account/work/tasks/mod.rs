@@ -75,8 +75,18 @@ impl Tasks {
         }
         self.check_open(accounts, source);
         let stride = slots.div_ceil(MOST_SLOTS);
-        let numbers = (1 + self.offset % stride..=slots).step_by(stride as usize);
-        let scan = || numbers.clone().filter_map(|number| source.pending(number));
+        // One of each run of slots, by chance, since tasks may have been started in a pattern.
+        let pick = |run: u32| {
+            fastrand::Rng::with_seed(u64::from(run) << 32 | u64::from(self.offset)).u32(..stride)
+        };
+        let numbers =
+            Vec::from_iter((0..slots.div_ceil(stride)).map(|run| 1 + run * stride + pick(run)));
+        let scan = || {
+            numbers
+                .iter()
+                .filter(|&&number| number <= slots)
+                .filter_map(|&number| source.pending(number))
+        };
         // It began in the step after `since`.
         let began =
             |task: &PendingTask| [0, step].map(|after| (task.since.max(resumed) + after).min(now));
@@ -105,13 +115,18 @@ impl Tasks {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(place) => {
                     let Some((wait, contexts)) = source.watch(task.id) else { continue };
-                    let seen = place.insert(Seen::new(&task, wait, contexts, began(&task)));
+                    let seen = Seen::new(&task, wait, contexts, began(&task));
+                    // The slot may have gone to another request meanwhile.
+                    if seen.trace().unwrap_or(0) != task.trace {
+                        continue;
+                    }
                     source.mark(&seen.requests);
-                    seen
+                    place.insert(seen)
                 }
             };
             seen.sight(&task, share * f64::from(stride), now, step);
-            if seen.needs_asking(now) {
+            // At the end, the executor may be gone.
+            if seen.needs_asking(now) && !accounts.step.kind.is_last {
                 to_ask.push(task.id);
             }
         }

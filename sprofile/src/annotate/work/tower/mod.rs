@@ -11,7 +11,7 @@ mod response;
 use super::future::Next;
 use super::traceparent;
 use crate::{Request, RequestHandle};
-use http::{Extensions, HeaderMap, HeaderValue, Method, Uri};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use names::Namer;
 pub use response::{ResponseBody, ResponseFuture};
 use std::task::{Context, Poll};
@@ -82,11 +82,13 @@ where
 
 /// The value of the header that names the caller's step, or nothing.
 fn parent(headers: &HeaderMap) -> &[u8] {
+    static NAMES: [HeaderName; 2] =
+        [HeaderName::from_static(Request::HEADER), HeaderName::from_static("traceparent")];
     let valid = |name| {
         let mut values = headers.get_all(name).iter().map(HeaderValue::as_bytes);
         values.next().filter(|only| values.next().is_none() && traceparent::parse(only).is_some())
     };
-    valid(Request::HEADER).or_else(|| valid("traceparent")).unwrap_or_default()
+    NAMES.iter().find_map(valid).unwrap_or_default()
 }
 
 /// Makes each outgoing call a step of the current request, which ends with the response's body,

@@ -2,7 +2,7 @@
 
 use crate::model::request::NAME_BYTES;
 use axum::extract::MatchedPath;
-use http::{Extensions, Method, Request, Uri, header};
+use http::{Extensions, HeaderName, Method, Request, Uri, header};
 use std::fmt;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ impl Namer {
     pub fn served<B>(&self, call: &Request<B>) -> String {
         let route = call.extensions().get::<MatchedPath>().map(MatchedPath::as_str);
         // A gRPC server routes each service with one wildcard.
-        let exact = route.filter(|route| !route.contains("{*"));
+        let exact = route.filter(|route| !(route.contains('*') && route.contains("{*")));
         self.name("", call, exact.or_else(|| rpc_path(call)).or(route))
     }
 
@@ -38,7 +38,9 @@ impl Namer {
         let Some(path) = path else { return [prefix, method].concat() };
         let room = NAME_BYTES - prefix.len() - method.len() - 1;
         if path.len() <= room {
-            return [prefix, method, " ", path].concat();
+            let mut name = String::with_capacity(NAME_BYTES);
+            name.extend([prefix, method, " ", path]);
+            return name;
         }
         // Long paths differ at their ends.
         let end = (path.len() + "…".len() - room..).find_map(|from| path.get(from..));
@@ -60,9 +62,10 @@ fn known_method(method: &Method) -> &'static str {
 
 /// The `/package.Service/Method` of a gRPC, gRPC-Web or Connect call.
 fn rpc_path<B>(call: &Request<B>) -> Option<&str> {
+    static CONNECT: HeaderName = HeaderName::from_static("connect-protocol-version");
     let kind = call.headers().get(header::CONTENT_TYPE);
     let is_rpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-        || call.headers().contains_key("connect-protocol-version");
+        || call.headers().contains_key(&CONNECT);
     let is_identifier = |word: &str| {
         word.starts_with(|first: char| !first.is_ascii_digit())
             && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')

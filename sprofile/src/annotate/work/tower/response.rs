@@ -1,7 +1,7 @@
 //! Keeps a request going from its call until the end of its response's body.
 
 use crate::annotate::work::future::Next;
-use crate::annotate::work::scope::{self, Task};
+use crate::annotate::work::scope::Task;
 use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
@@ -22,9 +22,7 @@ pin_project! {
 
 impl<F> ResponseFuture<F> {
     pub(super) fn new(future: F, request: crate::Request, between_frames: Next) -> Self {
-        let mut task = Task::nesting(scope::take(request.enter()));
-        task.own(request);
-        Self { future, task: Some(task), between_frames }
+        Self { future, task: Some(Task::of_request(request)), between_frames }
     }
 }
 

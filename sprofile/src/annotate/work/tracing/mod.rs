@@ -143,16 +143,19 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
         self.active().on_record(id, record, context);
     }
 
+    /// These three pass the filter by, since it would look the span up once more at each poll.
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        self.active().on_enter(id, context);
+        let level = if self.is_filtered { self.filtered.filter().0 } else { LevelFilter::TRACE };
+        self.filtered.inner().enter(id, level, &context);
     }
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
-        self.active().on_exit(id, context);
+        spans::exit(id, &context);
     }
 
+    #[cfg(recorder)]
     fn on_close(&self, id: Id, context: Context<'_, S>) {
-        self.active().on_close(id, context);
+        pending::closed(&id, &context);
     }
 
     /// This is how a subscriber learns that a layer has a filter of its own.

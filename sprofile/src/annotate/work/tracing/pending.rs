@@ -16,7 +16,7 @@ use crate::annotate::follow::tasks::{Lease, TaskId};
 use crate::annotate::follow::{awaits, local};
 use crate::annotate::own_allocations::unsampled;
 use crate::annotate::work::scope;
-use crate::os::{memory, time};
+use crate::os::{memory, quick_clock};
 use std::cell::Cell;
 use std::ptr::from_ref;
 use tracing_core::Subscriber;
@@ -41,6 +41,7 @@ struct Polled {
     was_entered_at_once: bool,
     counts: bool,
     lease: Option<Lease>,
+    children: u32,
     /// When it was last left.
     left: u64,
     /// Of the latest entry: when it began, and whether that followed the same span's exit.
@@ -66,6 +67,8 @@ struct Poll {
     depth: u32,
     task: TaskId,
     is_on_stack: bool,
+    /// The spans that its polls have made and not closed.
+    children: u32,
     /// The inner span whose contexts the task has been given.
     awaited: Option<u64>,
     /// An inner span that is being entered again, as when it is dropped.
@@ -88,18 +91,25 @@ fn is_on_stack(address: usize) -> bool {
     (here..memory::stack_top(local::is_main())).contains(&(address as u64))
 }
 
+/// A guard that is held across an `await` can be left on another thread, and so never on this one.
+fn current_poll() -> Option<Poll> {
+    POLL.set(POLL.get().filter(|poll| !poll.task.is_over()));
+    POLL.get()
+}
+
 pub(super) fn made(id: &Id) {
+    POLL.set(POLL.get().map(|poll| Poll { children: poll.children + 1, ..poll }));
     LAST.set(Last::Made(id.into_u64()));
 }
 
-pub(super) fn entered<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: &Context<'_, S>) {
+pub(super) fn entered<'a>(id: &Id, span: &SpanRef<'a, impl LookupSpan<'a>>) {
     let (last, number) = (LAST.replace(Last::Other), id.into_u64());
-    if let Some(poll) = POLL.get() {
+    if let Some(poll) = current_poll() {
         let finished = if last == Last::Left(number) { Some(number) } else { poll.finished };
         let depth = poll.depth + u32::from(poll.span == number);
         return POLL.set(Some(Poll { depth, awaited: None, finished, ..poll }));
     }
-    let Some((span, known)) = candidate(id, context) else { return };
+    let Some(known) = candidate(span) else { return };
     let (address, mut extensions) = (from_ref(id).addr(), span.extensions_mut());
     if extensions.get_mut::<Polled>().is_none() {
         let was_entered_at_once = last == Last::Made(number);
@@ -112,6 +122,7 @@ pub(super) fn entered<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: 
             was_entered_at_once,
             counts,
             lease,
+            children: 0,
             left,
             entered,
             looks_dropped,
@@ -124,7 +135,7 @@ pub(super) fn entered<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: 
     polled.lease.iter().for_each(Lease::span_entered);
     polled.entries = polled.entries.saturating_add(1);
     let is_learning = polled.entries > 1 && known.is_none();
-    polled.entered = (if is_learning { time::monotonic() } else { 0 }, last == Last::Left(number));
+    polled.entered = (if is_learning { quick_clock::now() } else { 0 }, last == Last::Left(number));
     if polled.counts && polled.address == address {
         let task = polled.lease.as_ref().map_or(TaskId::UNTRACKED, |lease| lease.id);
         let is_on_stack = is_on_stack(address);
@@ -133,6 +144,7 @@ pub(super) fn entered<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: 
             depth: 1,
             task,
             is_on_stack,
+            children: polled.children,
             awaited: None,
             finished: None,
         }));
@@ -140,21 +152,25 @@ pub(super) fn entered<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: 
     }
 }
 
-/// The span and what is known of its callsite, unless it cannot be a task of its own.
-fn candidate<'a, S: Subscriber + for<'b> LookupSpan<'b>>(
+/// What is known of a span's callsite, unless it cannot be a task of its own.
+fn candidate<'a>(span: &SpanRef<'a, impl LookupSpan<'a>>) -> Option<Option<u8>> {
+    (!scope::is_in_scope())
+        .then(|| CALLSITES.count(callsite(span)))
+        .filter(|&known| known != Some(HELD))
+}
+
+fn outside_scopes<'a, S: Subscriber + for<'b> LookupSpan<'b>>(
     id: &Id,
     context: &'a Context<'_, S>,
-) -> Option<(SpanRef<'a, S>, Option<u8>)> {
-    let span = (!scope::is_in_scope()).then(|| context.span(id))??;
-    let known = CALLSITES.count(callsite(&span));
-    (known != Some(HELD)).then_some((span, known))
+) -> Option<SpanRef<'a, S>> {
+    (!scope::is_in_scope()).then(|| context.span(id))?.filter(|span| candidate(span).is_some())
 }
 
 /// Comes while the span's contexts are still in force.
 pub(super) fn left<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: &Context<'_, S>) {
     let (address, number) = (from_ref(id).addr(), id.into_u64());
     LAST.set(Last::Left(number));
-    let poll = POLL.get();
+    let poll = current_poll();
     match poll {
         Some(poll) if poll.span != number => return inner_left(poll, number, address),
         Some(poll) if poll.depth > 1 => {
@@ -163,19 +179,21 @@ pub(super) fn left<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: &Co
         _ => POLL.set(None),
     }
     scope::set_span_task(TaskId::NONE);
-    let Some((span, _)) = candidate(id, context) else { return };
+    let Some(span) = outside_scopes(id, context) else { return };
     let mut extensions = span.extensions_mut();
     let polled = extensions.get_mut::<Polled>();
     let Some(polled) = polled.filter(|polled| polled.address == address) else { return };
-    let ((began, is_again), now) = (polled.entered, time::monotonic());
+    let ((began, is_again), now) = (polled.entered, quick_clock::now());
     let before = std::mem::replace(&mut polled.left, now);
-    // Its children can keep a span open long after its future has gone.
-    polled.looks_dropped = is_again && now - before < AT_ONCE;
-    if polled.looks_dropped {
-        return;
+    polled.looks_dropped = is_again && now.saturating_sub(before) < AT_ONCE;
+    if !polled.looks_dropped {
+        polled.has_waited = began.saturating_sub(before) >= WAITED;
     }
-    polled.has_waited = began.saturating_sub(before) >= WAITED;
-    if let (Some(lease), Some(poll)) = (&polled.lease, poll) {
+    let Some(poll) = poll else { return };
+    polled.children = poll.children;
+    // This may have been its drop, and a child that lives elsewhere would keep the span open.
+    let is_sure = poll.children == 0 || poll.awaited.is_some();
+    if let Some(lease) = polled.lease.as_ref().filter(|_| is_sure) {
         if poll.awaited.is_none() {
             publish(poll.task);
         }
@@ -200,14 +218,16 @@ fn publish(task: TaskId) {
     }
 }
 
-pub(super) fn closed<'a>(span: &SpanRef<'a, impl LookupSpan<'a>>) {
-    if let Some(poll) = POLL.get().filter(|poll| poll.awaited == Some(span.id().into_u64())) {
-        POLL.set(Some(Poll { awaited: None, ..poll }));
+pub(super) fn closed<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: &Context<'_, S>) {
+    if let Some(poll) = POLL.get() {
+        let awaited = poll.awaited.filter(|&span| span != id.into_u64());
+        POLL.set(Some(Poll { awaited, children: poll.children.saturating_sub(1), ..poll }));
     }
+    let Some(span) = outside_scopes(id, context) else { return };
     let Some(polled) = span.extensions_mut().remove::<Polled>() else { return };
     if polled.looks_dropped && polled.has_waited {
-        CALLSITES.mark(callsite(span), |_| FUTURE);
+        CALLSITES.mark(callsite(&span), |_| FUTURE);
     } else if polled.entries == 1 && polled.was_entered_at_once {
-        CALLSITES.mark(callsite(span), |known| if known == FUTURE { known } else { HELD });
+        CALLSITES.mark(callsite(&span), |known| if known == FUTURE { known } else { HELD });
     }
 }

@@ -5,11 +5,11 @@ use super::pending;
 use crate::ContextGuard;
 use std::cell::RefCell;
 use std::fmt::{self, Write};
-use tracing_core::Subscriber;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{LevelFilter, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
-use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
 /// Spans that a thread has entered and never left must not pile up.
 const MOST_ENTERED: usize = 512;
@@ -65,8 +65,10 @@ fn guards(values: Option<&Values>) -> Vec<ContextGuard> {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let mut visitor = Visitor(self, Values::default());
-        attributes.record(&mut visitor);
-        if let Some(span) = context.span(id).filter(|_| !visitor.1.0.is_empty()) {
+        if !self.fields.is_empty() {
+            attributes.record(&mut visitor);
+        }
+        if let Some(span) = (!visitor.1.0.is_empty()).then(|| context.span(id)).flatten() {
             span.extensions_mut().replace(visitor.1);
         }
         #[cfg(recorder)]
@@ -90,50 +92,58 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
         });
         extensions.insert(values);
     }
+}
 
-    /// A spawned task enters only its innermost span, so the parents are entered here.
-    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        #[cfg(recorder)]
-        pending::entered(id, &context);
-        let Some(scope) = context.span_scope(id) else { return };
+impl Spans {
+    /// Leaves out the spans below `level`.
+    pub fn enter<S: Subscriber + for<'a> LookupSpan<'a>>(
+        &self,
+        id: &Id,
+        level: LevelFilter,
+        context: &Context<'_, S>,
+    ) {
+        let is_wanted = |span: &SpanRef<'_, S>| *span.metadata().level() <= level;
+        let Some(span) = context.span(id).filter(is_wanted) else { return };
         with_entered(|all| {
             let is_in = |all: &[Entered], span: &Id| all.iter().any(|has| has.span == *span);
             if all.len() >= MOST_ENTERED {
                 return;
             }
+            #[cfg(recorder)]
+            pending::entered(id, &span);
             if is_in(all, id) {
                 let (span, by) = (id.clone(), id.clone());
                 return all.push(Entered { span, by, fields: Vec::new(), name: None });
             }
-            for span in scope.from_root() {
-                if !is_in(all, &span.id()) {
-                    let name = Some(ContextGuard::__new().__with("", span.name()));
-                    let fields = guards(span.extensions().get());
-                    all.push(Entered { span: span.id(), by: id.clone(), fields, name });
-                }
+            // A spawned task enters only its innermost span, so the parents are entered here.
+            let parents = std::iter::successors(span.parent(), SpanRef::parent);
+            let parents = parents.take_while(|parent| !is_in(all, &parent.id())).filter(is_wanted);
+            for span in Vec::from_iter(parents).iter().rev().chain([&span]) {
+                let name = Some(ContextGuard::__new().__with("", span.name()));
+                let fields = if self.fields.is_empty() {
+                    Vec::new()
+                } else {
+                    guards(span.extensions().get())
+                };
+                all.push(Entered { span: span.id(), by: id.clone(), fields, name });
             }
         });
     }
+}
 
-    #[cfg(recorder)]
-    fn on_close(&self, id: Id, context: Context<'_, S>) {
-        context.span(&id).iter().for_each(pending::closed);
-    }
-
-    fn on_exit(&self, id: &Id, _context: Context<'_, S>) {
+pub(super) fn exit<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, _context: &Context<'_, S>) {
+    with_entered(|all| {
+        let own = all.iter().rposition(|has| has.span == *id && has.by == *id);
+        let Some(mut at) = own else { return };
         #[cfg(recorder)]
-        pending::left(id, &_context);
-        with_entered(|all| {
-            let own = all.iter().rposition(|has| has.span == *id && has.by == *id);
-            let Some(mut at) = own else { return };
-            loop {
-                // Innermost first is the order that costs least.
-                all.remove(at).fields.drain(..).rev().for_each(drop);
-                match at.checked_sub(1).filter(|&up| all[up].by == *id && all[up].span != *id) {
-                    Some(parent) => at = parent,
-                    None => break,
-                }
+        pending::left(id, _context);
+        loop {
+            // Innermost first is the order that costs least.
+            all.remove(at).fields.drain(..).rev().for_each(drop);
+            match at.checked_sub(1).filter(|&up| all[up].by == *id && all[up].span != *id) {
+                Some(parent) => at = parent,
+                None => break,
             }
-        });
-    }
+        }
+    });
 }
