@@ -7,7 +7,7 @@ use crate::model::time::SECOND;
 const SAMPLES_A_SECOND: f64 = 1000.0;
 const ROWS_A_SECOND: f64 = 48.0;
 /// Samples that keep their request's ids, which do not compress; and how many can be saved up.
-const IDS_A_SECOND: f64 = 0.2;
+const IDS_A_SECOND: f64 = 0.1;
 const IDS_SAVED: f64 = 512.0;
 /// Saved up, so that a short job, or a burst after a lull, is sampled in full.
 const MOST_SAVED: f64 = 8192.0;

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 
 const MINUTE: u64 = 60 * SECOND;
 /// In bytes of the log, roughly.
-const ALLOWANCE: i64 = 60;
+const ALLOWANCE: i64 = 32;
 const SAVED: i64 = 16 << 10;
 const ROW: i64 = 20;
 const REQUEST: i64 = 45;
