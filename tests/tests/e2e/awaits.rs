@@ -83,10 +83,21 @@ fn awaits_far_shorter_than_the_interval_get_their_shares() {
 #[test]
 fn a_crowd_of_tasks_is_weighed_from_a_few() {
     let outcome = Host::new(FOLLOW, &["crowd", "40000"]).run();
-    let (log, life) = (&outcome.log, outcome.number("life"));
+    let (log, (process, _, end)) = (&outcome.log, &outcome.log.epochs[0]);
+    let life = (end - process.started_ns) as f64 / 1e9;
     for (name, leaf, truth) in [("timer", "time::sleep", 1e4), ("permit", "semaphore", 3e4)] {
-        let tasks = log.pending(|row| row.at.request == name && row.at.calls(leaf)) / life;
-        assert_near(name, tasks, truth, 0.05 * 4e4 + truth * tolerance(log) / life);
+        let time = |keep: &dyn Fn(&TaskRow) -> bool| {
+            log.pending(|row| row.at.request == name && keep(row))
+        };
+        assert_near(
+            name,
+            time(&|_| true) / life,
+            truth,
+            0.05 * 4e4 + truth * tolerance(log) / life,
+        );
+        // A flush does not wait for a task that was woken and has yet to get a core.
+        assert!(time(&|row| row.at.calls(leaf)) > 0.0);
+        assert_eq!(time(&|row| row.at.is_whole() && !row.at.calls(leaf)), 0.0);
     }
     let last = log.tasks.iter().map(|row| row.task.end_ns).max().unwrap();
     let at_end = log.tasks.iter().filter(|row| row.task.end_ns == last);

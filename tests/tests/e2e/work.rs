@@ -58,8 +58,10 @@ fn a_thousand_tasks_keep_their_own_contexts() {
             }
         }
         assert!(samples >= 100 && tasks.len() >= 80, "{runtime}: only {samples} samples");
+        // Unoptimised, taking the stacks of awaits and wakers costs a tenth as much as the work.
+        let is_capture = |row: &Row| row.calls("clone_here") || row.calls("record_waker");
         let (in_tasks, truth) = (
-            outcome.log.cpu(|row| !row.contexts.is_empty() && !row.calls("::follow::awaits::")),
+            outcome.log.cpu(|row| !row.contexts.is_empty() && !is_capture(row)),
             outcome.number("cpu"),
         );
         let unplaced = outcome.log.cpu(|row| row.calls("[unsampled]"));

@@ -172,14 +172,13 @@ pub fn crowd() {
         }
     }
     runtime.block_on(tokio::spawn(async {})).unwrap();
-    let (profiler, began) = (start(config(10)), Instant::now());
+    let profiler = start(config(10));
     runtime.block_on(async {
         for _ in 0..15 {
             sleep(ms(100)).await;
             profiler.flush().unwrap();
         }
     });
-    fact("life", began.elapsed().as_secs_f64());
     profiler.stop().unwrap();
 }
 
