@@ -105,7 +105,7 @@ fn each_wake_up_goes_to_its_own_executor_as_the_task_moves_and_is_asked() {
         let (sampler, peer) = (beside(&relay, ask), beside(&relay, wake));
         let has_moved = poll(&relay, &second_waker);
         drop((first_waker, second_waker));
-        assert!(!(has_moved && wake(&relay)) && !peer.join().unwrap());
+        assert_eq!([has_moved && wake(&relay), peer.join().unwrap()], [false; 2]);
         let (was_asked, is_free) = sampler.join().unwrap();
         assert!(!is_free && unsafe { relay.disown() });
         let ([first_left, to_first], [second_left, to_second]) = (counts(first), counts(second));
