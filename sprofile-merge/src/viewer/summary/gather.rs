@@ -92,7 +92,7 @@ impl<'a> Gather<'a> {
             return (routes::NONE, false);
         }
         let request = epoch.batch().tables.request(sample.request);
-        (self.routes.of(&request), self.sums.traced.lists(request.trace))
+        (self.routes.of(request), self.sums.traced.lists(request.trace))
     }
 }
 
