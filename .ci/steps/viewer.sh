@@ -10,5 +10,5 @@ tsc --project tests/viewer
 cargo test --quiet --workspace --test merge viewer_logs
 node --test --test-concurrency 2 --test-reporter spec --test-timeout 300000 tests/viewer/*.test.js
 node tests/viewer/random.js chromium 3 1 &
-node tests/viewer/random.js firefox 1 2
+node tests/viewer/random.js firefox 1 1
 wait $!
