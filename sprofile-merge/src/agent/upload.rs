@@ -30,6 +30,8 @@ pub(super) struct Uploader {
     stored: BTreeMap<EpochId, Stored>,
     /// For each run, the last epoch that has left the folder. Any loss up to there has been told.
     judged: BTreeMap<RunId, u32>,
+    /// Kept while a backlog lasts, since a folder can take longer to list than a round.
+    listings: Listings,
     counts: Uploads,
     trouble: Trouble,
     deleting: Trouble,
@@ -75,9 +77,9 @@ impl Round for Uploader {
 
 impl Uploader {
     pub fn new(store: Store, dir: &Path, shared: Arc<Shared>) -> Self {
-        let (stored, judged, counts, trouble, deleting) = Default::default();
+        let (stored, judged, listings, counts, trouble, deleting) = Default::default();
         let folder = Folder::new(dir, false);
-        Self { store, folder, shared, stored, judged, counts, trouble, deleting }
+        Self { store, folder, shared, stored, judged, listings, counts, trouble, deleting }
     }
 
     pub fn has_read_all(&self) -> bool {
@@ -136,7 +138,7 @@ impl Uploader {
     /// Says whether the store has everything. It takes the newest and the oldest by turns, so that
     /// neither a backlog nor the growing epochs keep the other waiting.
     fn send(&mut self, is_late: &dyn Fn() -> bool) -> bool {
-        let (mut jobs, mut listings) = (self.jobs(true), Listings::new());
+        let (mut jobs, mut listings) = (self.jobs(true), std::mem::take(&mut self.listings));
         let (mut failure, mut failed_batches) = (None, 0);
         while !jobs.is_empty() {
             let mut bytes = 0;
@@ -156,6 +158,9 @@ impl Uploader {
             if failed_batches == 2 || is_late() {
                 break;
             }
+        }
+        if !jobs.is_empty() && failure.is_none() {
+            self.listings = listings;
         }
         let address = self.store.address(&self.store.prefix);
         match &failure {

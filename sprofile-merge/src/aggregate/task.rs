@@ -48,6 +48,7 @@ impl TaskTime {
         parts.into_iter().filter(|part| part.time_ns > 0)
     }
 
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code))]
     pub fn state(&self) -> ThreadState {
         if self.measure == Measure::Queued { ThreadState::Queued } else { ThreadState::Awaiting }
     }
