@@ -112,7 +112,7 @@ impl TaskSource for OwnTasks<'_> {
     fn ask(&self, waits: &[(WaitId, &Wait)], is_patient: bool) {
         let Awaits { may_ask, health, .. } = self.1;
         let mut asked = Vec::new();
-        for &(id, wait) in waits.iter().filter(|_| may_ask.get()) {
+        for &(id, wait) in waits.iter().filter(|(id, _)| may_ask.get() && waker::may_ask(*id)) {
             wait.is_asked.store(true, Relaxed);
             match waker::ask(id) {
                 Ok(true) => asked.push((id, wait)),

@@ -34,9 +34,13 @@ pub(crate) struct HostNames {
     pub code: fn(u64, u64) -> Option<Arc<str>>,
     /// Whether a name for code has been left out for want of room.
     pub has_overflowed: fn() -> bool,
+    /// Is given a way to get the symbol at an address, to recognise executors by.
+    pub recognise: fn(&mut SymbolAt<'_>),
     /// Where the function at an address starts.
     pub function_start: fn(&super::Module, u64) -> Option<u64>,
 }
+
+pub(crate) type SymbolAt<'a> = dyn FnMut(u64) -> Option<String> + 'a;
 
 /// Names by address, where a later range replaces whatever part of earlier ones it covers.
 #[derive(Default)]

@@ -7,7 +7,7 @@
 use super::attach::Listener;
 use super::control::{Control, Inbox};
 use super::{Config, sampler};
-use crate::annotate::{jit, logical, own_allocations};
+use crate::annotate::{follow, jit, logical, own_allocations};
 use crate::model::code_names::HostNames;
 use crate::model::{Error, Health, Tid};
 use crate::os::memory::{Live, Pages};
@@ -55,6 +55,7 @@ impl Keeper {
             function: logical::functions::get,
             code: jit::registered::name,
             has_overflowed: jit::registered::has_overflowed,
+            recognise: follow::executors::recognise,
             function_start: |module, address| {
                 unwind::function_start(
                     &mut Live::new(os::tid(), &mut Pages::new()),

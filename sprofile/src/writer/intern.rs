@@ -206,6 +206,13 @@ impl Interner {
         Ok(range)
     }
 
+    pub fn recognise_executors(&mut self, modules: &Modules) {
+        (self.generated.host.recognise)(&mut |address| {
+            let module = modules.find(address).filter(|_| self.symbols != Symbols::Addresses)?;
+            self.names.name(module, address.wrapping_sub(module.bias), || None)
+        });
+    }
+
     /// Defines the modules that no frame has needed yet, without opening their files.
     pub fn other_modules(&mut self, modules: &Modules) -> Result<(), Error> {
         modules.all().iter().try_for_each(|module| self.module(module, false).map(drop))

@@ -145,6 +145,7 @@ impl Writer {
         self.track_idle(batch);
         self.held.track(batch);
         self.tasks.track(batch);
+        self.interner.recognise_executors(&batch.modules);
         self.interner.names.after_batch(&batch.modules);
         match &result {
             Ok(()) => {

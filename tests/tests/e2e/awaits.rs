@@ -132,9 +132,12 @@ fn a_long_wait_costs_one_row_a_file_and_survives_a_kill() {
 }
 
 #[test]
-fn a_waker_that_panics_is_tried_once_and_only_in_full_mode() {
-    for (mode, wake_ups) in [("full", 1), ("passive", 0), ("lite", 0)] {
-        let outcome = Host::new(FOLLOW, &["waker_panics"]).env("SPROFILE_MODE", mode).run();
+fn a_waker_is_used_only_in_full_mode_once_it_has_crossed_threads_and_until_it_panics() {
+    for (mode, has_crossed, wake_ups) in
+        [("full", "false", 0), ("full", "true", 1), ("passive", "true", 0), ("lite", "true", 0)]
+    {
+        let outcome =
+            Host::new(FOLLOW, &["own_executor", has_crossed]).env("SPROFILE_MODE", mode).run();
         let notes = outcome.log.notes_of(NoteKind::Degraded);
         assert_eq!(notes.iter().filter(|note| note.contains("waker panicked")).count(), wake_ups);
         assert_eq!(outcome.number("wake-ups"), wake_ups as f64);

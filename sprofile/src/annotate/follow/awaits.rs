@@ -7,17 +7,18 @@
 //!   time. That covers waits that are too short to be asked about.
 //! - The one after the sampler has woken a task that it found pending with no stack.
 
-use super::local;
 use super::slots::Slot;
+use super::{executors, local};
 use crate::annotate::own_allocations::unsampled;
 use crate::annotate::stacks;
+use crate::model::Tid;
 use crate::model::tasks::{Leaf, Wait, Woken};
 use crate::model::time::MS;
 use crate::os::{self, time};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
-use std::task::{Wake, Waker};
+use std::task::{RawWakerVTable, Wake, Waker};
 
 /// Of the awaits of one wait, as in a `join_all`.
 const MOST_LEAVES: usize = 8;
@@ -60,6 +61,8 @@ fn spend(time: i64) {
 struct LeafWaker {
     leaf: Arc<Leaf>,
     task: Waker,
+    polled_by: Tid,
+    executor: Option<&'static RawWakerVTable>,
 }
 
 impl Wake for LeafWaker {
@@ -70,6 +73,9 @@ impl Wake for LeafWaker {
     fn wake_by_ref(self: &Arc<Self>) {
         let _ = self.leaf.woke_at.compare_exchange(0, time::monotonic(), Relaxed, Relaxed);
         self.task.wake_by_ref();
+        if local::tid() != self.polled_by {
+            self.executor.inspect(|vtable| executors::saw_remote_wake(vtable));
+        }
     }
 }
 
@@ -223,6 +229,7 @@ impl Slot {
     }
 }
 
-pub(super) fn leaf_waker(leaf: Arc<Leaf>, task: Waker) -> Waker {
-    unsampled(|| Arc::new(LeafWaker { leaf, task }).into())
+pub(super) fn leaf_waker(leaf: Arc<Leaf>, task: Waker, slot: &Slot) -> Waker {
+    let (polled_by, executor) = (local::tid(), slot.executor.get());
+    unsampled(|| Arc::new(LeafWaker { leaf, task, polled_by, executor }).into())
 }

@@ -7,6 +7,8 @@
 
 pub(crate) mod awaits;
 pub(crate) mod counts;
+#[allow(unsafe_code)]
+pub(crate) mod executors;
 pub(crate) mod local;
 pub(crate) mod marks;
 pub(crate) mod notices;

@@ -5,6 +5,7 @@
 //! tasks, and a slot's [`weight`](Slot::weight) makes up for those that have none.
 
 use super::awaits::Displacing;
+use super::executors::Executor;
 use super::local;
 use super::relay::Relay;
 use crate::annotate::context::buffer::Buffer;
@@ -47,6 +48,7 @@ pub(super) struct Slot {
     next_free: AtomicU32,
     pub displacing: Displacing,
     pub relay: Relay,
+    pub executor: Executor,
     pub contexts: Buffer<WORDS>,
     /// Of this wait or an earlier one. The sampler may put one here.
     pub record: Mutex<Option<Arc<Wait>>>,
@@ -114,6 +116,7 @@ fn grow(tier: u32) -> Option<&'static Slot> {
         next_free,
         displacing: Displacing::default(),
         relay: Relay::new(),
+        executor: Executor::default(),
         contexts: Buffer::new(),
         record,
         leaves,

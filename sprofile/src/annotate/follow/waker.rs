@@ -4,6 +4,7 @@
 //! waker is only ever borrowed, and its clones lead to plain ones.
 
 use super::awaits::{self, Capture};
+use super::executors;
 use super::slots::{self, Slot};
 use super::tasks::{Lease, TaskId};
 use crate::model::tasks::WaitId;
@@ -53,6 +54,11 @@ impl<'a> Loan<'a> {
             let (id, capture) = (TaskId::UNTRACKED, Capture::Nothing);
             return Self { slot: None, id, capture, follows_a_wake_up: false };
         };
+        slot.executor.set(match ptr::eq(executor.vtable(), &PLAIN) {
+            // SAFETY: it is the waker of a wrapper around this one.
+            true => unsafe { slot_of(executor.data()) }.executor.get(),
+            false => Some(executor.vtable()),
+        });
         let (follows_a_wake_up, mut capture) = (slot.is_woken.load(Relaxed), Capture::Nothing);
         if slot.is_watched.load(Relaxed) || awaits::is_window_open() {
             capture = slot.start_capture(follows_a_wake_up);
@@ -114,6 +120,12 @@ impl Drop for Loan<'_> {
     }
 }
 
+/// Whether the task's executor is known to allow [`ask`]. Without that the sampler must not even hold
+/// a handle, since the last one drops the executor's waker.
+pub(crate) fn may_ask(id: WaitId) -> bool {
+    slots::get(id.slot).and_then(|slot| slot.executor.get()).is_some_and(executors::may_wake)
+}
+
 /// Wakes a task that is still in this wait, so that its next poll says where that is. Says whether
 /// it could, or that the executor's waker panicked.
 pub(crate) fn ask(id: WaitId) -> std::thread::Result<bool> {
@@ -152,7 +164,7 @@ unsafe fn clone_here(data: *const ()) -> RawWaker {
     // SAFETY: as in `clone`.
     let (slot, plain) = unsafe { (slot_of(data), Waker::from_raw(clone(data))) };
     let waker = ManuallyDrop::new(match slot.add_leaf() {
-        Some(leaf) => awaits::leaf_waker(leaf, plain),
+        Some(leaf) => awaits::leaf_waker(leaf, plain, slot),
         None => plain,
     });
     RawWaker::new(waker.data(), waker.vtable())

@@ -218,24 +218,36 @@ pub fn stuck() {
     })
 }
 
-/// As an executor that keeps to one thread may.
-pub fn waker_panics() {
+/// Two tasks are pending on an executor of the host's own, whose waker panics on the sampler. With
+/// the argument `true`, a third has been woken from another thread.
+pub fn own_executor() {
     struct Local(AtomicU32);
     impl Wake for Local {
         fn wake(self: Arc<Self>) {
-            self.0.fetch_add(1, Relaxed);
-            std::panic::resume_unwind(Box::new(()));
+            if std::thread::current().name() != Some("peer") {
+                self.0.fetch_add(1, Relaxed);
+                std::panic::resume_unwind(Box::new(()));
+            }
         }
     }
     let local = Arc::new(Local(AtomicU32::new(0)));
-    let mut tasks = [(); 2]
-        .map(|()| oneshot::channel::<()>())
-        .map(|(send, receive)| (Box::pin(with_ctx!("task"; receive)), ManuallyDrop::new(send)));
-    for (task, _) in &mut tasks {
-        assert!(task.as_mut().poll(&mut Context::from_waker(&local.clone().into())).is_pending());
-    }
+    let waker = Waker::from(local.clone());
+    let pend = || {
+        let (send, receive) = oneshot::channel::<()>();
+        let mut task = Box::pin(with_ctx!("task"; receive));
+        assert!(task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        (task, ManuallyDrop::new(send))
+    };
+    let _tasks = [pend(), pend()];
     let profiler = start(config(5));
-    std::thread::sleep(ms(100));
+    for _ in 0..20 {
+        if argument(0) {
+            let (_task, send) = pend();
+            spawn("peer", || ManuallyDrop::into_inner(send).send(()).unwrap()).join().unwrap();
+        }
+        std::thread::sleep(ms(5));
+        profiler.flush().unwrap();
+    }
     profiler.stop().unwrap();
     fact("wake-ups", local.0.load(Relaxed));
 }

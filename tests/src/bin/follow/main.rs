@@ -22,7 +22,7 @@ mod workers;
 fn main() {
     #[cfg(target_os = "linux")]
     sprofile_tests::scenarios! {
-        awaits: kinds crowd nested_steps stuck waker_panics displacing_leaf;
+        awaits: kinds crowd nested_steps stuck own_executor displacing_leaf;
         http: http_names http_headers streamed_body http_errors;
         locks: releasers released_at_exit deadlock exclusion;
         futexes: pthread_owner primitives;
