@@ -19,6 +19,8 @@ use std::time::Duration;
 const SPARE: u64 = 3 * MS;
 /// Less than this, and the host might not get a core before the tick.
 const SHORTEST_LEAD: u64 = MS / 5;
+/// Of the waits that ticks find, the share that may end before they can be asked.
+const TOLERATED: f64 = 0.02;
 /// How often a tick that ends a batch looks for the answers of the tasks that it woke.
 const PATIENCE: [Duration; 8] = [Duration::from_micros(250); 8];
 
@@ -32,11 +34,32 @@ pub(crate) struct Awaits {
     lead: Option<u64>,
     /// When it was opened, and with what allowance.
     opened: Option<(u64, u64)>,
+    /// How many times its usual time the window gets, and the most that it may take of a core.
+    widening: f64,
+    most: f64,
+    /// The waits that this tick has found.
+    found: Cell<u32>,
 }
 
 impl Awaits {
-    pub fn new(mode: Mode, health: Arc<Health>) -> Self {
-        Self { mode, health, may_ask: Cell::new(mode == Mode::Full), lead: None, opened: None }
+    pub fn new(mode: Mode, cpu_budget: f64, health: Arc<Health>) -> Self {
+        let (may_ask, found) = (Cell::new(mode == Mode::Full), Cell::new(0));
+        let most = cpu_budget.min(1.0) / 2.0;
+        Self { mode, health, may_ask, lead: None, opened: None, widening: 1.0, most, found }
+    }
+
+    fn wanted(&self, interval: u64) -> u64 {
+        (usual(interval) as f64 * self.widening) as u64
+    }
+
+    /// Waits that outlast the window only a little end before they can be asked. Asking even ends a
+    /// timer that is due. So the window grows while those are common.
+    fn widen(&mut self, interval: u64) {
+        let (found, missed) =
+            (f64::from(self.found.take()), f64::from(awaits::take_ended_unanswered()));
+        let change = ((missed - TOLERATED * found) / (found + 1.0)).min(1.0).exp();
+        let widest = self.most * interval as f64 / usual(interval) as f64;
+        self.widening = (self.widening * change).min(widest).max(1.0);
     }
 
     /// When [`open`](Self::open) is next due.
@@ -49,7 +72,7 @@ impl Awaits {
     /// Returns the earliest time for the next tick.
     pub fn open(&mut self, now: u64, interval: u64) -> u64 {
         if matches!(self.mode, Mode::Full | Mode::Passive) {
-            let allowed = wanted(interval) + SPARE;
+            let allowed = self.wanted(interval) + SPARE;
             awaits::set_window(allowed);
             self.opened = Some((now, allowed));
         }
@@ -63,10 +86,11 @@ impl Awaits {
 
     /// Sets the next window by how fast this one was used.
     pub fn after_tick(&mut self, interval: u64) {
+        self.widen(interval);
         let Some((opened, allowed)) = self.opened.take() else { return };
         let (now, (left, used_up)) = (time::monotonic(), awaits::set_window(0));
         let length = if left == 0 { used_up.min(now) } else { now }.saturating_sub(opened);
-        let lead = length.saturating_mul(wanted(interval)).checked_div(allowed - left);
+        let lead = length.saturating_mul(self.wanted(interval)).checked_div(allowed - left);
         // A lull in a short window says little.
         let most = self.lead.map_or(u64::MAX, |lead| 4 * lead);
         let lead = lead.unwrap_or(u64::MAX).clamp(SHORTEST_LEAD, most);
@@ -83,8 +107,8 @@ impl Drop for Awaits {
     }
 }
 
-/// The time that the host is to spend on stacks for each tick.
-fn wanted(interval: u64) -> u64 {
+/// The time that the host usually spends on stacks for each tick.
+fn usual(interval: u64) -> u64 {
     (interval / 1000).clamp(MS / 20, MS)
 }
 
@@ -102,6 +126,9 @@ impl TaskSource for OwnTasks<'_> {
     }
 
     fn watch(&self, id: WaitId) -> Option<(Arc<Wait>, Box<[u64]>)> {
+        self.1.found.update(|found| found + 1);
+        // So that its executor is known by the time that the task must be asked.
+        _ = self.1.may_ask.get() && waker::may_ask(id);
         tasks::watch(id)
     }
 

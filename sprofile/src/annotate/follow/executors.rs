@@ -27,6 +27,13 @@ static ALL: [Kind; KINDS] = [const {
     Kind { vtable: AtomicUsize::new(0), is_safe: AtomicBool::new(false), code: AtomicU64::new(0) }
 }; _];
 
+static IS_ANY_NEW: AtomicBool = AtomicBool::new(false);
+
+/// Whether a kind has been met since the last call. The writer names it after its next batch.
+pub(crate) fn take_new() -> bool {
+    IS_ANY_NEW.swap(false, Relaxed)
+}
+
 fn kind(vtable: &RawWakerVTable) -> Option<&'static Kind> {
     let address = ptr::from_ref(vtable).addr();
     (0..MOST_PROBES).map(|probe| &ALL[(address / 32 + probe) % KINDS]).find(|kind| {
@@ -61,7 +68,9 @@ pub(super) fn may_wake(vtable: &RawWakerVTable) -> bool {
     kind(vtable).is_some_and(|kind| {
         // SAFETY: a vtable is four function pointers, and any of them will do.
         let [code, ..] = unsafe { std::mem::transmute::<RawWakerVTable, [*const (); 4]>(*vtable) };
-        _ = kind.code.compare_exchange(0, code.addr() as u64, Relaxed, Relaxed);
+        if kind.code.compare_exchange(0, code.addr() as u64, Relaxed, Relaxed).is_ok() {
+            IS_ANY_NEW.store(true, Relaxed);
+        }
         kind.is_safe.load(Relaxed)
     })
 }

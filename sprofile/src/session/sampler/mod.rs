@@ -10,7 +10,7 @@ use super::panics;
 use crate::account::futexes::FutexWaits;
 use crate::account::work::Follower;
 use crate::account::{Accounts, Pace, TickKind};
-use crate::annotate::follow::{counts, notices};
+use crate::annotate::follow::{counts, executors, notices};
 use crate::annotate::stacks::SAMPLE_LANES;
 use crate::capture::process::{self, OwnProcess};
 use crate::capture::tasks::{Awaits, OwnTasks};
@@ -119,10 +119,10 @@ impl Sampler {
             writer: Some(writer),
             process: OwnProcess::new(setup),
             memory: memory::Memory::new(&config, pace.budget(), &health),
+            awaits: Awaits::new(config.mode, pace.budget(), health.clone()),
             accounts: Accounts::new(pace, health.clone()),
             follower: Follower::default(),
             clock: quick_clock::Setter::new(),
-            awaits: Awaits::new(config.mode, health.clone()),
             futex_waits: FutexWaits::default(),
             health,
             paused: true,
@@ -160,7 +160,7 @@ impl Sampler {
         }
         let is_late = now > pace.next_tick + MS;
         pace.schedule(now);
-        let sweep = pace.is_flush_due(out.flushed) || out.is_full();
+        let sweep = pace.is_flush_due(out.flushed) || out.is_full() || executors::take_new();
         self.tick(TickKind { sweep, ..TickKind::default() }, is_late);
         self.clock.iter_mut().for_each(quick_clock::Setter::set);
         self.awaits.after_tick(self.accounts.pace.interval);
