@@ -83,7 +83,8 @@ pub(crate) fn crate_of(function: &str) -> Option<&str> {
 pub(crate) fn owner(function: &str) -> &str {
     let closures = ["::{{closure}}", "::{closure#", "::{async_fn#", "::{async_block#"];
     let mut name = function;
-    while let Some(at) = name.rfind("::{").filter(|_| name.ends_with('}'))
+    while name.ends_with('}')
+        && let Some(at) = name.rfind("::{")
         && closures.iter().any(|closure| name[at..].starts_with(closure))
     {
         name = &name[..at];

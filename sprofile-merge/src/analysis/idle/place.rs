@@ -35,7 +35,7 @@ pub(crate) struct Place<'a> {
 
 /// The user's own functions in a stack, outermost first, and the library's below them.
 pub(super) fn split(catalog: &Catalog, stack: StackRef) -> (Vec<&str>, Vec<&str>) {
-    let (mut own, mut callees) = (Vec::new(), Vec::new());
+    let (mut own, mut callees) = (Vec::with_capacity(16), Vec::new());
     for (frame, is_own) in catalog.recorded_frames(stack) {
         if is_own {
             own.push(owner(&frame.function));
@@ -49,15 +49,15 @@ pub(super) fn split(catalog: &Catalog, stack: StackRef) -> (Vec<&str>, Vec<&str>
 }
 
 /// Splits `snake_case` and `camelCase`.
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
+fn spaced(name: &str) -> String {
+    let mut spaced = String::with_capacity(2 * name.len());
     for c in name.chars() {
         if c.is_uppercase() || !c.is_alphabetic() {
             spaced.push(' ');
         }
         spaced.extend(c.to_lowercase().filter(|c| c.is_alphabetic()));
     }
-    spaced.split_whitespace().map(Into::into).collect()
+    spaced
 }
 
 impl<'a> Place<'a> {
@@ -81,7 +81,8 @@ impl<'a> Place<'a> {
     fn is_called(&self, among: &str) -> bool {
         let name = self.path.last().filter(|_| self.is_named).copied().unwrap_or_default();
         let name = name.split("::<").next().and_then(|path| path.rsplit("::").next());
-        words(name.unwrap_or_default()).iter().any(|word| among.split(' ').any(|is| is == word))
+        let words = spaced(name.unwrap_or_default());
+        words.split_whitespace().any(|word| among.split_ascii_whitespace().any(|is| is == word))
     }
 
     /// Whether a library function below it has one of these in its name.
@@ -106,10 +107,10 @@ impl<'a> Place<'a> {
             WaitKind::Sleep => self.is_called("backoff retry") && !self.is_called(WORK),
             _ => false,
         };
-        let is_long_poll = self.is_called(WORK) || self.is_called("poll subscribe watch");
+        let is_long_poll = || self.is_called(WORK) || self.is_called("poll subscribe watch");
         // A client's own threads have no caller of the user's.
         is_asking && self.path.len() > 1
-            || !self.path.is_empty() && !is_long_poll && self.callees.iter().any(is_client)
+            || !self.path.is_empty() && self.callees.iter().any(is_client) && !is_long_poll()
             || self
                 .path
                 .iter()
