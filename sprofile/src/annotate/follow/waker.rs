@@ -123,7 +123,9 @@ impl Drop for Loan<'_> {
 /// Whether the task's executor is known to allow [`ask`]. Without that the sampler must not even hold
 /// a handle, since the last one drops the executor's waker.
 pub(crate) fn may_ask(id: WaitId) -> bool {
-    slots::get(id.slot).and_then(|slot| slot.executor.get()).is_some_and(executors::may_wake)
+    // A span has no waker, and its slot still names the executor of an earlier task.
+    let slot = slots::get(id.slot).filter(|slot| !slot.is_span.load(Relaxed));
+    slot.and_then(|slot| slot.executor.get()).is_some_and(executors::may_wake)
 }
 
 /// Wakes a task that is still in this wait, so that its next poll says where that is. Says whether

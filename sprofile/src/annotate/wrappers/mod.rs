@@ -6,7 +6,7 @@
 //!
 //! - pass on every argument, result and `errno`;
 //! - hold nothing during the real call, from which a thread can be cancelled or jump away;
-//! - only look for a mark, unless the sampler has left one. See [`reports`].
+//! - only look for a mark, unless the sampler has left one. See `reports.rs`.
 
 pub(crate) mod reports;
 
