@@ -9,4 +9,4 @@ mod run;
 pub mod work;
 
 pub use recording::{Recording, Row, TaskRow};
-pub use run::{Host, Outcome, Running, assert_near, assert_share, sibling};
+pub use run::{Host, Outcome, Running, assert_near, assert_share, merge_beside, sibling};

@@ -54,7 +54,7 @@ impl Host {
     pub fn new(program: impl AsRef<OsStr>, arguments: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut command = Command::new(program);
-        command.args(arguments).current_dir(dir.path());
+        command.args(arguments).current_dir(dir.path()).env_remove("DEBUGINFOD_URLS");
         for (name, _) in std::env::vars_os()
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SPROFILE_"))
         {
@@ -230,4 +230,11 @@ pub fn assert_near(what: &str, value: f64, truth: f64, tolerance: f64) {
 pub fn assert_share(what: &str, share: f64, truth: f64, samples: usize) {
     assert!(samples >= 100, "{what}: only {samples} samples");
     assert_near(what, share, truth, 4.5 * (truth * (1.0 - truth) / samples as f64).sqrt());
+}
+
+/// The command that was built with `program`. It asks no server for symbols.
+pub fn merge_beside(program: &str) -> Command {
+    let mut command = Command::new(sibling(program, "sprofile-merge"));
+    command.env_remove("DEBUGINFOD_URLS");
+    command
 }

@@ -10,6 +10,7 @@ import { chromium } from "playwright-core";
 
 process.env.TZ = "UTC";
 const target = process.env.CARGO_TARGET_DIR ?? path.join(import.meta.dirname, "../../target");
+delete process.env.DEBUGINFOD_URLS;
 const MERGE = process.env.SPROFILE_MERGE ?? path.resolve(target, "debug/sprofile-merge");
 const VIEWED = process.env.SPROFILE_VIEWED ?? path.resolve(target, "debug/viewed");
 

@@ -3,7 +3,7 @@
 
 use End::{Busy, BusyUntilTerminated, Exits, Serves, Stuck, Terminated};
 use serde_json::Value;
-use sprofile_tests::{Host, Outcome, sibling};
+use sprofile_tests::{Host, Outcome, merge_beside};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -124,7 +124,7 @@ fn record(binary: &Path, &(name, end, ..): &Program) -> Outcome {
 }
 
 fn findings(outcome: &Outcome) -> Vec<Value> {
-    let mut command = Command::new(sibling(CORPUS, "sprofile-merge"));
+    let mut command = merge_beside(CORPUS);
     let output =
         command.args(["--json", "--no-symbols", "logs"]).current_dir(&outcome.dir).output();
     let summary: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();

@@ -1,6 +1,5 @@
 use sprofile_format::{Ending, NoteKind};
-use sprofile_tests::{Host, Outcome, Recording, Row, assert_near, sibling};
-use std::process::Command;
+use sprofile_tests::{Host, Outcome, Recording, Row, assert_near, merge_beside, sibling};
 
 const HEAP: &str = env!("CARGO_BIN_EXE_heap");
 const MIB: f64 = (1 << 20) as f64;
@@ -28,7 +27,7 @@ fn live(log: &Recording, keep: impl Fn(&Row) -> bool) -> f64 {
 }
 
 fn merge(outcome: &Outcome, arguments: &[&str]) -> String {
-    let mut command = Command::new(sibling(HEAP, "sprofile-merge"));
+    let mut command = merge_beside(HEAP);
     let output =
         command.args(arguments).arg("--no-symbols").args(&outcome.log.files).output().unwrap();
     assert!(output.status.success(), "{output:?}");

@@ -3,7 +3,7 @@
 use crate::HOST;
 use crate::record::record;
 use serde_json::Value;
-use sprofile_tests::{Outcome, sibling};
+use sprofile_tests::{Outcome, merge_beside};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
@@ -27,7 +27,7 @@ fn recorded(out: &Path, flags: &[&str]) -> Outcome {
 }
 
 pub fn merge(outcome: &Outcome, arguments: &str) -> Value {
-    let mut command = Command::new(sibling(HOST, "sprofile-merge"));
+    let mut command = merge_beside(HOST);
     command.args(arguments.split(' ')).args(["logs", "--json"]).current_dir(&outcome.dir);
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -1,13 +1,12 @@
 //! The command alone answers what the examples are there to ask.
 
 use crate::{HOST, host};
-use sprofile_tests::{Host, Outcome, sibling};
+use sprofile_tests::{Host, Outcome, merge_beside, sibling};
 use std::path::Path;
-use std::process::Command;
 
 /// The command's output, in which no sentence is wrapped.
 fn ask(view: &[&str], hosts: &[&Path]) -> String {
-    let mut command = Command::new(sibling(HOST, "sprofile-merge"));
+    let mut command = merge_beside(HOST);
     command.args(view).args(hosts.iter().map(|dir| dir.join("logs"))).env_remove("COLUMNS");
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sprofile_format::SnapshotReason;
-use sprofile_tests::{Host, Outcome, Row, assert_near, sibling};
+use sprofile_tests::{Host, Outcome, Row, assert_near, merge_beside, sibling};
 use std::collections::BTreeSet;
 use std::process::Command;
 
@@ -13,7 +13,7 @@ pub fn run(arguments: &[&str]) -> Outcome {
 }
 
 pub fn view_text(outcome: &Outcome, arguments: &[&str]) -> String {
-    let mut command = Command::new(sibling(FOLLOW, "sprofile-merge"));
+    let mut command = merge_beside(FOLLOW);
     command.args(arguments).args(["--no-symbols", "logs"]).current_dir(&outcome.dir);
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

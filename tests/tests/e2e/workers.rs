@@ -1,15 +1,14 @@
 //! Tasks that block an executor's worker, and their healthy twins.
 
 use serde_json::Value;
-use sprofile_tests::{Host, assert_near, sibling};
-use std::process::Command;
+use sprofile_tests::{Host, assert_near, merge_beside};
 
 const FOLLOW: &str = env!("CARGO_BIN_EXE_follow");
 
 /// The findings of blocked workers, and the seconds for which the host says that it blocked.
 fn blocked(runtime: &str, work: &str) -> (Vec<Value>, f64) {
     let outcome = Host::new(FOLLOW, &["executor", runtime, work]).run();
-    let mut command = Command::new(sibling(FOLLOW, "sprofile-merge"));
+    let mut command = merge_beside(FOLLOW);
     let output =
         command.args(["--json", "--no-symbols", "logs"]).current_dir(&outcome.dir).output();
     let summary: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
