@@ -17,6 +17,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 #[track_caller]
@@ -28,8 +29,14 @@ fn until(what: &str, mut is_done: impl FnMut() -> bool) {
     }
 }
 
+/// A different one each time, below those that the kernel hands out, so that it stays free.
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next =
+        || (20_000 + (std::process::id() * 64 + TRIED.fetch_add(1, Relaxed)) % 12_000) as u16;
+    std::iter::repeat_with(next)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 /// A child whose output goes to a file, and that is killed when this is dropped.
