@@ -45,15 +45,31 @@ mod pthread {
         }
 
         // A library that asks for no version gets glibc's first, and must not mix that with ours.
-        fn pthread_cond_init(condition: Shared, options: Shared) -> c_int { pthread_cond_init() }
         fn pthread_cond_destroy(condition: Shared) -> c_int { pthread_cond_destroy() }
     }
 
     static UNLOCK: Next = Next::new("pthread_mutex_unlock\0");
+    static INIT: Next = Next::new("pthread_cond_init\0");
 
     pub(super) fn find() {
         find_all();
         UNLOCK.address();
+        INIT.address();
+    }
+
+    /// jemalloc calls this as it starts, under a lock, and before glibc 2.34 a lookup allocates.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn pthread_cond_init(condition: Shared, options: Shared) -> c_int {
+        type Init = unsafe extern "C" fn(Shared, Shared) -> c_int;
+        // SAFETY: our caller has kept the function's contract, and the next one has this signature.
+        unsafe {
+            if options.is_null() && INIT.known().is_null() {
+                condition.cast::<libc::pthread_cond_t>().write(libc::PTHREAD_COND_INITIALIZER);
+                return 0;
+            }
+            let next: Option<Init> = std::mem::transmute(INIT.address());
+            next.map_or_else(crate::next::missing, |next| next(condition, options))
+        }
     }
 
     /// An allocator can call this before we are loaded, and looking the next one up can allocate.

@@ -43,6 +43,8 @@ pub(crate) const CONTENDED: u32 = 2;
 pub(crate) const PARKED: u32 = u32::MAX;
 /// `std`'s writers wait this far past its readers.
 pub(crate) const WRITERS_WORD: u64 = 4;
+/// How far before a thread's word `parking_lot` keeps the address that the thread is queued at.
+pub(crate) const QUEUE_BEFORE: u64 = 32;
 
 /// What is known of a wait at a futex, beside its address.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,6 +69,8 @@ pub(crate) struct Wake {
     pub all: bool,
     /// The futex's value just before the call.
     pub word: Option<u32>,
+    /// If it woke a thread of `parking_lot`'s, the lower half of the address that that was queued at.
+    pub queue: Option<u32>,
     /// For when the thread is gone before the sampler reads this.
     pub name: String,
     pub site: Arc<Site>,

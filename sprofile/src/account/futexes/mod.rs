@@ -94,7 +94,8 @@ impl FutexWaits {
     fn find(&mut self, thread: &Arc<Identity>, site: &Arc<Site>, looks: &Range<u64>) {
         let futex = site.doing.futex;
         if futex.marked.is_none() && futex.maker != Maker::PthreadMutex {
-            return;
+            // A look that the waiter outran has marked the address all the same.
+            return self.asked.extend(Some(site.doing.address).filter(|&address| address != 0));
         }
         let latest = self.by_tid.get(&thread.tid).and_then(|key| self.open.get_mut(key));
         if let Some(wait) = latest.filter(|wait| wait.address == site.doing.address)
@@ -136,7 +137,7 @@ impl FutexWaits {
         if let Some(wait) = self.open.get_mut(&key).filter(|wait| wait.futex.role == Role::Unknown)
         {
             self.by_lock.remove(&(wait.lock(), key));
-            wait.futex.role = role;
+            wait.set_role(role);
             self.by_lock.insert((wait.lock(), key));
         }
     }
@@ -166,6 +167,7 @@ impl FutexWaits {
         out: &mut dyn FnMut(LockWait),
     ) {
         let (reports, has_lost) = source.reports();
+        self.open.values_mut().filter(|_| has_lost).for_each(Wait::miss_a_release);
         for Report { tid, time, words, happened } in reports {
             match happened {
                 Happened::Wake(wake) => {
@@ -191,7 +193,9 @@ impl FutexWaits {
                     for (n, key) in Vec::from_iter(keys.map(|it| it.0)).into_iter().enumerate() {
                         let mut wait = self.remove(key);
                         if n == 0 {
-                            source.learn(&wait.site, wait.futex.role);
+                            if wait.futex.maker != Maker::PthreadMutex {
+                                source.learn(&wait.site, wait.futex.role);
+                            }
                             let holder = self.blame(&mut wait, start..time, woken);
                             out(wait.row(
                                 (start, time),
@@ -219,8 +223,13 @@ impl FutexWaits {
         for key in keys {
             by.as_ref().inspect(|(_, wake)| self.set_role(key, self.open[&key].role_by(wake)));
             match self.open.get_mut(&key) {
+                Some(wait) if wait.futex.role.is_lock() && by.is_none() => wait.miss_a_release(),
                 Some(wait) if wait.futex.role.is_lock() => drop(released.insert(wait.lock())),
-                Some(wait) if wait.place <= LONGEST_QUEUE || all => wait.hear(&candidate, time),
+                Some(wait) if wait.place <= LONGEST_QUEUE || all => {
+                    let queue = by.as_ref().and_then(|(_, wake)| wake.queue);
+                    wait.is_requeued = queue != Some(wait.futex.queue as u32);
+                    wait.hear(&candidate, time);
+                }
                 _ => {}
             }
         }
@@ -241,7 +250,7 @@ impl FutexWaits {
             // `notify_all` wakes one thread, and each wakes the next as it leaves the mutex.
             let before = waker.as_ref().and_then(|by| self.left.get(&(wait.lock(), by.thread.tid)));
             if let Some((_, first)) =
-                before.filter(|(left, _)| *left > span.start.midpoint(span.end))
+                before.filter(|(left, _)| wait.is_requeued && *left > span.start.midpoint(span.end))
             {
                 waker = first.clone();
             }
@@ -302,6 +311,10 @@ impl FutexWaits {
 /// thread has held the mutex since the tick before.
 fn owner(wait: &Wait, threads: &Threads, now: u64, source: &dyn FutexSource) -> Option<Party> {
     let tid = if wait.seen.0 == 0 { wait.futex.owner } else { source.owner(wait.address)? };
+    // The waiter may have got the mutex since the look. One that awaits itself stays where it is.
+    if tid == wait.tid() && (wait.seen.0 == 0 || wait.futex.owner != tid) {
+        return None;
+    }
     let is_same = wait.owner.as_ref().is_some_and(|owner| owner.thread.tid == tid);
     let fresh = if is_same { now } else { u64::MAX };
     let seen = threads.all.get(&tid)?.snapshot(fresh, |tid| source.context(tid));

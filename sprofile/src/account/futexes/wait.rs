@@ -46,6 +46,8 @@ pub(super) struct Wait {
     weight: u64,
     /// The weight of the ticks since the last release.
     unclaimed: u64,
+    /// That of the ticks before a release that was not seen.
+    missed: u64,
     holds: Vec<Hold>,
     /// The kernel wakes waiters in order, so this wait gets one of so many next wakes.
     pub place: usize,
@@ -54,6 +56,8 @@ pub(super) struct Wait {
     looks: Range<u64>,
     heard: usize,
     candidates: Vec<Rc<Candidate>>,
+    /// `parking_lot` had moved it from a condition variable to the mutex by the time it was woken.
+    pub is_requeued: bool,
     /// A pthread mutex's owner at the last tick.
     pub owner: Option<Party>,
     /// When it was last reported as ongoing, and with what owner.
@@ -73,11 +77,13 @@ impl Wait {
             seen: (0, looks.start),
             weight: 0,
             unclaimed: 0,
+            missed: 0,
             holds: Vec::new(),
             place: 0,
             looks,
             heard: 0,
             candidates: Vec::new(),
+            is_requeued: false,
             owner: None,
             reported: None,
         }
@@ -144,6 +150,18 @@ impl Wait {
         hold.weight += weight;
     }
 
+    /// Keeps the time so far from going to whoever releases the lock next.
+    pub fn miss_a_release(&mut self) {
+        self.missed += std::mem::take(&mut self.unclaimed);
+    }
+
+    pub fn set_role(&mut self, role: Role) {
+        if role.is_lock() && !self.candidates.is_empty() {
+            self.miss_a_release();
+        }
+        self.futex.role = role;
+    }
+
     pub fn hear(&mut self, candidate: &Rc<Candidate>, time: u64) {
         self.heard += usize::from(time >= self.looks.end);
         if self.heard <= self.place + 1 {
@@ -155,7 +173,7 @@ impl Wait {
     /// Who held the lock longest, unless more of the time has no known holder.
     pub fn holder(&self) -> Option<Party> {
         let longest = self.holds.iter().max_by_key(|hold| hold.weight)?;
-        (longest.weight >= self.unclaimed.max(1)).then(|| longest.party.clone())
+        (longest.weight >= (self.unclaimed + self.missed).max(1)).then(|| longest.party.clone())
     }
 
     /// Who woke it. This uses up that wake.
@@ -274,6 +292,20 @@ mod tests {
             wake(&mut alone, 1, first_wake);
             wake(&mut alone, 2, 40);
             assert_eq!(tid(alone[0].waker(start)), waker, "{start}, {first_wake}");
+        }
+    }
+
+    #[test]
+    fn a_hold_whose_release_was_missed_does_not_go_to_the_next_holder() {
+        let mut waits = [wait(1), wait(1)];
+        waits.iter_mut().for_each(|wait| wait.count_tick(50, (1, 0)));
+        waits[0].miss_a_release();
+        wake(&mut waits[1..], 1, 30);
+        for mut wait in waits {
+            wait.set_role(Role::Mutex);
+            wait.count_tick(10, (2, 0));
+            wait.released(&party(2));
+            assert_eq!(tid(wait.holder()), None);
         }
     }
 

@@ -7,6 +7,7 @@
 use crate::annotate::context::registry;
 use crate::annotate::follow::{self, Marks};
 use crate::annotate::stacks::{KnownStack, Place, SAMPLE_LANES, Start};
+use crate::model::futex::QUEUE_BEFORE;
 use crate::model::{Registers, Tid};
 use crate::os::{self, arch, handler, memory, time};
 use std::ops::Range;
@@ -19,7 +20,7 @@ static WAITS: Marks<1024> = Marks::new();
 static LOST: AtomicBool = AtomicBool::new(false);
 
 /// A record is a place, if it has one, and these last words.
-const TRAILER: usize = 9;
+const TRAILER: usize = 10;
 /// No sample ends in this word.
 const TAG: u64 = u64::MAX;
 
@@ -106,9 +107,11 @@ fn post((address, bytes): (u64, u64), what: What, from: Option<Registers>, start
     handler::with_own_stack(&mut || {
         let (tid, now) = (os::tid(), time::monotonic());
         let Some(mut record) = lanes.begin_in_spare(TRAILER) else { return };
-        let (mut detail, mut name) = (start, [0; 2]);
+        let (mut detail, mut queue, mut name) = (start, u64::MAX, [0; 2]);
         if let Some(registers) = from {
             detail = memory::peek(tid, address).map_or(u64::MAX, u64::from);
+            queue =
+                memory::peek(tid, address.wrapping_sub(QUEUE_BEFORE)).map_or(u64::MAX, u64::from);
             name = os::thread_name();
             record.push_place(Start {
                 tid,
@@ -119,7 +122,9 @@ fn post((address, bytes): (u64, u64), what: What, from: Option<Registers>, start
             // So that the waker's request gets its end too.
             registry::find(tid).into_iter().for_each(follow::mark_own);
         }
-        for word in [what as u64, tid.into(), now, address, bytes, detail, name[0], name[1], TAG] {
+        for word in
+            [what as u64, tid.into(), now, address, bytes, detail, queue, name[0], name[1], TAG]
+        {
             record.words.push(word);
         }
         record.words.commit();
@@ -138,13 +143,15 @@ pub(crate) struct RawReport<'a> {
     pub words: Range<u64>,
     /// When a wait began; or the futex's value before a wake, if that is a `u32`.
     pub detail: u64,
+    /// For [`Wake::queue`](crate::model::futex::Wake::queue), if it is a `u32`.
+    pub queue: u64,
     pub name: [u64; 2],
     pub place: Option<Place<'a>>,
 }
 
 impl<'a> RawReport<'a> {
     pub fn parse(record: &'a [u64]) -> Option<Self> {
-        let (place, &[what, tid, time, address, bytes, detail, first, second, TAG]) =
+        let (place, &[what, tid, time, address, bytes, detail, queue, first, second, TAG]) =
             record.split_last_chunk::<TRAILER>()?
         else {
             return None;
@@ -156,6 +163,7 @@ impl<'a> RawReport<'a> {
             time,
             words: address..address.saturating_add(bytes),
             detail,
+            queue,
             name: [first, second],
             place: Place::parse(place),
         })

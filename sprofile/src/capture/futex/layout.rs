@@ -4,7 +4,7 @@
 //! agree, and anything else is `Unknown`.
 
 use crate::model::Tid;
-use crate::model::futex::{CONTENDED, Futex, Maker, Role, WRITERS_WORD};
+use crate::model::futex::{CONTENDED, Futex, Maker, QUEUE_BEFORE, Role, WRITERS_WORD};
 use libc::{FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAIT_BITSET};
 
 /// The kernel gives out no greater id.
@@ -24,10 +24,11 @@ fn wide(low: u32, high: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
-/// Whether every wake at the call's address can end it.
+/// Whether every wake at the call's address can end it, and no other process can wait or wake there.
 pub(super) fn is_plain_wait([_, operation, .., mask]: [u64; 6]) -> bool {
     let command = operation as i32 & libc::FUTEX_CMD_MASK;
-    command != FUTEX_WAIT_BITSET || mask as u32 == u32::MAX
+    operation as i32 & FUTEX_PRIVATE_FLAG != 0
+        && (command != FUTEX_WAIT_BITSET || mask as u32 == u32::MAX)
 }
 
 pub(super) fn inspect(arguments: [u64; 6], read: Read<'_>, is_alive: fn(Tid) -> bool) -> Futex {
@@ -43,7 +44,7 @@ pub(super) fn inspect(arguments: [u64; 6], read: Read<'_>, is_alive: fn(Tid) -> 
     let is_std = operation == FUTEX_WAIT_BITSET | FUTEX_PRIVATE_FLAG;
     let is_robust = !is_private && expected >> 31 == 1;
     if (is_inherited || is_robust || expected == CONTENDED && (!is_std || futex.timed))
-        && let Some(owner) = owner(read, address)
+        && let Some(owner) = owner(read, address).filter(|&owner| !is_std || is_alive(owner))
     {
         Futex { maker: Maker::PthreadMutex, role: Role::Mutex, owner, ..futex }
     } else if is_std {
@@ -52,8 +53,11 @@ pub(super) fn inspect(arguments: [u64; 6], read: Read<'_>, is_alive: fn(Tid) -> 
         && let Some((queue, role)) = parking_lot_queue(read, address)
     {
         Futex { maker: Maker::ParkingLot, role, queue, ..futex }
-    } else if !is_private && (CONTENDED + 1..=MOST_TID).contains(&expected) && is_alive(expected) {
-        // The kernel clears this word as the thread with that id exits.
+    } else if operation == FUTEX_WAIT_BITSET | libc::FUTEX_CLOCK_REALTIME
+        && (CONTENDED + 1..=MOST_TID).contains(&expected)
+        && is_alive(expected)
+    {
+        // glibc's `pthread_join`: the kernel clears this word as the thread with that id exits.
         Futex { role: Role::Join, ..futex }
     } else {
         futex
@@ -99,7 +103,7 @@ fn std_role(read: Read<'_>, address: u64, futex: Futex) -> Role {
 /// `parking_lot` keeps the lock's address and a token before each thread's word.
 fn parking_lot_queue(read: Read<'_>, address: u64) -> Option<(u64, Role)> {
     const PARKED_ON_MUTEX: u32 = 0b11;
-    let [low, high, .., token, 0] = words::<8>(read, address.wrapping_sub(32))? else {
+    let [low, high, .., token, 0] = words::<8>(read, address.wrapping_sub(QUEUE_BEFORE))? else {
         return None;
     };
     let (key, mut first) = (wide(low, high), [0]);
@@ -155,5 +159,6 @@ mod tests {
         }
         assert_eq!([role(&[0, 0x7FFF_FFFF]), role(&[0x8000_0002, 5])], [Role::Read, Role::Write]);
         assert_eq!([77, 78].map(|tid| seen(&[tid], 0, 265, tid).1), [Role::Join, Role::Unknown]);
+        assert_eq!(seen(&[77], 0, FUTEX_WAIT, 77).1, Role::Unknown);
     }
 }

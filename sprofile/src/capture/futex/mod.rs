@@ -82,7 +82,7 @@ pub(crate) struct OwnFutexes<'a> {
 
 impl OwnFutexes<'_> {
     fn report(&self, raw: RawReport<'_>) -> Report {
-        let RawReport { what, tid, time, words, detail, name, place } = raw;
+        let RawReport { what, tid, time, words, detail, queue, name, place } = raw;
         let happened = match what {
             What::Woken | What::Returned => {
                 Happened::Return { start: detail, woken: what == What::Woken }
@@ -92,6 +92,7 @@ impl OwnFutexes<'_> {
             _ => Happened::Wake(Wake {
                 all: what == What::WakeAll,
                 word: detail.try_into().ok(),
+                queue: queue.try_into().ok(),
                 name: os::name_text(name),
                 site: match place.filter(|place| !place.frames.is_empty()) {
                     Some(place) => self.modules.site(place, Doing::default()),

@@ -60,7 +60,8 @@ impl Roles {
             // Only a mutex has that value again for two threads. A counter rises as it wakes them.
             role = Role::Mutex;
         }
-        if futex.maker == Maker::Unknown {
+        // A pthread mutex shows itself at every sight, and one chance likeness must not last.
+        if matches!(futex.maker, Maker::Unknown | Maker::PthreadMutex) {
             return role;
         }
         self.learn(stack, role);
