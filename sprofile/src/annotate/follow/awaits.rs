@@ -78,6 +78,9 @@ impl Wake for LeafWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
+        if super::waker::IS_ASKING.get() {
+            return self.task.wake_by_ref();
+        }
         let _ = self.leaf.woke_at.compare_exchange(0, time::monotonic(), Relaxed, Relaxed);
         self.task.wake_by_ref();
         if local::tid() != self.polled_by {

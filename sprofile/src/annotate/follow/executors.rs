@@ -5,6 +5,7 @@
 //! thread, or its name shows that it is tokio's.
 
 use crate::model::code_names::SymbolAt;
+use crate::os::{self, memory};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -66,9 +67,11 @@ pub(super) fn saw_remote_wake(vtable: &RawWakerVTable) {
 
 pub(super) fn may_wake(vtable: &RawWakerVTable) -> bool {
     kind(vtable).is_some_and(|kind| {
-        // SAFETY: a vtable is four function pointers, and any of them will do.
-        let [code, ..] = unsafe { std::mem::transmute::<RawWakerVTable, [*const (); 4]>(*vtable) };
-        if kind.code.compare_exchange(0, code.addr() as u64, Relaxed, Relaxed).is_ok() {
+        if kind.code.load(Relaxed) == 0 {
+            // Any of its functions will do. It is read through the kernel, as its library may be gone.
+            let mut code = [NAMED];
+            memory::read_words(os::tid(), ptr::from_ref(vtable).addr() as u64, &mut code);
+            kind.code.store(code[0].max(NAMED), Relaxed);
             IS_ANY_NEW.store(true, Relaxed);
         }
         kind.is_safe.load(Relaxed)

@@ -18,7 +18,7 @@ use std::task::{RawWaker, RawWakerVTable, Waker};
 
 thread_local! {
     /// Whether this is the sampler, waking a task. Those around that task are not woken for real.
-    static IS_ASKING: Cell<bool> = const { Cell::new(false) };
+    pub(super) static IS_ASKING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Statics, since `will_wake` compares their addresses.
@@ -134,6 +134,10 @@ pub(crate) fn ask(id: WaitId) -> std::thread::Result<bool> {
     let Some(slot) = slots::get(id.slot).filter(|slot| slot.relay.try_retain()) else {
         return Ok(false);
     };
+    // The slot may have gone to another executor's task. Giving this handle back could drop its waker.
+    if !slot.executor.get().is_some_and(executors::may_wake) {
+        return Ok(false);
+    }
     // SAFETY: it takes over the handle that we have just got.
     let waker = unsafe { Waker::new(ptr::from_ref(slot).cast(), &PLAIN) };
     IS_ASKING.set(true);

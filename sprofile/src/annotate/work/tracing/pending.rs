@@ -170,6 +170,9 @@ fn outside_scopes<'a, S: Subscriber + for<'b> LookupSpan<'b>>(
 pub(super) fn left<S: Subscriber + for<'a> LookupSpan<'a>>(id: &Id, context: &Context<'_, S>) {
     let (address, number) = (from_ref(id).addr(), id.into_u64());
     LAST.set(Last::Left(number));
+    // A task with no slot does not show as over, but its span closes.
+    let is_open = |poll: &Poll| context.span(&Id::from_u64(poll.span)).is_some();
+    POLL.set(POLL.get().filter(|poll| poll.task != TaskId::UNTRACKED || is_open(poll)));
     let poll = current_poll();
     match poll {
         Some(poll) if poll.span != number => return inner_left(poll, number, address),
