@@ -10,7 +10,7 @@ use crate::model::time::MS;
 use crate::model::{Health, Mode};
 use crate::os::time;
 use sprofile_format::NoteKind;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -20,7 +20,9 @@ const SPARE: u64 = 3 * MS;
 /// Less than this, and the host might not get a core before the tick.
 const SHORTEST_LEAD: u64 = MS / 5;
 /// Of the waits that ticks find, the share that may end before they can be asked.
-const TOLERATED: f64 = 0.02;
+const TOLERATED: f64 = 0.01;
+/// How fast the window follows that share.
+const GAIN: f64 = 4.0;
 /// How often a tick that ends a batch looks for the answers of the tasks that it woke.
 const PATIENCE: [Duration; 8] = [Duration::from_micros(250); 8];
 
@@ -37,15 +39,26 @@ pub(crate) struct Awaits {
     /// How many times its usual time the window gets, and the most that it may take of a core.
     widening: f64,
     most: f64,
-    /// The waits that this tick has found.
-    found: Cell<u32>,
+    /// The waits that this tick has found, and those of the tick before.
+    found: RefCell<Vec<Arc<Wait>>>,
+    found_before: Vec<Arc<Wait>>,
 }
 
 impl Awaits {
     pub fn new(mode: Mode, cpu_budget: f64, health: Arc<Health>) -> Self {
-        let (may_ask, found) = (Cell::new(mode == Mode::Full), Cell::new(0));
+        let (may_ask, (found, found_before)) = (Cell::new(mode == Mode::Full), Default::default());
         let most = cpu_budget.min(1.0) / 2.0;
-        Self { mode, health, may_ask, lead: None, opened: None, widening: 1.0, most, found }
+        Self {
+            mode,
+            health,
+            may_ask,
+            lead: None,
+            opened: None,
+            widening: 1.0,
+            most,
+            found,
+            found_before,
+        }
     }
 
     fn wanted(&self, interval: u64) -> u64 {
@@ -55,9 +68,11 @@ impl Awaits {
     /// Waits that outlast the window only a little end before they can be asked. Asking even ends a
     /// timer that is due. So the window grows while those are common.
     fn widen(&mut self, interval: u64) {
+        let earlier = std::mem::replace(&mut self.found_before, self.found.take());
+        let is_missed = |wait: &&Arc<Wait>| wait.has_waker.load(Relaxed) && wait.leaves().is_none();
         let (found, missed) =
-            (f64::from(self.found.take()), f64::from(awaits::take_ended_unanswered()));
-        let change = ((missed - TOLERATED * found) / (found + 1.0)).min(1.0).exp();
+            (earlier.len() as f64, earlier.iter().filter(is_missed).count() as f64);
+        let change = (GAIN * (missed - TOLERATED * found) / (found + 1.0)).min(1.0).exp();
         let widest = self.most * interval as f64 / usual(interval) as f64;
         self.widening = (self.widening * change).min(widest).max(1.0);
     }
@@ -82,6 +97,7 @@ impl Awaits {
     pub fn close(&mut self) {
         awaits::set_window(0);
         (self.lead, self.opened) = (None, None);
+        self.found.take();
     }
 
     /// Sets the next window by how fast this one was used.
@@ -126,10 +142,9 @@ impl TaskSource for OwnTasks<'_> {
     }
 
     fn watch(&self, id: WaitId) -> Option<(Arc<Wait>, Box<[u64]>)> {
-        self.1.found.update(|found| found + 1);
         // So that its executor is known by the time that the task must be asked.
         _ = self.1.may_ask.get() && waker::may_ask(id);
-        tasks::watch(id)
+        tasks::watch(id).inspect(|(wait, _)| self.1.found.borrow_mut().push(wait.clone()))
     }
 
     fn mark(&self, requests: &[RequestHandle]) {

@@ -76,6 +76,10 @@ fn awaits_get_their_shares_and_their_wakers() {
 }
 
 #[test]
+#[cfg_attr(
+    debug_assertions,
+    ignore = "unoptimised, taking a stack outlasts these waits and changes them"
+)]
 fn awaits_far_shorter_than_the_interval_get_their_shares() {
     check_shares(&["multi", "30", "false"]);
 }

@@ -31,13 +31,6 @@ static LEFT: AtomicI64 = AtomicI64::new(0);
 /// When that ran out.
 static USED_UP: AtomicU64 = AtomicU64::new(0);
 
-/// Waits that ended between the sampler's asking about them and the answer.
-static ENDED_UNANSWERED: AtomicU32 = AtomicU32::new(0);
-
-pub(crate) fn take_ended_unanswered() -> u32 {
-    ENDED_UNANSWERED.swap(0, Relaxed)
-}
-
 #[inline]
 pub(crate) fn is_window_open() -> bool {
     LEFT.load(Relaxed) > 0
@@ -230,9 +223,6 @@ impl Slot {
         let Some(record) = record.filter(|record| !record.has_waker.swap(true, Relaxed)) else {
             return;
         };
-        if record.is_unanswered() && record.first_leaves.is_empty() {
-            ENDED_UNANSWERED.fetch_add(1, Relaxed);
-        }
         if !self.is_woken.load(Relaxed) {
             unsampled(|| {
                 let (tid, name) = (local::tid(), os::thread_name_text());
