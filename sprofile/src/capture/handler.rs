@@ -97,8 +97,10 @@ fn sample(origin: Origin, interrupted: &Interrupted<'_>) {
     let cost = cost.unwrap_or_else(|| {
         // Our time runs the timer too, so a sample that outlasts the period would leave the host none.
         let cost = time::own_cpu().wrapping_sub(clock);
-        slot.rest[0].store(clock, Relaxed);
-        slot.rest[1].store(cost.wrapping_mul(2), Relaxed);
+        if cost > slot.period.load(Relaxed) / 2 {
+            slot.rest[0].store(clock, Relaxed);
+            slot.rest[1].store(cost.wrapping_mul(2), Relaxed);
+        }
         cost
     });
     for word in [tid.into(), clock, cost] {

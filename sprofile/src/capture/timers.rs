@@ -28,6 +28,7 @@ pub(super) struct Slot {
     pub repeats: AtomicU64,
     /// The thread's CPU clock at its last slow sample, and how long after that it takes no other.
     pub rest: [AtomicU64; 2],
+    pub period: AtomicU64,
     /// The timer's id while it runs. When the handler stops it, the reason.
     timer: AtomicI32,
     /// What the handler sets the timer to, once, if the first is not 0: a phase and a period.
@@ -39,6 +40,7 @@ static SLOTS: [Slot; SLOT_COUNT] = [const {
         stack: KnownStack::new(),
         repeats: AtomicU64::new(0),
         rest: [const { AtomicU64::new(0) }; 2],
+        period: AtomicU64::new(u64::MAX),
         timer: AtomicI32::new(0),
         then: [const { AtomicU64::new(0) }; 2],
     }
@@ -260,6 +262,7 @@ impl Timers for CpuTimers {
             return Ok(());
         }
         timer.slot().then[0].store(0, Relaxed);
+        timer.slot().period.store(period, Relaxed);
         timer.perf.take_if(|_| by == Source::CpuTimer);
         // This fails once the thread has exited, even if another has its id.
         let result =
@@ -281,6 +284,7 @@ impl Timers for CpuTimers {
     fn fire(&mut self, tid: Tid, phase: u64, period: u64) -> bool {
         let timer = self.all.get(&tid).filter(|_| self.sources.contains(&Source::CpuTimer));
         timer.filter(|_| !self.has_backed_off(tid)).is_some_and(|timer| {
+            timer.slot().period.store(period, Relaxed);
             let period = if timer.perf.is_some() { 0 } else { period };
             timer.slot().then[1].store(period, Relaxed);
             timer.slot().then[0].store(phase, Release);
