@@ -255,6 +255,7 @@ mod tests {
         for real_wake_ups in [0, 1] {
             let ((executor, waker), mut lease) = (executor(), Lease::new());
             let number = lease.as_ref().unwrap().slot.number;
+            executors::saw_remote_wake(waker.vtable());
             let mut poll = || {
                 let mut loan = Loan::new(&mut lease, &waker);
                 let clone = loan.with_waker(&waker, Waker::clone);
