@@ -189,7 +189,8 @@ fn diagnose(example: &str, cue: &str) -> (String, serde_json::Value) {
 
 #[test]
 fn a_slow_leak_is_diagnosed_after_a_kill() {
-    let (text, report) = diagnose("leak", "round 400");
+    // Steady growth takes four ticks to show, and a kill can lose the last two.
+    let (text, report) = diagnose("leak", "round 600");
     let suspects = report["suspects"].as_array().unwrap();
     assert_eq!(suspects.len(), 1, "{text}");
     assert_eq!(suspects[0]["function"], "leak::remember_rejected", "{text}");
