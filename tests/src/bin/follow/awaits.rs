@@ -253,6 +253,7 @@ pub fn own_executor() {
 }
 
 /// Wakes the waker that it displaces, as smol's sockets do.
+#[inline(never)]
 fn displace(stored: &mut Option<Waker>, cx: &Context<'_>) -> Poll<()> {
     if !stored.as_ref().is_some_and(|stored| stored.will_wake(cx.waker())) {
         stored.replace(cx.waker().clone()).into_iter().for_each(Waker::wake);
