@@ -176,8 +176,10 @@ fn failed_realloc() {
 }
 
 /// Kills an example once it has printed `cue`, and gives `sprofile-merge memory` as text and JSON.
-fn diagnose(example: &str, cue: &str) -> (String, serde_json::Value) {
-    let mut running = Host::new(sibling(HEAP, example), &[]).spawn();
+/// An empty `interval` leaves it its own.
+fn diagnose(example: &str, interval: &str, cue: &str) -> (String, serde_json::Value) {
+    let mut running =
+        Host::new(sibling(HEAP, example), &[]).env("SPROFILE_INTERVAL", interval).spawn();
     running.until_printed(cue);
     running.signal(libc::SIGKILL);
     let outcome = running.wait();
@@ -189,8 +191,8 @@ fn diagnose(example: &str, cue: &str) -> (String, serde_json::Value) {
 
 #[test]
 fn a_slow_leak_is_diagnosed_after_a_kill() {
-    // Steady growth takes four ticks to show, and a kill can lose the last two.
-    let (text, report) = diagnose("leak", "round 600");
+    // At 1 s, an unoptimised recorder passes its CPU budget, and ticks too seldom for so short a run.
+    let (text, report) = diagnose("leak", "25ms", "round 400");
     let suspects = report["suspects"].as_array().unwrap();
     assert_eq!(suspects.len(), 1, "{text}");
     assert_eq!(suspects[0]["function"], "leak::remember_rejected", "{text}");
@@ -204,7 +206,7 @@ fn a_slow_leak_is_diagnosed_after_a_kill() {
 #[test]
 fn a_brief_balloon_is_diagnosed_after_a_kill() {
     for cue in ["poster.img is at its largest", "poster.img is done"] {
-        let (text, _) = diagnose("balloon", cue);
+        let (text, _) = diagnose("balloon", "", cue);
         let named = |line: &str| {
             line.starts_with('!') && line.contains("balloon::decode") && line.contains("poster.img")
         };
